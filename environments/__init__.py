@@ -1,0 +1,1 @@
+"""What is pinned: recipes, environments, models, hardware and locks, and their loader."""

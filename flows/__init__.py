@@ -1,0 +1,1 @@
+"""Prefect flows and their deployments. Flows only wire tasks."""

@@ -1,0 +1,1 @@
+"""One subpackage a step: plain typed code, and a thin `steps` module of Prefect tasks."""

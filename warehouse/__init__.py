@@ -1,0 +1,1 @@
+"""Storage only: run folders, and the DuckDB file that is built from them."""

@@ -1,0 +1,39 @@
+"""Finding specs by name or path."""
+
+from pathlib import Path
+from typing import Literal
+
+from k3repro.core.errors import BadInput, suggestion
+
+Kind = Literal["recipe", "environment", "model", "hardware"]
+
+ROOT = Path(__file__).parent
+DEFAULT_RECIPE = "cpu-smoke"
+
+_FOLDERS: dict[Kind, str] = {
+    "recipe": "recipes",
+    "environment": "software",
+    "model": "models",
+    "hardware": "hardware",
+}
+
+
+def shipped(kind: Kind) -> dict[str, Path]:
+    return {path.stem: path for path in sorted((ROOT / _FOLDERS[kind]).glob("*.yaml"))}
+
+
+def find(kind: Kind, reference: str, folder: Path, where: str = "") -> Path:
+    """A shipped name, in any letter case, or else a path from `folder`."""
+    known = shipped(kind)
+    if reference.casefold() in known:
+        return known[reference.casefold()]
+    path = folder / Path(reference).expanduser()
+    if path.exists() and not path.is_dir():
+        return path
+    head = f"{where}: " if where else ""
+    if reference.casefold().endswith((".yaml", ".yml")):
+        raise BadInput(f"{head}there is no {kind} file {path}")
+    hint = suggestion(reference, known)
+    if kind == "model" and "/" in reference:
+        hint = f"write it as {{name: NAME, {'path' if path.is_dir() else 'repo'}: {reference}}}"
+    raise BadInput(f'{head}unknown {kind} "{reference}"; {hint}')

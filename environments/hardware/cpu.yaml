@@ -1,0 +1,2 @@
+accelerator: CPU
+vendor: cpu

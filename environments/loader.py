@@ -1,0 +1,136 @@
+"""From a recipe's name or file, and `--set` overrides, to one validated `Recipe`."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from k3repro.core.errors import BadInput, suggestion
+from k3repro.core.specs import Recipe
+from k3repro.environments import catalog
+from k3repro.environments.catalog import Kind
+from k3repro.environments.tree import Node, add_child, merge, parse_file, parse_value
+from k3repro.environments.validation import known_keys, validate
+
+_PARTS: tuple[Kind, ...] = ("model", "environment", "hardware")
+_PATH_KEYS = ("path", "lock", "cuda_torch_lock", "reference")
+_TEXT_KEYS = ("name", "description", "team", "revision", "accelerator", *_PATH_KEYS)
+
+
+def load_recipe(reference: str = catalog.DEFAULT_RECIPE, overrides: Sequence[str] = ()) -> Recipe:
+    """Load a shipped recipe or a file, then apply each `KEY=VALUE` in order."""
+    return _override(_load("recipe", catalog.find("recipe", reference, Path())), overrides)
+
+
+def with_overrides(recipe: Recipe, overrides: Sequence[str]) -> Recipe:
+    """Apply `KEY=VALUE` overrides to a recipe that is already loaded."""
+    text = json.dumps(recipe.model_dump(mode="json"), ensure_ascii=False)
+    return _override(merge(None, parse_value(text, f"recipe {recipe.name}", layer=0)), overrides)
+
+
+def _override(tree: Node, overrides: Sequence[str]) -> Recipe:
+    for layer, override in enumerate(overrides, start=1):
+        tree = replace(_apply(tree, _parse_override(override, layer), ()), where=tree.where)
+    return validate(tree)
+
+
+def _parse_override(override: str, layer: int) -> Node:
+    key, equals, text = override.partition("=")
+    # The value stays out of messages: it may be a secret that is about to be refused.
+    where = f"--set {key.strip()}"
+    path = [part.strip() for part in key.split(".")]
+    if not equals or not all(path) or not text.strip():
+        raise BadInput(f"{where}: write it as KEY=VALUE, such as --set seed=1; null removes a key")
+    if path[-1] in _TEXT_KEYS and text[0] not in "'\"" and text != "null":
+        # The shell has taken the quotes off, and YAML would cut `Team #2` or `a: b` apart.
+        text = json.dumps(text, ensure_ascii=False)
+    node = parse_value(text, where, layer)
+    for part in reversed(path):
+        node = Node({part: node}, where, layer=layer)
+    return _normalise(node)
+
+
+def _load(kind: Kind, path: Path, chain: tuple[Path, ...] = ()) -> Node:
+    """One file, over whatever it extends."""
+    if path.resolve() in chain:
+        raise BadInput(f"{chain[-1]}: `extends` leads in a circle, back to {path}")
+    document = _normalise(parse_file(path, layer=-len(chain)))
+    chain = (*chain, path.resolve())
+    name = Node(re.sub(r"[^A-Za-z0-9._-]+", "-", path.stem).strip("._-")[:64] or kind, str(path))
+    document = document.with_children({"name": name} | document.children)
+    base, document = _split_extends(kind, document, chain)
+    return _apply(base, document, chain) if kind == "recipe" else merge(base, document)
+
+
+def _split_extends(kind: Kind, node: Node, chain: tuple[Path, ...]) -> tuple[Node | None, Node]:
+    rest = dict(node.children)
+    parent = rest.pop("extends", None)
+    return _named(kind, parent, chain) if parent else None, node.with_children(rest)
+
+
+def _named(kind: Kind, node: Node, chain: tuple[Path, ...]) -> Node:
+    if not node.text:
+        raise BadInput(f"{node.where}: expected the name or file of one {kind}")
+    return _load(kind, catalog.find(kind, node.text, node.folder, node.where), chain)
+
+
+def _apply(base: Node | None, top: Node, chain: tuple[Path, ...]) -> Node:
+    """Lay one recipe file or override over the recipe so far."""
+    below, above = dict(base.children) if base else {}, dict(top.children)
+    for kind in _PARTS:
+        part = above.get(kind)
+        if part is None or part.value is None:
+            continue
+        # Naming a part starts it afresh. A mapping of keys changes the part that is there.
+        if not isinstance(part.value, dict):
+            below[kind] = replace(_named(kind, part, chain), where=part.where, layer=part.layer)
+            del above[kind]
+            continue
+        parent, above[kind] = _split_extends(kind, part, chain)
+        if parent:
+            below[kind] = parent
+        elif kind == "model" and "repo" in part.children:
+            below.pop(kind, None)  # Another repository shares no revision or limit with this one.
+    lower, upper = top.with_children(below), top.with_children(above)
+    _check_removals(lower, upper, ())
+    return merge(lower, upper)
+
+
+def _check_removals(base: Node | None, top: Node, path: tuple[str, ...]) -> None:
+    """A misspelled `key: null` would remove nothing, and the run would differ in silence."""
+    if base and isinstance(base.value, list) and top.children:
+        raise BadInput(f"{top.where}: {'.'.join(path)} is a list; give all of it, as in [1, 8]")
+    present = base.children if base else {}
+    for key, child in top.children.items():
+        if child.value is not None:
+            _check_removals(present.get(key), child, (*path, key))
+        elif key not in present and key not in known_keys(path):
+            hint = suggestion(key, [*present, *known_keys(path)])
+            if path == ("arms",) and not child.text:
+                hint = f"write `{key}: {{}}` for an arm with no settings of its own"
+            elif path[-1:] == ("flags",):
+                hint = f"write `{key}: true` to pass it or `{key}: false` to leave it out"
+            raise BadInput(f'{child.where}: "{key}" has no value and removes nothing; {hint}')
+
+
+def _normalise(node: Node, parent: str = "") -> Node:
+    """One spelling for flags, text for what is text, and absolute paths."""
+    if not isinstance(node.value, dict):
+        return node
+    children: dict[str, Node] = {}
+    for key, child in node.value.items():
+        scalar = child.text is not None and child.value is not None
+        if parent == "flags":
+            key = key.lstrip("-").replace("_", "-").lower()
+            if isinstance(child.value, dict):  # SGLang takes its structured options as JSON.
+                child = replace(child, value=json.dumps(child.plain()))
+        elif scalar and (parent == "env" or key in _TEXT_KEYS):
+            child = replace(child, value=child.text)
+            if key in _PATH_KEYS and child.text != "transformers":
+                location = child.folder / Path(str(child.text)).expanduser()
+                child = replace(child, value=str(location.resolve()))
+        elif key == "concurrency" and isinstance(child.value, int):
+            child = replace(child, value=[child])
+        add_child(children, key, _normalise(child, key))
+    return node.with_children(children)

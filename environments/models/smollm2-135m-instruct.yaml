@@ -1,0 +1,3 @@
+repo: HuggingFaceTB/SmolLM2-135M-Instruct
+revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
+context_tokens: 8192

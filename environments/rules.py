@@ -1,0 +1,141 @@
+"""Values that are well typed, and still cannot work."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from k3repro.core.secrets import has_url_credentials, is_secret_name
+from k3repro.core.specs import Recipe, Settings, Workload
+
+KeyPath = tuple[str, ...]
+
+# SGLang cuts an answer short unless prompt and answer leave this much of a limit free
+# (Scheduler.init_req_max_new_tokens), and refuses a prompt that leaves less than the second.
+SPARE_TOKENS = 2
+SPARE_AFTER_PROMPT = 7
+MOST_PROMPT_TOKENS_IN_A_CELL = 100_000_000
+
+_OWN_FLAGS = {
+    "model": "model.repo or model.path",
+    "model-path": "model.repo or model.path",
+    "revision": "model.revision",
+    "port": "server.port",
+    "host": "server.host",
+    "nccl-port": None,
+    "served-model-name": None,
+    "config": None,
+}
+
+
+@dataclass(frozen=True)
+class Conflict:
+    message: str
+    paths: tuple[KeyPath, ...]
+    """The keys that are involved."""
+
+
+def conflicts(recipe: Recipe) -> Iterator[Conflict]:
+    yield from _part_conflicts(recipe)
+    for path, settings in _layers(recipe).items():
+        yield from _setting_conflicts(path, settings)
+    for name, workload in recipe.workloads.items():
+        yield from _workload_conflicts(recipe, ("workloads", name), workload)
+
+
+def _conflict(message: str, *paths: KeyPath) -> Conflict:
+    return Conflict(message, paths)
+
+
+def _layers(recipe: Recipe) -> dict[KeyPath, Settings]:
+    layers: dict[KeyPath, Settings] = {
+        ("environment",): recipe.environment,
+        ("server",): recipe.server,
+    }
+    return layers | {("arms", name): arm for name, arm in recipe.arms.items()}
+
+
+def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
+    model, environment, hardware = recipe.model, recipe.environment, recipe.hardware
+    if model.path is None and model.repo is None:
+        yield _conflict("give a Hugging Face `repo` or a local `path`", ("model",))
+    if model.path is not None and not Path(model.path).is_dir():
+        yield _conflict(f"there is no folder {model.path}", ("model", "path"))
+    if environment.vendor != hardware.vendor:
+        yield _conflict(
+            f"environment {environment.name} is built for {environment.vendor}, "
+            f"but hardware {hardware.name} is {hardware.vendor}",
+            ("environment",),
+            ("hardware",),
+        )
+    logits = recipe.checks.logits
+    files = {
+        ("environment", "lock"): environment.lock,
+        ("environment", "cuda_torch_lock"): environment.cuda_torch_lock,
+        ("checks", "logits", "reference"): logits.reference_file if logits else None,
+    }
+    for path, file in files.items():
+        if file is not None and not Path(file).is_file():
+            yield _conflict(f"there is no file {file}", path)
+
+
+def _setting_conflicts(path: KeyPath, settings: Settings) -> Iterator[Conflict]:
+    for group, values in (("flags", settings.flags), ("env", settings.env)):
+        for name, value in values.items():
+            pattern = r"[a-z0-9][a-z0-9-]*" if group == "flags" else r"[A-Za-z_][A-Za-z0-9_]*"
+            if not re.fullmatch(pattern, name) or "\0" in str(value):
+                yield _conflict("this cannot be passed to a program", (*path, group, name))
+            elif _is_secret(name, str(value)):
+                yield _conflict(
+                    "a recipe is stored with its results, so it must hold no secret; "
+                    "remove it (a Hugging Face token is read from HF_TOKEN in your shell)",
+                    (*path, group, name),
+                )
+    for name in sorted(settings.flags.keys() & _OWN_FLAGS.keys()):
+        remedy = f"use {_OWN_FLAGS[name]}" if _OWN_FLAGS[name] else "remove it"
+        yield _conflict(f"k3repro manages this flag itself; {remedy}", (*path, "flags", name))
+
+
+def _is_secret(name: str, value: str) -> bool:
+    switch = value.lower() in ("0", "1", "true", "false")
+    return (is_secret_name(name) and not switch) or has_url_credentials(value)
+
+
+def _workload_conflicts(recipe: Recipe, path: KeyPath, workload: Workload) -> Iterator[Conflict]:
+    if len(set(workload.concurrency)) < len(workload.concurrency):
+        yield _conflict("a level is listed twice; use `repeats`", (*path, "concurrency"))
+    prompt_tokens = workload.requests_at(max(workload.concurrency)) * workload.input_tokens
+    if prompt_tokens > MOST_PROMPT_TOKENS_IN_A_CELL:
+        yield _conflict(
+            f"one cell would send {prompt_tokens:,} prompt tokens, "
+            f"and the limit is {MOST_PROMPT_TOKENS_IN_A_CELL:,}",
+            *((*path, key) for key in ("concurrency", "requests_per_stream", "input_tokens")),
+        )
+    needed = context_needed(workload)
+    for limit_path, limit in _length_limits(recipe):
+        if needed > limit:
+            yield _conflict(
+                f"{workload.input_tokens:,} tokens in and {workload.output_tokens:,} out need "
+                f"room for {needed:,}, but {'.'.join(limit_path)} is {limit:,}",
+                (*path, "input_tokens"),
+                (*path, "output_tokens"),
+                limit_path,
+            )
+            break
+
+
+def context_needed(workload: Workload) -> int:
+    return workload.input_tokens + max(workload.output_tokens + SPARE_TOKENS, SPARE_AFTER_PROMPT)
+
+
+def _length_limits(recipe: Recipe) -> Iterator[tuple[KeyPath, int]]:
+    layers = _layers(recipe)
+    for arm in recipe.arms:
+        for flag in ("context-length", "max-total-tokens"):
+            limit = recipe.settings(arm).flags.get(flag)
+            if isinstance(limit, int):
+                order: list[KeyPath] = [("arms", arm), ("server",), ("environment",)]
+                source = next(path for path in order if flag in layers[path].flags)
+                yield (*source, "flags", flag), limit
+    if recipe.model.context_tokens:
+        yield ("model", "context_tokens"), recipe.model.context_tokens

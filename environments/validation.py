@@ -1,0 +1,112 @@
+"""Turning a merged tree into a `Recipe`, or into messages that name file, line and remedy."""
+
+import json
+from collections.abc import Iterator, Sequence
+from types import NoneType, UnionType
+from typing import get_args, get_origin
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from k3repro.core.errors import BadInput, suggestion
+from k3repro.core.specs import Recipe, Spec
+from k3repro.environments.rules import conflicts
+from k3repro.environments.tree import Node
+
+MOST_PROBLEMS = 10
+
+_EXPECTED = {
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "finite_number": "a finite number",
+    "bool_type": "true or false",
+    "string_type": "text",
+    "list_type": "a list, such as [1, 8]",
+    "dict_type": "lines of `key: value`",
+    "model_type": "lines of `key: value`",
+    "greater_than": "more than {gt:g}",
+    "greater_than_equal": "at least {ge:g}",
+    "less_than": "less than {lt:g}",
+    "less_than_equal": "at most {le:,.0f}",
+    "too_short": "at least {min_length} entry",
+    "too_long": "at most {max_length} entries",
+    "string_too_short": "some text",
+    "string_too_long": "at most {max_length} characters",
+    "string_pattern_mismatch": "text of the form {pattern}",
+    "literal_error": "{expected}",
+}
+
+
+def validate(tree: Node) -> Recipe:
+    try:
+        recipe = Recipe.model_validate(tree.plain())
+    except ValidationError as error:
+        # A misspelled key is also a missing one. Its own message is the useful one.
+        errors = error.errors()
+        misspelled = {item["loc"][:-1] for item in errors if item["type"] == "extra_forbidden"}
+        problems = [
+            _describe(tree, item)
+            for item in errors
+            if item["type"] != "missing" or item["loc"][:-1] not in misspelled
+        ]
+    else:
+        problems = list(_conflicts(tree, recipe))
+        if not problems:
+            return recipe
+    raise BadInput("\n".join(list(dict.fromkeys(problems))[:MOST_PROBLEMS]))
+
+
+def _conflicts(tree: Node, recipe: Recipe) -> Iterator[str]:
+    for conflict in conflicts(recipe):
+        # Of the keys that clash, blame the one that the user wrote last.
+        found = [(tree.nearest(path), path) for path in conflict.paths]
+        (node, _), path = max(
+            found, key=lambda item: (item[0][1] == len(item[1]), item[0][0].layer)
+        )
+        yield f"{node.where}: {'.'.join(path)}: {conflict.message}"
+
+
+def known_keys(path: Sequence[str | int]) -> list[str]:
+    """The keys that the spec at `path` accepts. A mapping of the user's own names has none."""
+    annotation: object = Recipe
+    for key in path:
+        if get_origin(annotation) is dict:
+            annotation = get_args(annotation)[1]
+        elif key in _fields(annotation):
+            annotation = _fields(annotation)[str(key)].annotation
+        else:
+            return []
+        if isinstance(annotation, UnionType):
+            annotation = next(option for option in get_args(annotation) if option is not NoneType)
+    return list(_fields(annotation))
+
+
+def _fields(annotation: object) -> dict[str, FieldInfo]:
+    if isinstance(annotation, type) and issubclass(annotation, Spec):
+        return annotation.model_fields
+    return {}
+
+
+def _describe(tree: Node, error: ErrorDetails) -> str:
+    location = error["loc"]
+    node, depth = tree.nearest(location)
+    key = ".".join(map(str, location[:depth]))
+    if error["type"] == "extra_forbidden":
+        known = known_keys(location[:-1]) + (["extends"] if len(location) == 1 else [])
+        return f'{node.where}: unknown key "{location[-1]}"; {suggestion(str(location[-1]), known)}'
+    if error["type"] == "missing":
+        return f'{node.where}: {key or "the recipe"} lacks the key "{location[-1]}"; add it'
+    if location[-1] == "[key]":
+        return f"{node.where}: {key}: a name has up to 64 letters, digits, dots, dashes or _"
+    if "flags" in location[: depth - 1]:
+        return f"{node.where}: {key}: expected text, a finite number, true, false or a list of them"
+    template = _EXPECTED.get(error["type"])
+    expected = template.format(**error.get("ctx", {})) if template else error["msg"]
+    return f"{node.where}: {key}: expected {expected}, got {_shown(node)}"
+
+
+def _shown(node: Node) -> str:
+    typed = node.text and not isinstance(node.value, str)
+    text = node.text if typed else json.dumps(node.plain(), ensure_ascii=False)
+    return str(text) if len(str(text)) <= 60 else f"{str(text)[:57]}..."

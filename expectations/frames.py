@@ -1,0 +1,85 @@
+"""What the suites look at. A suite's `meta.frame` names one frame of a subject."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from k3repro.core.records import CellRecord, RequestRecord, RunRecord
+from k3repro.core.specs import CellKey, Workload
+
+FRAMES = ("requests", "successful_requests", "cell", "packages", "run")
+
+_REQUEST_COLUMNS = (
+    "request_index",
+    "ok",
+    "asked_input_tokens",
+    "asked_output_tokens",
+    "input_tokens",
+    "output_tokens",
+    "cached_tokens",
+    "sent_s",
+    "first_token_s",
+    "last_token_s",
+    "finished_s",
+)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a failed gate excludes: one cell, or the run."""
+
+    cell: CellKey | None
+    frames: Mapping[str, pd.DataFrame]
+    conditions: Mapping[str, bool] = field(default_factory=dict)
+    """An expectation with `meta.when` applies only where that condition holds."""
+    parameters: Mapping[str, int] = field(default_factory=dict)
+
+
+def cell_subject(
+    cell: CellRecord, workload: Workload, requests: Sequence[RequestRecord]
+) -> Subject:
+    def frame(chosen: Sequence[RequestRecord]) -> pd.DataFrame:
+        return pd.DataFrame({name: [getattr(r, name) for r in chosen] for name in _REQUEST_COLUMNS})
+
+    return Subject(
+        cell=cell.key,
+        frames={
+            "requests": frame(requests),
+            "successful_requests": frame([request for request in requests if request.ok]),
+            "cell": pd.DataFrame([cell.metrics.model_dump()]),
+        },
+        conditions={
+            "ignore_eos": workload.sampling.ignore_eos,
+            "several_tokens": any(request.output_tokens > 1 for request in requests),
+        },
+        parameters={"planned_requests": workload.requests_at(cell.key.concurrency)},
+    )
+
+
+def run_subject(run: RunRecord, ran_to_its_end: bool) -> Subject:
+    """A run that stopped early is not faulted for the cells that it lacks."""
+    installed, locked = (run.engine.installed, run.engine.locked) if run.engine else ({}, {})
+    packages = [
+        {"installed": _pin(name, installed), "locked": _pin(name, locked)}
+        for name in sorted(installed.keys() | locked.keys())
+    ]
+    totals = {
+        "measured_cells": len(run.cells),
+        "missing_cells": sum(len(run.pending_cells(arm)) for arm in run.recipe.arms),
+    }
+    return Subject(
+        cell=None,
+        frames={
+            "packages": pd.DataFrame(packages, columns=["installed", "locked"], dtype=object),
+            "run": pd.DataFrame([totals]),
+        },
+        conditions={
+            "ran_to_its_end": ran_to_its_end,
+            "has_engine": run.engine is not None or bool(run.cells),
+        },
+    )
+
+
+def _pin(name: str, versions: Mapping[str, str]) -> str:
+    return f"{name}=={versions[name]}" if name in versions else f"no {name}"

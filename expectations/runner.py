@@ -1,0 +1,172 @@
+"""Running the suites, and closing the ways in which Great Expectations passes bad data.
+
+Left alone, it passes an empty frame, a NaN and an empty suite, and it drops an expectation that
+it cannot load with only a log line.
+"""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import great_expectations as gx
+from great_expectations.core import ExpectationValidationResult
+from great_expectations.data_context.types.base import ProgressBarsConfig
+
+from k3repro.core.records import GateRecord
+from k3repro.expectations.frames import FRAMES, Subject
+
+SUITES = Path(__file__).with_name("suites")
+
+_COLUMN_KEYS = ("column", "column_A", "column_B")
+_SHOWN_VALUES = 3
+
+
+@dataclass(frozen=True)
+class _Suite:
+    name: str
+    frame: str
+    expectations: list[dict[str, Any]]
+
+
+def run_gates(subjects: Iterable[Subject], folder: Path = SUITES) -> list[GateRecord]:
+    """Every suite on every subject that has its frame. A suite that is broken fails the run."""
+    logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = ProgressBarsConfig(globally=False)
+    asset = context.data_sources.add_pandas("k3repro").add_dataframe_asset("frames")
+    batches = asset.add_batch_definition_whole_dataframe("whole")
+
+    suites, records = _load(folder)
+    for subject in subjects:
+        for suite in suites:
+            if suite.frame in subject.frames:
+                batch = batches.get_batch({"dataframe": subject.frames[suite.frame]})
+                records += _validate(suite, subject, batch)
+    return records
+
+
+def _load(folder: Path) -> tuple[list[_Suite], list[GateRecord]]:
+    suites, problems = [], {}
+    paths = sorted(folder.glob("*.json"))
+    if not paths:
+        problems["suites"] = f"{folder} holds no suite"
+    for path in paths:
+        try:
+            suites.append(_load_suite(path))
+        except Exception as error:  # Great Expectations' own errors share no base class.
+            problems[path.stem] = f"{path.name} cannot be loaded: {error}"
+    return suites, [GateRecord(name=n, outcome="failed", reason=why) for n, why in problems.items()]
+
+
+def _load_suite(path: Path) -> _Suite:
+    written = json.loads(path.read_bytes())
+    suite = _Suite(path.stem, written["meta"]["frame"], written["expectations"])
+    loaded = _gx_suite(suite.name, suite.expectations).expectations
+    if not loaded or len(loaded) != len(suite.expectations):
+        raise ValueError(f"{len(loaded)} of its {len(suite.expectations)} expectations loaded")
+    if suite.frame not in FRAMES:
+        raise ValueError(f'there is no frame "{suite.frame}"')
+    return suite
+
+
+def _gx_suite(name: str, expectations: list[dict[str, Any]]) -> gx.ExpectationSuite:
+    # Great Expectations changes the dictionaries that it is given.
+    return gx.ExpectationSuite(name=name, expectations=json.loads(json.dumps(expectations)))
+
+
+def _validate(suite: _Suite, subject: Subject, batch: Any) -> list[GateRecord]:
+    gate = GateRecord(name=suite.name, cell=subject.cell, outcome="failed")
+    try:
+        applicable = [item for item in suite.expectations if _applies(item, subject)]
+    except KeyError as error:
+        return [gate.model_copy(update={"reason": f"there is no condition {error}"})]
+    if not applicable:
+        unmet = suite.expectations[0]["meta"]["when"]
+        reason = f"it applies only where {unmet} holds"
+        return [gate.model_copy(update={"outcome": "skipped", "reason": reason})]
+
+    expectations = [*_guards(applicable), *applicable]
+    results = batch.validate(
+        _gx_suite(suite.name, expectations), expectation_parameters=dict(subject.parameters)
+    ).results
+    if broken := [result for result in results if not result.success]:
+        return [gate.model_copy(update=_describe(result)) for result in broken]
+    outcome = "passed" if len(results) == len(expectations) else "failed"
+    counts = {"observed": f"{len(results)} expectations met", "limit": str(len(expectations))}
+    return [gate.model_copy(update={"outcome": outcome, **counts})]
+
+
+def _applies(expectation: dict[str, Any], subject: Subject) -> bool:
+    condition = expectation.get("meta", {}).get("when")
+    return condition is None or subject.conditions[condition]
+
+
+def _guards(expectations: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    yield {
+        "type": "expect_table_row_count_to_be_between",
+        "description": "There is something to look at.",
+        "kwargs": {"min_value": 1},
+    }
+    columns = {item["kwargs"].get(key) for item in expectations for key in _COLUMN_KEYS} - {None}
+    for column in sorted(columns):
+        yield {
+            "type": "expect_column_values_to_not_be_null",
+            "description": f"{column} is never missing or NaN.",
+            "kwargs": {"column": column},
+        }
+
+
+def _describe(result: ExpectationValidationResult) -> dict[str, str | None]:
+    config = result.expectation_config
+    assert config is not None
+    columns = ", ".join(config.kwargs[key] for key in _COLUMN_KEYS if key in config.kwargs)
+    return {
+        "expectation": f"{config.type}({columns})",
+        "observed": _observed(result),
+        "limit": _limit(config.type, config.kwargs),
+        "reason": config.description,
+    }
+
+
+def _observed(result: ExpectationValidationResult) -> str:
+    found = result.result
+    if "observed_value" in found:
+        return str(found["observed_value"])
+    if "unexpected_count" not in found:
+        errors = (item for item in (result.exception_info or {}).values() if item)
+        messages = (dict(item).get("exception_message") for item in errors if hasattr(item, "keys"))
+        return f"an error: {next(messages, 'it could not be evaluated')}"
+    values = dict.fromkeys(map(_shown, found["partial_unexpected_list"]))
+    shown = "; ".join(list(values)[:_SHOWN_VALUES])
+    if found["element_count"] == 1:
+        return shown
+    return f"{shown} in {found['unexpected_count']} of {found['element_count']} rows"
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return " against ".join(map(_shown, value))
+    return "null" if value is None else str(value)
+
+
+def _limit(kind: str, kwargs: dict[str, Any]) -> str:
+    if "value" in kwargs:
+        return str(kwargs["value"])
+    low, high = kwargs.get("min_value"), kwargs.get("max_value")
+    if low is not None and low == high:
+        return f"{low:g}"
+    bounds = [
+        f"{words} {bound:g}"
+        for words, bound in (
+            ("more than" if kwargs.get("strict_min") else "at least", low),
+            ("at most", high),
+        )
+        if bound is not None
+    ]
+    if "column_A" in kwargs:
+        relation = "=" if kind.endswith("equal") else ">="
+        return f"{kwargs['column_A']} {relation} {kwargs['column_B']}"
+    return " and ".join(bounds) or kind.partition("_to_")[2].replace("_", " ").replace("be ", "")

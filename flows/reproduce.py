@@ -1,0 +1,44 @@
+"""The `reproduce` flow: one recipe, from provisioning to a stored run."""
+
+from contextlib import ExitStack
+
+from prefect import flow
+
+from k3repro.core.records import RunRecord
+from k3repro.flows.outcome import progress_in_prefect, require_valid
+from k3repro.tasks.benchmark.steps import benchmark
+from k3repro.tasks.check.steps import check, prepare_reference
+from k3repro.tasks.doctor.steps import doctor
+from k3repro.tasks.gate.steps import gate
+from k3repro.tasks.provision.steps import fetch_weights, provision
+from k3repro.tasks.serve.steps import launch
+from k3repro.tasks.store.opening import open_run, read_order
+from k3repro.tasks.store.steps import report, store
+
+
+@flow(name="reproduce", persist_result=False)
+def reproduce(
+    recipe: str | None = None, overrides: list[str] | None = None, resume: str | None = None
+) -> RunRecord:
+    """Serve a model, check it, benchmark it, gate the data and store the run.
+
+    Args:
+        recipe: A shipped recipe's name, or the path of a YAML file.
+        overrides: KEY=VALUE settings, as `--set` takes them.
+        resume: The id of a run that stopped early, to measure only what it lacks.
+    """
+    order = read_order(recipe, overrides or (), resume)
+    with progress_in_prefect(), open_run(order, doctor(order.recipe)) as run:
+        engine = provision(run)
+        weights = fetch_weights(run)
+        run.identify()
+        reference = prepare_reference(run, engine, weights)
+        for arm in run.record.pending_arms:
+            with run.surviving_failure_of(arm), ExitStack() as until_arm_ends:
+                server = launch(run, arm, engine, weights, until_arm_ends)
+                check(run, server, reference)
+                benchmark(run, server, weights)
+        record = gate(run)
+        store(run, record)
+        report(run, record)
+    return require_valid(record)

@@ -1,0 +1,3 @@
+from k3repro.cli.main import main
+
+main()

@@ -1,0 +1,87 @@
+"""The `k3repro` command, and the edge at which errors become messages and exit codes.
+
+Command modules import the library inside their functions, so that `--help` answers at once.
+"""
+
+import json
+import logging
+import os
+import signal
+import sys
+from types import FrameType
+
+import click
+
+from k3repro import __version__
+from k3repro.cli import results, running
+from k3repro.core.errors import InfrastructureError, K3ReproError
+
+
+class Terminated(BaseException):
+    """SIGTERM or SIGHUP, unwinding the stack as Ctrl-C does."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="k3repro")
+def cli() -> None:
+    """Reproduce, or refute, Wafer's published Kimi K3 serving numbers.
+
+    Results go to K3REPRO_HOME, and engines and models to K3REPRO_CACHE.
+
+    Exit codes: 0 fine; 1 a gate or check failed; 2 bad input; 3 the infrastructure failed.
+    """
+    from k3repro.core.progress import log
+
+    log.addHandler(logging.StreamHandler(sys.stderr))
+    log.propagate = False
+
+
+for _command in (*running.COMMANDS, *results.COMMANDS):
+    cli.add_command(_command)
+
+
+def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # nohup has asked to ignore a hang-up.
+            signal.signal(number, _terminate)
+    sys.exit(_exit_code())
+
+
+def _terminate(number: int, _frame: FrameType | None) -> None:
+    raise Terminated(number)
+
+
+def _exit_code() -> int:
+    try:
+        return int(cli.main(prog_name="k3repro", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except K3ReproError as error:
+        return _fail(str(error), error.exit_code)
+    except (KeyboardInterrupt, click.Abort):
+        return _fail("interrupted", 128 + signal.SIGINT)
+    except Terminated as stop:
+        return _fail(f"stopped by {signal.Signals(stop.number).name}", 128 + stop.number)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        return _fail(f"{where}{error.strerror or error}", InfrastructureError.exit_code)
+    except Exception as error:
+        if os.environ.get("K3REPRO_DEBUG"):
+            raise
+        # Python's own exit code, 1, would read as a failed gate.
+        message = f"unexpected {type(error).__name__}: {error} (K3REPRO_DEBUG=1 shows where)"
+        return _fail(message, InfrastructureError.exit_code)
+
+
+def _fail(message: str, exit_code: int) -> int:
+    from k3repro.core.secrets import redact_text
+
+    message = redact_text(message)
+    click.echo(f"error: {message}", err=True)
+    if "--json" in sys.argv:
+        click.echo(json.dumps({"error": message, "exit_code": exit_code}))
+    return exit_code

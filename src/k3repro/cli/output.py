@@ -1,0 +1,107 @@
+"""Printing results as tables, CSV and JSON. Users' text stays text in all three."""
+
+import csv
+import json
+import math
+import re
+import sys
+from datetime import date, time
+from decimal import Decimal
+from pathlib import Path
+
+import click
+import rich.box
+import rich.console
+import rich.table
+import rich.text
+
+from k3repro.analysis.summary import Table, summarise
+from k3repro.core.records import RunRecord
+from k3repro.warehouse.query import Result
+
+_NUMBER = re.compile(r"-|-?[\d,.]+(e[-+]?\d+)?|")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_WRAPPED_FROM = 40
+
+
+def print_run(record: RunRecord, folder: Path, as_json: bool) -> None:
+    if as_json:
+        print_json(record.model_dump(mode="json") | {"path": str(folder)})
+        return
+    summary = summarise(record, folder)
+    click.echo(_printable("\n" + "\n".join(summary.heading) + "\n"))
+    for table in summary.tables:
+        print_table(table)
+    click.echo(_printable("\n".join(summary.notes)))
+
+
+def print_result(result: Result, form: str, title: str = "") -> None:
+    if form == "json":
+        print_json(result.as_dicts())
+    elif form == "csv":
+        rows = [result.columns, *result.rows]
+        csv.writer(sys.stdout, lineterminator="\n").writerows(map(_csv_cell, row) for row in rows)
+    else:
+        print_table(Table(title, result.columns, [list(map(_shown, row)) for row in result.rows]))
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(_jsonable(value), indent=2, allow_nan=False))
+
+
+def print_table(table: Table) -> None:
+    """Prose wraps. A table that is still too wide runs past the edge, so no figure is ever cut."""
+    grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
+    grid.padding = (0, 1, 0, 0)
+    for index, name in enumerate(table.columns):
+        cells = [row[index] for row in table.rows]
+        prose = any(" " in cell and len(cell) > _WRAPPED_FROM for cell in cells)
+        grid.add_column(
+            rich.text.Text(_printable(name)),
+            justify="right" if cells and all(map(_NUMBER.fullmatch, cells)) else "left",
+            max_width=60 if prose else None,
+            overflow="fold",
+        )
+    for row in table.rows:
+        grid.add_row(*(rich.text.Text(_printable(cell)) for cell in row))
+    console = rich.console.Console(width=1_000_000)
+    if table.title:
+        console.print(rich.text.Text(table.title, style="bold"))
+    console.print(grid)
+    console.print()
+
+
+def _printable(text: str) -> str:
+    """An escape sequence in a stored name must not reach the terminal."""
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}" if abs(value) < 1e5 else f"{value:.0f}"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else str(value)
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{value}"  # A spreadsheet would run it as a formula.
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _jsonable(value: object) -> object:
+    match value:
+        case dict():
+            return {str(key): _jsonable(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_jsonable(item) for item in value]
+        case float() if not math.isfinite(value):
+            return None
+        case Decimal():
+            return float(value)
+        case date() | time():
+            return value.isoformat()
+        case None | str() | int() | float():
+            return value
+    return str(value)

@@ -1,0 +1,113 @@
+"""The commands that read results: `list`, `show`, `query` and `rebuild`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from k3repro.cli import options
+
+if TYPE_CHECKING:
+    from k3repro.warehouse.query import Result
+
+
+@click.command("list")
+@click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="Runs shown.")
+@options.as_json
+def list_(limit: int, as_json: bool) -> None:
+    """List the shipped recipes and the newest runs."""
+    from k3repro.analysis.summary import Table
+    from k3repro.cli.output import print_json, print_result, print_table
+    from k3repro.environments.catalog import shipped
+    from k3repro.environments.loader import load_recipe
+    from k3repro.warehouse.query import Result
+
+    recipes = [(name, load_recipe(name).description) for name in shipped("recipe")]
+    runs = _query("runs")
+    runs = Result(runs.columns, runs.rows[:limit])
+    if as_json:
+        described = Result(["name", "description"], list(recipes))
+        print_json({"recipes": described.as_dicts(), "runs": runs.as_dicts()})
+        return
+    print_table(Table("Recipes", ["name", "description"], [list(row) for row in recipes]))
+    if runs.rows:
+        print_result(runs, "table", title="Runs, newest first (times are UTC)")
+    else:
+        click.echo("No runs yet. Start one with: k3repro run")
+
+
+@click.command()
+@click.argument("run")
+@options.as_json
+def show(run: str, as_json: bool) -> None:
+    """Show a run's summary. RUN is its id, a part of the id, or `latest`."""
+    from k3repro.cli.output import print_run
+    from k3repro.core.paths import home_dir
+    from k3repro.tasks.store.closing import close_abandoned
+    from k3repro.warehouse.folder import find_run
+
+    folder = find_run(home_dir(), run)
+    close_abandoned(home_dir())
+    print_run(folder.read(), folder.path, as_json)
+
+
+@click.command()
+@click.argument("sql", metavar="SQL|NAME", required=False)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "csv", "json"], case_sensitive=False),
+    default="table",
+    show_default=True,
+    help="How to print the rows.",
+)
+@options.as_json
+def query(sql: str | None, form: str, as_json: bool) -> None:
+    """Run SQL or a saved query on the warehouse. With neither, list the saved queries."""
+    from k3repro.cli.output import print_result
+    from k3repro.warehouse.query import Result, saved_queries
+
+    if sql is None:
+        saved = saved_queries().items()
+        result = Result(["name", "description"], [(n, s.splitlines()[0][3:]) for n, s in saved])
+    else:
+        result = _query(sql)
+    print_result(result, "json" if as_json else form)
+
+
+@click.command()
+@options.as_json
+def rebuild(as_json: bool) -> None:
+    """Build the warehouse again from the run folders, and verify their hashes."""
+    from k3repro.cli.output import print_json
+    from k3repro.core.paths import home_dir
+    from k3repro.core.progress import step
+    from k3repro.tasks.store.closing import refresh_warehouse
+    from k3repro.warehouse.database import warehouse_path
+
+    with step("Reading every run folder"):
+        contents = refresh_warehouse(home_dir(), from_scratch=True)
+    path, stored = warehouse_path(home_dir()), len(contents.runs) - len(contents.damaged)
+    if as_json:
+        print_json({"warehouse": str(path), "runs": stored, "damaged": contents.damaged})
+    else:
+        click.echo(f"{path}: {stored} stored, {len(contents.damaged)} damaged and left out")
+
+
+def _query(sql_or_name: str) -> "Result":
+    from k3repro.core.errors import StorageError
+    from k3repro.core.paths import home_dir
+    from k3repro.core.progress import log
+    from k3repro.tasks.store.closing import refresh_warehouse
+    from k3repro.warehouse.database import warehouse_path
+    from k3repro.warehouse.query import query as run_query
+
+    try:
+        refresh_warehouse(home_dir())
+    except StorageError as error:
+        if not warehouse_path(home_dir()).exists():
+            raise
+        log.warning("The newest runs may be missing: %s", error)
+    return run_query(home_dir(), sql_or_name)
+
+
+COMMANDS = (list_, show, query, rebuild)

@@ -1,0 +1,59 @@
+"""The commands that start things: `run` and `serve`."""
+
+import os
+
+import click
+
+from k3repro.cli import options
+
+
+@click.command()
+@click.argument("recipe", required=False)
+@options.overrides
+@click.option("--resume", metavar="RUN", help="Measure what a stopped run lacks.")
+@options.as_json
+def run(recipe: str | None, overrides: tuple[str, ...], resume: str | None, as_json: bool) -> int:
+    """Serve, check, benchmark, gate and store a recipe.
+
+    RECIPE is a shipped name (see `k3repro list`) or a YAML file. The default is cpu-smoke.
+    """
+    from k3repro.cli.output import print_run
+    from k3repro.core.paths import home_dir
+    from k3repro.tasks.doctor.preflight import preflight
+    from k3repro.tasks.store.opening import read_order
+    from k3repro.warehouse.folder import find_run
+
+    # The flow does this again. Here it answers without the seconds that Prefect takes to start.
+    preflight(read_order(recipe, overrides, resume).recipe)
+
+    # Progress has its own lines, and Prefect would add a traceback to every failure.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    from k3repro.flows.api import api_for_one_run
+    from k3repro.flows.outcome import RunNotValid
+    from k3repro.flows.reproduce import reproduce
+
+    with api_for_one_run():
+        try:
+            record, exit_code = reproduce(recipe, list(overrides), resume), 0
+        except RunNotValid as outcome:
+            record, exit_code = outcome.record, outcome.exit_code
+    print_run(record, find_run(home_dir(), record.run_id).path, as_json)
+    return exit_code
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="For a local Prefect server.")
+@click.option(
+    "--port", type=click.IntRange(1, 65535), default=4200, show_default=True, help="Its port."
+)
+def serve(host: str, port: int) -> None:
+    """Offer the Prefect deployment reproduce/default.
+
+    It uses the server in PREFECT_API_URL or your Prefect profile, or else starts a local one.
+    """
+    from k3repro.flows.deployments import serve_deployments
+
+    serve_deployments(host, port)
+
+
+COMMANDS = (run, serve)

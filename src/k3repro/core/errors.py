@@ -1,0 +1,52 @@
+"""The errors that users see. Each becomes one message and an exit code at the edge."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class K3ReproError(Exception):
+    """A failure whose message says what is wrong, where, and what to do next."""
+
+    exit_code = 3
+
+
+class UntrustedResult(K3ReproError):
+    """A gate or a check failed."""
+
+    exit_code = 1
+
+
+class BadInput(K3ReproError):
+    """A file, an option or a query that the user wrote cannot be used."""
+
+    exit_code = 2
+
+
+class InfrastructureError(K3ReproError):
+    """The machine, the network or the engine failed."""
+
+    exit_code = 3
+
+
+class ServerError(InfrastructureError):
+    """One arm's server failed. The next arm can still run."""
+
+
+class DownloadError(InfrastructureError):
+    """A transfer broke in a way that another attempt may mend."""
+
+
+class StorageError(InfrastructureError):
+    """Results could not be written."""
+
+
+class DamagedRun(InfrastructureError):
+    """A run folder cannot be read, or does not match its manifest."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or all of them."""
+    by_folded = {name.casefold(): name for name in known}
+    if nearest := difflib.get_close_matches(word.casefold(), by_folded, n=1):
+        return f'did you mean "{by_folded[nearest[0]]}"?'
+    return f"choose from: {', '.join(by_folded.values())}" if by_folded else "there are none"

@@ -1,0 +1,60 @@
+"""A run's fingerprint and series.
+
+The fingerprint hashes all that decides a result, and holds no host name, path or port, so two
+teams can share one. The series leaves out the engine's version and the plugin.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from pydantic import JsonValue
+
+from k3repro.core.files import json_sha256
+from k3repro.core.records import EngineRecord, Identity, MachineRecord, WeightsRecord
+from k3repro.core.specs import Recipe
+
+
+def recipe_parts(recipe: Recipe, machine: MachineRecord) -> dict[str, JsonValue]:
+    """The parts that are known before anything is fetched.
+
+    Defaults are left out, so that a release that adds a key keeps every fingerprint.
+    """
+    hardware: dict[str, JsonValue] = {
+        "accelerator": machine.accelerator,
+        "gpu_count": machine.gpu_count,
+        "node_count": machine.node_count,
+    }
+    if recipe.hardware.vendor == "cpu":
+        hardware |= {"cpu_model": machine.cpu_model, "cpu_cores": machine.cpu_cores}
+    return {
+        "hardware": hardware,
+        "seed": recipe.seed,
+        "arms": {arm: recipe.settings(arm).model_dump(mode="json") for arm in recipe.arms},
+        "workloads": {
+            name: workload.model_dump(mode="json", exclude_defaults=True)
+            for name, workload in recipe.workloads.items()
+        },
+    }
+
+
+def identify(
+    recipe: Recipe, machine: MachineRecord, engine: EngineRecord, weights: WeightsRecord
+) -> Identity:
+    series = recipe_parts(recipe, machine) | {"weights": weights.sha256}
+    parts = series | {"engine": dict(engine.installed), "plugin": engine.plugin_sha256}
+    return Identity(fingerprint=json_sha256(parts), series=json_sha256(series), parts=parts)
+
+
+def differences(
+    old: Mapping[str, JsonValue], new: Mapping[str, JsonValue], prefix: str = ""
+) -> Iterator[str]:
+    """Each changed value, as `key: old -> new`."""
+    for key in sorted(old.keys() | new.keys()):
+        before, after = old.get(key), new.get(key)
+        if isinstance(before, dict) and isinstance(after, dict):
+            yield from differences(before, after, f"{prefix}{key}.")
+        elif json_sha256(before) != json_sha256(after):
+            yield f"{prefix}{key}: {_shown(before)} -> {_shown(after)}"
+
+
+def _shown(value: JsonValue) -> str:
+    return "unset" if value is None else str(value)

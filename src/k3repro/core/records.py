@@ -1,0 +1,234 @@
+"""What a run leaves behind. These classes are the stored format; see docs/storage.md."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+from k3repro.core.specs import CellKey, Recipe
+
+FORMAT_VERSION = 1
+UNGATED = "its run has not been gated yet"
+
+Status = Literal["running", "valid", "quarantined", "failed", "interrupted"]
+Outcome = Literal["passed", "failed", "skipped"]
+
+
+@dataclass(frozen=True, slots=True)
+class RequestRecord:
+    """One request. Times are seconds since its cell began, and token counts are the server's."""
+
+    request_index: int
+    asked_input_tokens: int
+    asked_output_tokens: int
+    sent_s: float
+    finished_s: float
+    error: str | None = None
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    verify_steps: int | None = None
+    """Speculative decoding's forward passes of the target model."""
+    chunk_times_s: tuple[float, ...] = ()
+    """When each event that carried tokens arrived."""
+    chunk_tokens: tuple[int, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+    @property
+    def output_tokens(self) -> int:
+        return sum(self.chunk_tokens)
+
+    @property
+    def first_token_s(self) -> float | None:
+        return self.chunk_times_s[0] if self.chunk_times_s else None
+
+    @property
+    def last_token_s(self) -> float | None:
+        return self.chunk_times_s[-1] if self.chunk_times_s else None
+
+    @property
+    def ttft_ms(self) -> float | None:
+        return (self.chunk_times_s[0] - self.sent_s) * 1000 if self.chunk_times_s else None
+
+    @property
+    def tpot_ms(self) -> float | None:
+        """None when every token came in one event, which says nothing about their pace."""
+        if len(self.chunk_times_s) < 2:
+            return None
+        return (self.chunk_times_s[-1] - self.chunk_times_s[0]) * 1000 / (self.output_tokens - 1)
+
+
+class Record(BaseModel):
+    # A NaN must survive storage as what it is, for the gates to see.
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
+
+
+class CellMetrics(Record):
+    """Computed by `core.metrics`. What could not be measured is None, never zero."""
+
+    requests: int
+    failed_requests: int
+    duration_s: float | None
+    input_tokens_total: int
+    output_tokens_total: int
+    cached_tokens_total: int | None
+    output_tok_s: float | None
+    steady_output_tok_s: float | None
+    ttft_p50_ms: float | None
+    ttft_p99_ms: float | None
+    tpot_p50_ms: float | None
+    tpot_p99_ms: float | None
+    accept_length: float | None
+
+
+class CellRecord(Record):
+    key: CellKey
+    launch: int
+    started_at: datetime
+    prompts_sha256: str
+    metrics: CellMetrics
+    excluded_by: str | None = UNGATED
+    """Why the cell is not trusted."""
+
+    @property
+    def trusted(self) -> bool:
+        return self.excluded_by is None
+
+
+class SkippedCell(Record):
+    key: CellKey
+    reason: str
+
+
+class CheckRecord(Record):
+    arm: str
+    launch: int
+    name: str
+    outcome: Outcome
+    metric: str | None = None
+    observed: float | None = None
+    limit: float | None = None
+    positions: int | None = None
+    mean_kl: float | None = None
+    top1_agreement: float | None = None
+    reason: str | None = None
+
+
+class GateRecord(Record):
+    """One gate on one cell, or on the run. A failure has a record for each broken expectation."""
+
+    name: str
+    cell: CellKey | None = None
+    outcome: Outcome
+    expectation: str | None = None
+    observed: str | None = None
+    limit: str | None = None
+    reason: str | None = None
+
+
+class FixRecord(Record):
+    arm: str
+    launch: int
+    name: str
+    state: Literal["applied", "upstream", "not_applicable", "failed"]
+    hash: str
+    calls: int
+
+
+class LaunchRecord(Record):
+    """One start of a server. A resumed arm has several."""
+
+    number: int
+    arm: str
+    started_at: datetime
+    command: list[str]
+    env: dict[str, str]
+    startup_s: float | None = None
+    error: str | None = None
+
+
+class EngineRecord(Record):
+    """The engine as read inside its own interpreter, beside what it should be."""
+
+    runtime: str
+    python: str
+    plugin_sha256: str
+    installed: dict[str, str]
+    locked: dict[str, str]
+
+    @property
+    def differences(self) -> list[str]:
+        return [
+            f"{name} is {self.installed.get(name, 'missing')}, "
+            f"but the lock says {self.locked.get(name, 'nothing of it')}"
+            for name in sorted(self.installed.keys() | self.locked.keys())
+            if self.installed.get(name) != self.locked.get(name)
+        ]
+
+
+class WeightsRecord(Record):
+    path: str
+    revision: str | None
+    """The Hugging Face commit. A local folder has none."""
+    sha256: str
+    """Over the name and content of every file that the engine reads."""
+    tokenizer_sha256: str
+    size_bytes: int
+    vocab_size: int
+
+
+class MachineRecord(Record):
+    """The hardware in use, as read from it."""
+
+    accelerator: str
+    gpu_count: int
+    node_count: int
+    cpu_model: str
+    cpu_cores: int
+    memory_gib: float
+
+
+class Identity(Record):
+    """See `core.identity`."""
+
+    fingerprint: str
+    series: str
+    parts: dict[str, JsonValue]
+
+
+class RunRecord(Record):
+    format_version: int = FORMAT_VERSION
+    run_id: str
+    k3repro_version: str
+    origin: Literal["measured", "imported"] = "measured"
+    status: Status = "running"
+    started_at: datetime
+    finished_at: datetime | None = None
+    error: str | None = None
+    recipe: Recipe
+    machine: MachineRecord
+    engine: EngineRecord | None = None
+    weights: WeightsRecord | None = None
+    identity: Identity | None = None
+    launches: tuple[LaunchRecord, ...] = ()
+    fixes: tuple[FixRecord, ...] = ()
+    cells: tuple[CellRecord, ...] = ()
+    skipped_cells: tuple[SkippedCell, ...] = ()
+    checks: tuple[CheckRecord, ...] = ()
+    gates: tuple[GateRecord, ...] = ()
+
+    @property
+    def finished(self) -> bool:
+        """It ran to its end, and never changes again."""
+        return self.status in ("valid", "quarantined")
+
+    def pending_cells(self, arm: str) -> list[CellKey]:
+        done = {cell.key for cell in self.cells} | {cell.key for cell in self.skipped_cells}
+        return [key for key in self.recipe.cells(arm) if key not in done]
+
+    @property
+    def pending_arms(self) -> list[str]:
+        return [arm for arm in self.recipe.arm_order if self.pending_cells(arm)]

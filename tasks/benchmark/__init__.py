@@ -1,0 +1,1 @@
+"""Benchmark: timed cells against a live server."""

@@ -1,0 +1,44 @@
+"""Prompts as token ids, so that no tokenizer can change their length."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from k3repro.core.errors import BadInput
+
+Prompts = NDArray[np.uint32]
+"""One row a request."""
+
+
+def ordinary_tokens(vocab_size: int) -> range:
+    """A vocabulary without its two ends, where special and reserved tokens are kept."""
+    return range(vocab_size // 20, vocab_size - vocab_size // 20)
+
+
+def require_enough_tokens(requests: int, vocab_size: int) -> None:
+    if requests > (available := len(ordinary_tokens(vocab_size))):
+        raise BadInput(
+            f"a cell of {requests:,} requests needs as many different first tokens, and this "
+            f"model has {available:,}; lower concurrency or requests_per_stream"
+        )
+
+
+def random_prompts(seed: Sequence[object], requests: int, length: int, vocab_size: int) -> Prompts:
+    """Uniform random ids. No two prompts share a first token, so none can hit another's cache.
+
+    SHAKE-256 is the generator: unlike NumPy's and Python's, its stream is the same for ever.
+    """
+    require_enough_tokens(requests, vocab_size)
+    pool = ordinary_tokens(vocab_size)
+    stream = hashlib.shake_256(json.dumps(list(seed)).encode())
+    words = np.frombuffer(stream.digest(4 * (len(pool) + requests * length)), dtype="<u4")
+    offsets = (words[len(pool) :] % len(pool)).reshape(requests, length)
+    offsets[:, 0] = np.argsort(words[: len(pool)], kind="stable")[:requests]
+    return np.asarray(offsets + pool.start, dtype=np.uint32)
+
+
+def prompts_sha256(prompts: Prompts) -> str:
+    return hashlib.sha256(str(prompts.shape).encode() + prompts.astype("<u4").tobytes()).hexdigest()

@@ -1,0 +1,1 @@
+"""Check: the live server's output against a reference."""

@@ -1,0 +1,91 @@
+"""How far a server's next-token distributions lie from the reference's. Pure functions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from k3repro.core.reference import Position
+
+# The least mass that float32 logprobs can show outside their top tokens.
+_SMALLEST_TAIL = 1e-6
+
+
+@dataclass(frozen=True)
+class Observation:
+    """The server's view of one position."""
+
+    expected: Position
+    logprobs: dict[int, float]
+    """Every logprob that the server gave there, by token id. NaN stands for a non-finite one."""
+
+
+@dataclass(frozen=True)
+class Distance:
+    positions: int
+    max_logprob_error: float
+    mean_kl: float
+    top1_agreement: float
+
+
+def distance(observations: Sequence[Observation]) -> Distance:
+    count = len(observations)
+    return Distance(
+        positions=count,
+        max_logprob_error=max(map(logprob_error, observations)),
+        mean_kl=sum(map(kl_divergence, observations)) / count,
+        top1_agreement=sum(map(_same_best, observations)) / count,
+    )
+
+
+def logprob_error(observation: Observation) -> float:
+    """The largest error among the tokens that either side ranks high.
+
+    A token that only one side lists is no more likely, on the other, than the last one listed
+    there. That bounds its error from below, so lists that barely overlap cannot pass.
+    """
+    expected, served = observation.expected, observation.logprobs
+    if not served or not all(map(math.isfinite, served.values())):
+        return math.inf
+    wanted = _logprobs(expected)
+    errors = [0.0]
+    for token in wanted.keys() | served.keys():
+        if token in wanted and token in served:
+            errors.append(abs(wanted[token] - served[token]))
+        elif token in served:
+            errors.append(served[token] - expected.top_logprobs[-1])
+        else:
+            errors.append(wanted[token] - _last_listed(observation))
+    return max(errors)
+
+
+def kl_divergence(observation: Observation) -> float:
+    """KL(reference, server) over the tokens that both list, with all others as one outcome.
+
+    Pooling can only lower a KL, so this is a lower bound on the one over the whole vocabulary.
+    """
+    wanted, served = _logprobs(observation.expected), observation.logprobs
+    if not all(map(math.isfinite, served.values())):
+        return math.inf
+    shared = wanted.keys() & served.keys()
+    head = sum(math.exp(wanted[token]) * (wanted[token] - served[token]) for token in shared)
+    wanted_tail, served_tail = (
+        max(_SMALLEST_TAIL, 1 - sum(math.exp(min(0, side[token])) for token in shared))
+        for side in (wanted, served)
+    )
+    return max(0.0, head + wanted_tail * math.log(wanted_tail / served_tail))
+
+
+def _logprobs(position: Position) -> dict[int, float]:
+    top = dict(zip(position.top_ids, position.top_logprobs, strict=True))
+    return top | {position.token_id: position.logprob}
+
+
+def _last_listed(observation: Observation) -> float:
+    """The server's k-th best logprob. It may also have given one for the token that followed."""
+    ranked = sorted(observation.logprobs.values(), reverse=True)
+    return ranked[: len(observation.expected.top_ids)][-1]
+
+
+def _same_best(observation: Observation) -> bool:
+    served = observation.logprobs
+    return max(served, key=served.__getitem__, default=None) == observation.expected.top_ids[0]

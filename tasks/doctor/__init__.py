@@ -1,0 +1,1 @@
+"""Doctor: what can be found wrong before anything is fetched or started."""

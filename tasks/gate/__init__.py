@@ -1,0 +1,1 @@
+"""Gate: whether a run's data can be trusted."""

@@ -1,0 +1,68 @@
+"""Runs one command, and ends all that it started when it exits or its owner goes away.
+
+Usage: python keeper.py GRACE_S CLEANUP_JSON COMMAND...
+
+The owner holds the other end of standard input. That pipe closes however the owner ends, SIGKILL
+included. As a subreaper, the keeper inherits even a process that double-forks into a session of
+its own. It also inherits its owner's locks, which so stay held until the last process is gone.
+
+This file runs apart from the package, and imports only the standard library and psutil.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+
+PR_SET_CHILD_SUBREAPER = 36
+CLEANUP_TIMEOUT_S = 60
+
+
+def main(grace_s: float, cleanup: list[str], command: list[str]) -> int:
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    signalled: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda received, _: signalled.append(received))
+    try:
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+    except OSError as error:
+        print(f"OSError: {command[0]} could not be started: {error.strerror}")
+        return 127
+
+    while child.poll() is None and not signalled and not select.select([0], [], [], 0.05)[0]:
+        pass
+    child.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        child.wait(grace_s)
+    if cleanup:
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(cleanup, capture_output=True, timeout=CLEANUP_TIMEOUT_S)
+    child.kill()
+    status = child.wait()
+    _end_descendants()
+    return status if status >= 0 else 128 - status
+
+
+def _end_descendants() -> None:
+    """Go on until the kernel says that no child is left, since one may fork while it is listed."""
+    while True:
+        for process in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        try:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        except ChildProcessError:
+            return
+        time.sleep(0.02)
+
+
+if __name__ == "__main__":
+    sys.exit(main(float(sys.argv[1]), json.loads(sys.argv[2]), sys.argv[3:]))

@@ -1,0 +1,99 @@
+"""Starting a command under a keeper."""
+
+import json
+import re
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from k3repro.core.progress import log
+from k3repro.core.secrets import redact_text
+from k3repro.tasks.process import leftovers
+
+_KEEPER = Path(__file__).with_name("keeper.py")
+_KILL_WAIT_S = 120
+_TAIL_BYTES = 256 * 1024
+_CHATTER = re.compile(r"Warning: |warnings\.warn|Ignore import error|HTTP/1\.1\"|^\s+\S+\(")
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    cleanup: Sequence[str] = ()
+    """Run when the command has ended, for what is not among its descendants."""
+
+
+@dataclass(frozen=True)
+class Process:
+    keeper: subprocess.Popen[bytes]
+    log_path: Path
+
+    def wait(self, timeout_s: float | None = 0) -> int | None:
+        """The command's exit status, as a shell gives it, or None while it runs."""
+        try:
+            status = self.keeper.wait(timeout_s)
+        except subprocess.TimeoutExpired:
+            return None
+        return status if status >= 0 else 128 - status
+
+
+@contextmanager
+def supervised(
+    command: Command, log_path: Path, *, holding: Sequence[int] = (), grace_s: float = 10
+) -> Iterator[Process]:
+    """Run `command` during the block. Afterwards nothing that it started is left.
+
+    `holding` are lock descriptors that stay held until then, even if this process is killed.
+    """
+    log_path.parent.mkdir(parents=True, exist_ok=True)
+    arguments = [str(grace_s), json.dumps(list(command.cleanup)), *command.argv]
+    with leftovers.registered(command.cleanup) as entry, log_path.open("ab") as output:
+        keeper = subprocess.Popen(
+            # -P keeps this folder off the module path, and -E the command's own PYTHONPATH.
+            [sys.executable, "-P", "-E", str(_KEEPER), *arguments],
+            env={**command.env, **entry.marker},
+            cwd=log_path.parent,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            pass_fds=(entry.descriptor, *holding),
+            # Ctrl-C goes to the run alone, which then stops its children in order.
+            start_new_session=True,
+        )
+        try:
+            yield Process(keeper, log_path)
+        finally:
+            assert keeper.stdin is not None
+            keeper.stdin.close()
+            try:
+                keeper.wait(grace_s + _KILL_WAIT_S)
+            except subprocess.TimeoutExpired:
+                log.warning("A child of process %d outlives SIGKILL; check the driver.", keeper.pid)
+
+
+def run_to_end(command: Command, log_path: Path, *, holding: Sequence[int] = ()) -> int:
+    with supervised(command, log_path, holding=holding, grace_s=2) as process:
+        status = process.wait(None)
+    assert status is not None
+    return status
+
+
+def log_tail(path: Path) -> list[str]:
+    """The last lines of a log, without secrets. A redrawn progress bar counts as many lines."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+            text = file.read().decode(errors="replace")
+    except OSError:
+        return []
+    return [line.rstrip() for line in redact_text(text).splitlines() if line.strip()]
+
+
+def last_log_line(path: Path) -> str:
+    """What a process is doing now, without its time stamp."""
+    lines = [line for line in log_tail(path) if not _CHATTER.search(line)]
+    return re.sub(r"^\[[\d: -]+\] ", "", lines[-1].strip())[:120] if lines else ""

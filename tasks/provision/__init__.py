@@ -1,0 +1,1 @@
+"""Provision: the engine and the weights."""

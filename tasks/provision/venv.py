@@ -1,0 +1,133 @@
+"""The `venv` runtime: a locked package list, installed into the cache."""
+
+import json
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import uv
+from packaging.specifiers import SpecifierSet
+
+from k3repro.core.errors import BadInput, DownloadError, InfrastructureError
+from k3repro.core.files import json_sha256, locked, write_atomically
+from k3repro.core.paths import cache_dir
+from k3repro.core.progress import log, step
+from k3repro.core.specs import Environment
+from k3repro.environments.packages import read_lock
+from k3repro.tasks.process.supervised import Command, last_log_line, log_tail, run_to_end
+from k3repro.tasks.provision.runtime import Invocation
+
+TORCH_INDEX_VARIABLE = "K3REPRO_TORCH_INDEX"
+
+# The engine sees nothing else of the user's shell: a stray SGLANG_* variable would change the
+# result without changing the fingerprint, and a token could end up in its log.
+_INHERITED = ("PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR", "LD_LIBRARY_PATH")
+_NETWORK_TROUBLE = ("Failed to fetch", "Failed to download", "error sending request", "timed out")
+
+
+class VenvRuntime:
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self._pins = read_lock(Path(environment.lock))
+        cuda_lock = environment.cuda_torch_lock
+        self._cuda_pins = read_lock(Path(cuda_lock)) if cuda_lock else {}
+        own_python_fits = platform.python_version() in SpecifierSet(environment.python)
+        # Otherwise uv finds an interpreter that fits, or downloads one.
+        self._python = os.path.realpath(sys.executable) if own_python_fits else environment.python
+        key = json_sha256([self._pins, self._cuda_pins, self._python, platform.machine()])
+        self.folder = cache_dir() / "engines" / f"{environment.name}-{key[:12]}"
+        self._interpreter = self.folder / "bin" / "python"
+        # Written last. A venv cannot be moved, so it is built in place and this marks it as whole.
+        self._marker = self.folder / "k3repro-built.json"
+        self._log = self.folder.with_name(f"{self.folder.name}.log")
+
+    @property
+    def is_built(self) -> bool:
+        return self._marker.is_file() and self._interpreter.exists()
+
+    def install(self) -> None:
+        lock = self.folder.with_name(f"{self.folder.name}.lock")
+        with locked(lock, "Waiting for another run to build the engine") as descriptor:
+            if self.is_built:
+                return
+            self._marker.unlink(missing_ok=True)
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self._log.unlink(missing_ok=True)
+            title = f"Building the engine {self._environment.name}, once, in {self.folder}"
+            with step(title, lambda: last_log_line(self._log)):
+                pins = self._build(descriptor)
+            write_atomically(self._marker, json.dumps(pins).encode())
+
+    def locked_packages(self) -> dict[str, str]:
+        pins: dict[str, str] = json.loads(self._marker.read_text())
+        return pins
+
+    def repair_hint(self) -> str:
+        return f"delete {self.folder}, and the next run builds it again"
+
+    def command(self, invocation: Invocation) -> Command:
+        env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        env["PATH"] = os.pathsep.join((str(self._interpreter.parent), env.get("PATH", os.defpath)))
+        return Command(
+            argv=[str(self._interpreter), "-m", invocation.module, *invocation.arguments],
+            env={**env, **invocation.env, "PYTHONPATH": str(invocation.plugin)},
+        )
+
+    def _build(self, lock: int) -> dict[str, str]:
+        self._uv(lock, ["venv", "--no-project", "--python", self._python, str(self.folder)])
+        pins = dict(self._pins)
+        if self._environment.vendor == "cpu" and "torch" in pins:
+            cpu_build = f"{pins['torch'].partition('+')[0]}+cpu"
+            if self._install_cpu_torch(lock, cpu_build):
+                pins["torch"] = cpu_build
+            else:
+                log.warning(
+                    "PyPI's torch is a CUDA build, which is several GB larger. For the CPU build, "
+                    f"set {TORCH_INDEX_VARIABLE}=https://download.pytorch.org/whl/cpu"
+                )
+                pins |= self._cuda_pins
+        # uv reads none of pip's settings, and many sites name their mirror only there.
+        mirror = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("PIP_INDEX_URL")
+        self._install(lock, pins, [], {"UV_DEFAULT_INDEX": mirror} if mirror else {})
+        return pins
+
+    def _install_cpu_torch(self, lock: int, version: str) -> bool:
+        """From the index that the user named, or else from pip's own wheel folders."""
+        named = os.environ.get(TORCH_INDEX_VARIABLE, "")
+        # An address goes through the environment, since it may hold a password.
+        if "://" in named:
+            self._install(lock, {"torch": version}, [], {"UV_DEFAULT_INDEX": named})
+            return True
+        if named and not Path(named).expanduser().is_dir():
+            raise BadInput(f"{TORCH_INDEX_VARIABLE}: {named} is no URL and no folder of wheels")
+        for source in [named] if named else os.environ.get("PIP_FIND_LINKS", "").split():
+            folder = Path(source).expanduser().absolute()
+            if named or any(folder.glob(f"torch-{version}-{self._python_tag()}-*.whl")):
+                self._install(lock, {"torch": version}, ["--no-index", "-f", str(folder)], {})
+                return True
+        return False
+
+    def _python_tag(self) -> str:
+        return "cp" + next(self.folder.glob("lib/python3.*")).name[6:].replace(".", "")
+
+    def _install(
+        self, lock: int, pins: Mapping[str, str], options: Sequence[str], env: Mapping[str, str]
+    ) -> None:
+        requirements = [f"{name}=={version}" for name, version in pins.items()]
+        target = ["--python", str(self._interpreter), "--no-deps", "--only-binary", ":all:"]
+        self._uv(lock, ["pip", "install", *target, *options, *requirements], env)
+
+    def _uv(self, lock: int, arguments: list[str], env: Mapping[str, str] | None = None) -> None:
+        command = Command([uv.find_uv_bin(), *arguments], {**os.environ, **(env or {})})
+        if run_to_end(command, self._log, holding=[lock]) == 0:
+            return
+        lines = log_tail(self._log)
+        first = next((n for n, line in enumerate(lines) if line.startswith("error")), -4)
+        cause = " ".join(line.strip() for line in lines[first:])[:800]
+        transient = any(sign in cause for sign in _NETWORK_TROUBLE)
+        raise (DownloadError if transient else InfrastructureError)(
+            f"the engine could not be built: {cause}\nThe whole log is {self._log}"
+        )

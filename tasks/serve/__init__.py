@@ -1,0 +1,1 @@
+"""Serve: start, watch and stop one arm's server."""

@@ -1,0 +1,63 @@
+"""SGLang's HTTP API, for everything that is not timed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from k3repro.core.errors import ServerError
+
+_FLUSH_WAIT_S = 30
+
+
+@dataclass(frozen=True)
+class Api:
+    url: str
+    timeout_s: float
+
+    def is_ready(self) -> bool:
+        """SGLang answers 503 until its own warm-up is over, and then generates one token."""
+        try:
+            self._request("GET", "/health_generate", timeout_s=min(30, self.timeout_s))
+        except ServerError:
+            return False
+        return True
+
+    def server_info(self, timeout_s: float | None = None) -> dict[str, Any]:
+        """This goes through the scheduler, so an answer also shows that the scheduler lives."""
+        return self._json("GET", "/server_info", timeout_s=timeout_s)
+
+    def flush_cache(self) -> None:
+        wait_s = min(_FLUSH_WAIT_S, self.timeout_s)
+        self._request("POST", f"/flush_cache?timeout={wait_s}", timeout_s=wait_s + self.timeout_s)
+
+    def generate(self, body: dict[str, object]) -> dict[str, Any]:
+        return self._json("POST", "/generate", body)
+
+    def _json(
+        self, method: str, path: str, body: object = None, timeout_s: float | None = None
+    ) -> dict[str, Any]:
+        try:
+            answer = self._request(method, path, body, timeout_s).json()
+        except ValueError:
+            answer = None
+        if not isinstance(answer, dict):
+            raise ServerError(f"{path} did not answer with a JSON object")
+        return answer
+
+    def _request(
+        self, method: str, path: str, body: object = None, timeout_s: float | None = None
+    ) -> httpx.Response:
+        timeout_s = timeout_s or self.timeout_s
+        try:
+            # trust_env is off, or a proxy in the user's shell would get this local traffic.
+            response = httpx.request(
+                method, self.url + path, json=body, timeout=timeout_s, trust_env=False
+            )
+        except httpx.TimeoutException:
+            raise ServerError(f"{path} gave no answer in {timeout_s:g} s") from None
+        except httpx.HTTPError as error:
+            raise ServerError(f"{path} failed: {error}") from None
+        if response.status_code != 200:
+            raise ServerError(f"{path} answered {response.status_code}: {response.text[:300]}")
+        return response

@@ -1,0 +1,1 @@
+"""Store: a run from its first record to the warehouse."""

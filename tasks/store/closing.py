@@ -1,0 +1,72 @@
+"""Closing a run's folder, whether the run ended well, broke, or was killed long ago."""
+
+import contextlib
+from pathlib import Path
+
+from k3repro.core.errors import DamagedRun, StorageError
+from k3repro.core.files import try_lock
+from k3repro.core.progress import log
+from k3repro.core.records import RunRecord, Status
+from k3repro.tasks.gate.outcome import gated
+from k3repro.warehouse import database
+from k3repro.warehouse.cell_file import read_cell
+from k3repro.warehouse.folder import RunFolder, run_folders
+
+
+def seal(folder: RunFolder, record: RunRecord) -> None:
+    folder.reserve_path.unlink(missing_ok=True)
+    try:
+        folder.write(record)
+        folder.seal()
+    except OSError as error:
+        raise StorageError(
+            f"{folder.path} cannot be closed: {error.strerror}. Its cells are kept; "
+            "when there is room, `k3repro rebuild` closes it"
+        ) from error
+
+
+def close_early(folder: RunFolder, record: RunRecord, status: Status, cause: str) -> RunRecord:
+    """Gate and seal what a run had measured when it stopped."""
+    # It may have stopped between writing a cell's file and listing the cell.
+    listed = {folder.cell_path(cell.key) for cell in record.cells}
+    unlisted = [read_cell(path) for path in folder.cell_paths() if path not in listed]
+    error = "\n".join(filter(None, (record.error, cause)))
+    record = record.model_copy(update={"cells": (*record.cells, *unlisted), "error": error})
+    record = gated(record, folder, status)
+    seal(folder, record)
+    return record
+
+
+def close_abandoned(home: Path) -> None:
+    """Close every run that is unsealed although no process holds it."""
+    for folder in run_folders(home):
+        if folder.is_sealed or not folder.record_path.exists():
+            continue
+        # A damaged folder is named by the warehouse, and a read-only home is only being read.
+        with (
+            contextlib.suppress(DamagedRun, OSError, ValueError),
+            folder.lock_path.open("a") as lock,
+        ):
+            if try_lock(lock.fileno()) and not folder.is_sealed:
+                _close_abandoned(folder)
+
+
+def _close_abandoned(folder: RunFolder) -> None:
+    record = folder.read()
+    try:
+        if record.status != "running":
+            seal(folder, record)
+            return
+        log.warning("Run %s was killed; closing it with the cells that it finished.", folder.run_id)
+        close_early(folder, record, "interrupted", "it was killed before it could close")
+    except StorageError as error:
+        log.warning("%s", error)
+
+
+def refresh_warehouse(home: Path, *, from_scratch: bool = False) -> database.Contents:
+    """Close abandoned runs, update the warehouse, and name each folder that had to be left out."""
+    close_abandoned(home)
+    contents = database.update(home, from_scratch=from_scratch)
+    for problem in contents.damaged.values():
+        log.warning("Left out of the warehouse: %s", problem)
+    return contents

@@ -1,0 +1,153 @@
+"""A run in progress. Whatever it is told goes to its folder at once."""
+
+import errno
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from pydantic import JsonValue
+
+from k3repro.core import identity
+from k3repro.core.errors import BadInput, ServerError, StorageError
+from k3repro.core.files import write_atomically
+from k3repro.core.progress import log
+from k3repro.core.records import (
+    UNGATED,
+    CellRecord,
+    CheckRecord,
+    EngineRecord,
+    LaunchRecord,
+    RequestRecord,
+    RunRecord,
+    SkippedCell,
+    WeightsRecord,
+)
+from k3repro.core.reference import Reference
+from k3repro.core.secrets import redact_json, redact_text
+from k3repro.core.specs import CellKey, Recipe
+from k3repro.warehouse.cell_file import write_cell
+from k3repro.warehouse.folder import RunFolder
+
+# Room that a run holds back, and gives up when the disk fills, to store the cell that just ended.
+RESERVE_BYTES = 32 * 2**20
+
+
+class Run:
+    def __init__(self, folder: RunFolder, record: RunRecord, machine_lock: int) -> None:
+        self.folder, self.record, self.machine_lock = folder, record, machine_lock
+        self.is_open = False
+        """Whether it may write. A resumed run does not until its fingerprint is known to match."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.record.recipe
+
+    def open(self) -> None:
+        with self._storing(), self.folder.reserve_path.open("wb") as file:
+            os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
+        self.folder.manifest_path.unlink(missing_ok=True)
+        self.is_open = True
+        cells = tuple(
+            cell.model_copy(update={"excluded_by": UNGATED}) for cell in self.record.cells
+        )
+        self._change(status="running", finished_at=None, error=None, gates=(), cells=cells)
+
+    def set_engine(self, engine: EngineRecord) -> None:
+        self._change(engine=engine)
+
+    def set_weights(self, weights: WeightsRecord) -> None:
+        self._change(weights=weights)
+
+    def identify(self) -> None:
+        """Fingerprint the run, and refuse to resume one that was measured with another."""
+        run = self.record
+        assert run.engine is not None and run.weights is not None
+        found = identity.identify(run.recipe, run.machine, run.engine, run.weights)
+        if run.identity and run.identity.fingerprint != found.fingerprint:
+            raise changed_fingerprint(run.run_id, run.identity.parts, found.parts)
+        self._change(identity=found)
+        if not self.is_open:
+            self.open()
+
+    def keep_reference(self, reference: Reference) -> None:
+        data = reference.model_dump_json().encode()
+        self._store(lambda: write_atomically(self.folder.reference_path, data))
+
+    def add_launch(self, arm: str, command: list[str], env: dict[str, str]) -> LaunchRecord:
+        launch = LaunchRecord(
+            number=len(self.record.launches) + 1,
+            arm=arm,
+            started_at=datetime.now(UTC),
+            command=command,
+            env=env,
+        )
+        self._change(launches=(*self.record.launches, launch))
+        return launch
+
+    def set_server_info(self, launch: LaunchRecord, startup_s: float, info: JsonValue) -> None:
+        text = json.dumps(redact_json(info), indent=1)
+        self._store(lambda: write_atomically(self.folder.server_info_path(launch), text.encode()))
+        self._change_last_launch(startup_s=startup_s)
+
+    def add_check(self, check: CheckRecord) -> None:
+        self._change(checks=(*self.record.checks, check))
+
+    def add_cell(self, cell: CellRecord, requests: Sequence[RequestRecord]) -> None:
+        path = self.folder.cell_path(cell.key)
+        self._store(lambda: write_cell(path, self.record.run_id, cell, requests))
+        self._change(cells=(*self.record.cells, cell))
+
+    def skip_cell(self, key: CellKey, reason: str) -> None:
+        skipped = SkippedCell(key=key, reason=reason)
+        self._change(skipped_cells=(*self.record.skipped_cells, skipped))
+
+    @contextmanager
+    def surviving_failure_of(self, arm: str) -> Iterator[None]:
+        """Record a failure of this arm's server, and let the next arm run."""
+        try:
+            yield
+        except ServerError as error:
+            message = redact_text(str(error))
+            log.warning("Arm %s failed: %s", arm, message)
+            self._change_last_launch(error=message)
+            errors = filter(None, (self.record.error, f"arm {arm}: {message}"))
+            self._change(error="\n".join(errors))
+
+    def _change_last_launch(self, **fields: object) -> None:
+        *earlier, last = self.record.launches
+        self._change(launches=(*earlier, last.model_copy(update=fields)))
+
+    def _change(self, **fields: object) -> None:
+        self.record = self.record.model_copy(update=fields)
+        if self.is_open:
+            self._store(lambda: self.folder.write(self.record))
+
+    def _store(self, write: Callable[[], None]) -> None:
+        """On a full disk, write into the reserve, and then stop the run."""
+        with self._storing():
+            try:
+                write()
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    self.folder.reserve_path.unlink(missing_ok=True)
+                    write()
+                raise
+
+    @contextmanager
+    def _storing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StorageError(f"{self.folder.path} cannot be written: {error.strerror}") from error
+
+
+def changed_fingerprint(
+    run_id: str, old: dict[str, JsonValue], new: dict[str, JsonValue]
+) -> BadInput:
+    changes = "; ".join(list(identity.differences(old, new))[:5])
+    return BadInput(
+        f"run {run_id} cannot be resumed, because its fingerprint would change ({changes}). "
+        "Undo that, or start a new run."
+    )

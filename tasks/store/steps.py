@@ -1,0 +1,35 @@
+"""Prefect tasks that store a run and report it."""
+
+from prefect import task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+
+from k3repro.analysis.summary import as_markdown, summarise
+from k3repro.core.errors import StorageError
+from k3repro.core.paths import home_dir
+from k3repro.core.progress import log
+from k3repro.core.records import RunRecord
+from k3repro.tasks.store.closing import refresh_warehouse, seal
+from k3repro.tasks.store.run import Run
+
+
+@task(cache_policy=NO_CACHE)
+def store(run: Run, record: RunRecord) -> None:
+    run.is_open = False
+    seal(run.folder, record)
+    try:
+        refresh_warehouse(home_dir())
+    except StorageError as error:
+        log.warning("%s", error)  # The run itself is safe, and its summary must still be shown.
+
+
+@task(cache_policy=NO_CACHE)
+def report(run: Run, record: RunRecord) -> None:
+    try:
+        create_markdown_artifact(
+            as_markdown(summarise(record, run.folder.path)),
+            key="k3repro-summary",
+            description=f"Run {record.run_id}",
+        )
+    except Exception as error:  # Prefect's server is no reason to fail a stored run.
+        log.warning("The summary could not be sent to Prefect: %s", error)

@@ -1,0 +1,67 @@
+"""A cell's file: its requests as Parquet, with the cell's own record in the file's metadata.
+
+One atomic rename therefore stores a whole measurement.
+"""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from k3repro.core.files import write_atomically
+from k3repro.core.records import CellRecord, RequestRecord
+
+_CELL_METADATA = b"k3repro.cell"
+
+_KEY_COLUMNS = {
+    "run_id": pa.string(),
+    "arm": pa.string(),
+    "workload": pa.string(),
+    "concurrency": pa.int32(),
+    "repeat": pa.int32(),
+}
+REQUEST_COLUMNS = {
+    "request_index": pa.int32(),
+    "ok": pa.bool_(),
+    "error": pa.string(),
+    "asked_input_tokens": pa.int64(),
+    "asked_output_tokens": pa.int64(),
+    "input_tokens": pa.int64(),
+    "output_tokens": pa.int64(),
+    "cached_tokens": pa.int64(),
+    "verify_steps": pa.int64(),
+    "sent_s": pa.float64(),
+    "first_token_s": pa.float64(),
+    "last_token_s": pa.float64(),
+    "finished_s": pa.float64(),
+    "ttft_ms": pa.float64(),
+    "tpot_ms": pa.float64(),
+    "chunk_times_s": pa.list_(pa.float64()),
+    "chunk_tokens": pa.list_(pa.int64()),
+}
+
+
+def write_cell(
+    path: Path, run_id: str, cell: CellRecord, requests: Sequence[RequestRecord]
+) -> None:
+    key = {"run_id": run_id, **cell.key.model_dump()}
+    columns = {name: [key[name]] * len(requests) for name in _KEY_COLUMNS} | {
+        name: [getattr(request, name) for request in requests] for name in REQUEST_COLUMNS
+    }
+    schema = pa.schema(_KEY_COLUMNS | REQUEST_COLUMNS, {_CELL_METADATA: cell.model_dump_json()})
+    buffer = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns, schema=schema), buffer, compression="zstd")
+    write_atomically(path, buffer.getvalue().to_pybytes())
+
+
+def read_cell(path: Path) -> CellRecord:
+    return CellRecord.model_validate_json(pq.read_schema(path).metadata[_CELL_METADATA])
+
+
+def read_requests(path: Path) -> list[RequestRecord]:
+    rows = pq.read_table(path, columns=[field.name for field in fields(RequestRecord)]).to_pylist()
+    for row in rows:
+        row.update({name: tuple(row[name]) for name in ("chunk_times_s", "chunk_tokens")})
+    return [RequestRecord(**row) for row in rows]

@@ -1,0 +1,182 @@
+"""`warehouse.duckdb`: built from the run folders, in a copy that then replaces it.
+
+No writer ever opens the file itself, so a client that holds it open blocks nothing.
+"""
+
+import contextlib
+import glob
+import json
+import shutil
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from k3repro.core.errors import DamagedRun, StorageError
+from k3repro.core.files import json_sha256, locked, remove_partials, replacing, write_atomically
+from k3repro.warehouse.cell_file import read_cell
+from k3repro.warehouse.folder import RunFolder, run_folders
+from k3repro.warehouse.rows import Row, table_rows
+
+NO_DOWNLOADS: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False
+}
+
+_SQL = [(Path(__file__).parent / name).read_text() for name in ("schema.sql", "views.sql")]
+_RUNS_IN_A_BATCH = 200
+
+
+@dataclass
+class Contents:
+    """What the file holds. It is kept beside the file, which a client may have locked."""
+
+    schema: str = json_sha256(_SQL)
+    file: list[int] = field(default_factory=list)
+    runs: dict[str, list[int]] = field(default_factory=dict)
+    damaged: dict[str, str] = field(default_factory=dict)
+
+
+def warehouse_path(home: Path) -> Path:
+    return home / "warehouse.duckdb"
+
+
+def update(home: Path, *, from_scratch: bool = False) -> Contents:
+    """Bring the warehouse up to date with the run folders. A damaged one is left out and named."""
+    path = warehouse_path(home)
+    try:
+        with locked(home / ".warehouse.lock", "Waiting for another writer of the warehouse"):
+            remove_partials(home, ".*")
+            held = Contents() if from_scratch else _held(path)
+            folders = {folder.run_id: folder for folder in run_folders(home)}
+            states = {run_id: _run_state(folder) for run_id, folder in folders.items()}
+            # A damaged run is looked at again each time: it may have been mended.
+            mended = {run_id for run_id in held.damaged.keys() & folders if _reads(folders[run_id])}
+            stale = mended | {
+                run_id
+                for run_id in states.keys() | held.runs.keys()
+                if states.get(run_id) != held.runs.get(run_id)
+            }
+            if held.file and not stale:
+                return held
+            damaged = {name: why for name, why in held.damaged.items() if name not in stale}
+            fresh = [folders[run_id] for run_id in sorted(stale & folders.keys())]
+            damaged |= _replace_file(path, bool(held.file), stale, fresh)
+            contents = Contents(file=_file_state(path), runs=states, damaged=damaged)
+            write_atomically(_contents_path(path), json.dumps(asdict(contents)).encode())
+            return contents
+    except (OSError, duckdb.Error) as error:
+        cause = error.strerror if isinstance(error, OSError) else str(error).partition("\n")[0]
+        raise StorageError(
+            f"{path} could not be updated: {cause}. It and the run folders are as they were; "
+            "when the cause is gone, run `k3repro rebuild`"
+        ) from error
+
+
+def _contents_path(path: Path) -> Path:
+    return path.with_name(".warehouse.json")
+
+
+def _held(path: Path) -> Contents:
+    """Nothing, unless the file is the very one that was written, with today's schema."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        held = Contents(**json.loads(_contents_path(path).read_bytes()))
+        if held.schema == Contents.schema and held.file == _file_state(path):
+            return held
+    return Contents()
+
+
+def _file_state(path: Path) -> list[int]:
+    try:
+        status = path.stat()
+    except OSError:
+        return []
+    return [status.st_ino, status.st_size, status.st_mtime_ns]
+
+
+def _run_state(folder: RunFolder) -> list[int]:
+    return _file_state(folder.record_path) + _file_state(folder.manifest_path)
+
+
+def _reads(folder: RunFolder) -> bool:
+    try:
+        _read(folder)
+    except DamagedRun:
+        return False
+    return True
+
+
+def _read(folder: RunFolder) -> tuple[dict[str, list[Row]], list[Path]]:
+    record = folder.read()
+    paths = [folder.cell_path(cell.key) for cell in record.cells]
+    if not folder.is_sealed:  # There is no hash to vouch for its files yet.
+        for path in paths:
+            try:
+                read_cell(path)
+            except (OSError, ValueError, KeyError, TypeError):
+                raise folder.damaged(f"{path.name} is not a whole cell file") from None
+    return table_rows(record), paths
+
+
+def _replace_file(
+    path: Path, keep: bool, stale: set[str], fresh: list[RunFolder]
+) -> dict[str, str]:
+    damaged: dict[str, str] = {}
+    with replacing(path) as partial:
+        if keep:
+            shutil.copyfile(path, partial)
+        # DuckDB 1.x cannot open the default format of 2.0.
+        config = NO_DOWNLOADS | {"storage_compatibility_version": "v1.0.0"}
+        try:
+            with duckdb.connect(partial, config=config) as db:
+                if keep:
+                    _delete(db, stale)
+                else:
+                    db.execute("\n".join(_SQL))
+                for start in range(0, len(fresh), _RUNS_IN_A_BATCH):
+                    damaged |= _insert(db, fresh[start : start + _RUNS_IN_A_BATCH])
+                # Closing would do this too, but would keep quiet about a full disk.
+                db.execute("CHECKPOINT")
+        finally:
+            _log_of(partial).unlink(missing_ok=True)
+        # A client's unsaved changes to the old file would make the new one unopenable.
+        _log_of(path).unlink(missing_ok=True)
+    return damaged
+
+
+def _log_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.wal")
+
+
+def _delete(db: duckdb.DuckDBPyConnection, run_ids: set[str]) -> None:
+    for (table,) in db.execute("SELECT table_name FROM duckdb_tables()").fetchall():
+        db.execute(f"DELETE FROM store.{table} WHERE run_id IN (SELECT unnest(?))", [[*run_ids]])
+
+
+def _insert(db: duckdb.DuckDBPyConnection, folders: list[RunFolder]) -> dict[str, str]:
+    tables: dict[str, list[Row]] = defaultdict(list)
+    cell_files: list[Path] = []
+    damaged = {}
+    for folder in folders:
+        try:
+            rows_by_table, paths = _read(folder)
+        except DamagedRun as error:
+            damaged[folder.run_id] = str(error)
+            tables["damaged_runs"].append({"run_id": folder.run_id, "reason": str(error)})
+            continue
+        cell_files += paths
+        for table, rows in rows_by_table.items():
+            tables[table] += rows
+    for table, rows in tables.items():
+        if rows:
+            columns = db.table(f"store.{table}").columns
+            batch = pa.table({name: [row.get(name) for row in rows] for name in columns})
+            db.from_arrow(batch).insert_into(f"store.{table}")
+    if cell_files:
+        db.execute(
+            "INSERT INTO store.requests BY NAME SELECT * EXCLUDE (chunk_times_s, chunk_tokens) "
+            "FROM read_parquet(?, union_by_name = true, hive_partitioning = false)",
+            [[glob.escape(str(path)) for path in cell_files]],
+        )
+    return damaged

@@ -1,0 +1,138 @@
+"""`runs/<run_id>/`, the truth about one run."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from k3repro.core.errors import BadInput, DamagedRun, suggestion
+from k3repro.core.files import file_sha256, remove_partials, write_atomically
+from k3repro.core.records import FORMAT_VERSION, LaunchRecord, RunRecord
+from k3repro.core.specs import CellKey
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def run_id(self) -> str:
+        return self.path.name
+
+    @property
+    def record_path(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def manifest_path(self) -> Path:
+        return self.path / "manifest.json"
+
+    @property
+    def reference_path(self) -> Path:
+        return self.path / "reference.json"
+
+    @property
+    def progress_log(self) -> Path:
+        return self.path / "logs" / "k3repro.log"
+
+    @property
+    def lock_path(self) -> Path:
+        return self.path / ".lock"
+
+    @property
+    def reserve_path(self) -> Path:
+        return self.path / ".reserve"
+
+    def cell_path(self, key: CellKey) -> Path:
+        name = f"{key.workload}-c{key.concurrency}-r{key.repeat}.parquet"
+        return self.path / "cells" / key.arm / name
+
+    def cell_paths(self) -> list[Path]:
+        return sorted(self.path.glob("cells/*/*.parquet"))
+
+    def server_log(self, launch: LaunchRecord) -> Path:
+        return self.path / "logs" / f"server-{launch.number}-{launch.arm}.log"
+
+    def server_info_path(self, launch: LaunchRecord) -> Path:
+        return self.path / "server_info" / f"{launch.number}-{launch.arm}.json"
+
+    @property
+    def is_sealed(self) -> bool:
+        """The manifest is written last, and removed first when a run is resumed."""
+        return self.manifest_path.exists()
+
+    def write(self, record: RunRecord) -> None:
+        write_atomically(self.record_path, record.model_dump_json(indent=1).encode())
+
+    def seal(self) -> None:
+        remove_partials(self.path)
+        names = (path.relative_to(self.path) for path in self.path.rglob("*") if path.is_file())
+        files = {
+            str(name): file_sha256(self.path / name)
+            for name in sorted(names)
+            if not name.name.startswith(".")
+        }
+        write_atomically(self.manifest_path, json.dumps({"sha256": files}, indent=1).encode())
+
+    def read(self) -> RunRecord:
+        """The record. Once sealed, it and the cells' files must match the manifest."""
+        try:
+            data = self.record_path.read_bytes()
+            version = json.loads(data)["format_version"]
+            if version > FORMAT_VERSION:
+                raise self.damaged(f"its format {version} needs a newer k3repro")
+            record = RunRecord.model_validate_json(data)
+            if record.run_id != self.run_id:
+                raise self.damaged(f"it holds the run {record.run_id}, and must have that name")
+            if self.is_sealed:
+                self._verify([self.record_path, *(self.cell_path(c.key) for c in record.cells)])
+        except OSError as error:
+            raise self.damaged(f"{Path(error.filename or '').name}: {error.strerror}") from None
+        except ValidationError as error:
+            key = ".".join(map(str, error.errors()[0]["loc"]))
+            raise self.damaged(f"run.json has no usable {key}") from None
+        except (ValueError, KeyError, TypeError):
+            raise self.damaged(
+                "run.json or manifest.json is not the JSON that was written"
+            ) from None
+        return record
+
+    def _verify(self, paths: list[Path]) -> None:
+        hashes = json.loads(self.manifest_path.read_bytes())["sha256"]
+        for path in paths:
+            name = str(path.relative_to(self.path))
+            if file_sha256(path) != hashes[name]:
+                raise self.damaged(f"{name} does not match its hash in manifest.json")
+
+    def damaged(self, cause: str) -> DamagedRun:
+        return DamagedRun(f"run folder {self.path} cannot be used: {cause}")
+
+
+def run_folders(home: Path) -> list[RunFolder]:
+    """Oldest first: a run's id begins with its start time."""
+    try:
+        names = sorted(entry.name for entry in os.scandir(home / "runs") if entry.is_dir())
+    except FileNotFoundError:
+        return []
+    return [RunFolder(home / "runs" / name) for name in names if not name.startswith(".")]
+
+
+def find_run(home: Path, name: str) -> RunFolder:
+    """By id, by a part of the id that no other run has, or `latest`."""
+    folders = run_folders(home)
+    if not folders:
+        raise BadInput(f"there is no run in {home}; K3REPRO_HOME names another folder")
+    if name.casefold() == "latest":
+        return folders[-1]
+    matches = [folder for folder in folders if folder.run_id == name] or [
+        folder for folder in folders if name and name.casefold() in folder.run_id.casefold()
+    ]
+    if not matches:
+        hint = suggestion(name, [folder.run_id for folder in folders[-5:]])
+        raise BadInput(f'there is no run "{name}" in {home}; {hint}')
+    if len(matches) > 1:
+        newest = ", ".join(folder.run_id for folder in matches[-3:])
+        raise BadInput(f'"{name}" fits {len(matches)} runs, such as {newest}; give more of the id')
+    return matches[0]

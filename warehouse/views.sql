@@ -1,0 +1,12 @@
+-- The public interface. Columns are described in docs/storage.md, and are only ever added.
+CREATE VIEW runs AS SELECT * FROM store.runs;
+CREATE VIEW cells AS SELECT * FROM store.cells;
+CREATE VIEW skipped_cells AS SELECT * FROM store.skipped_cells;
+CREATE VIEW checks AS SELECT * FROM store.checks;
+CREATE VIEW gates AS SELECT * FROM store.gates;
+CREATE VIEW fixes AS SELECT * FROM store.fixes;
+CREATE VIEW damaged_runs AS SELECT * FROM store.damaged_runs;
+
+CREATE VIEW requests AS
+SELECT *, (finished_s - sent_s) * 1000 AS latency_ms
+FROM store.requests;
