@@ -57,10 +57,15 @@ def _load(kind: Kind, path: Path, chain: tuple[Path, ...] = ()) -> Node:
         raise BadInput(f"{chain[-1]}: `extends` leads in a circle, back to {path}")
     document = _normalise(parse_file(path, layer=-len(chain)))
     chain = (*chain, path.resolve())
-    name = Node(re.sub(r"[^A-Za-z0-9._-]+", "-", path.stem).strip("._-")[:64] or kind, str(path))
-    document = document.with_children({"name": name} | document.children)
+    document = document.with_children(
+        {"name": _name_from(path.stem, str(path))} | document.children
+    )
     base, document = _split_extends(kind, document, chain)
     return _apply(base, document, chain) if kind == "recipe" else merge(base, document)
+
+
+def _name_from(text: str, where: str) -> Node:
+    return Node(re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:64] or "unnamed", where)
 
 
 def _split_extends(kind: Kind, node: Node, chain: tuple[Path, ...]) -> tuple[Node | None, Node]:
@@ -90,11 +95,18 @@ def _apply(base: Node | None, top: Node, chain: tuple[Path, ...]) -> Node:
         parent, above[kind] = _split_extends(kind, part, chain)
         if parent:
             below[kind] = parent
-        elif kind == "model" and "repo" in part.children:
-            below.pop(kind, None)  # Another repository shares no revision or limit with this one.
+        elif (repo := _repo(part)) and repo != _repo(below.get(kind)):
+            # Another repository shares no name, revision or limit with the one that is there.
+            name = _name_from(repo.rpartition("/")[2], part.where)
+            below[kind] = part.with_children({"name": name})
     lower, upper = top.with_children(below), top.with_children(above)
     _check_removals(lower, upper, ())
     return merge(lower, upper)
+
+
+def _repo(part: Node | None) -> str | None:
+    repo = part and part.children.get("repo")
+    return repo.text if repo and repo.value else None
 
 
 def _check_removals(base: Node | None, top: Node, path: tuple[str, ...]) -> None:

@@ -96,7 +96,11 @@ def _describe(tree: Node, error: ErrorDetails) -> str:
         known = known_keys(location[:-1]) + (["extends"] if len(location) == 1 else [])
         return f'{node.where}: unknown key "{location[-1]}"; {suggestion(str(location[-1]), known)}'
     if error["type"] == "missing":
-        return f'{node.where}: {key or "the recipe"} lacks the key "{location[-1]}"; add it'
+        # A misspelled name starts a new entry, which lacks what the intended one has.
+        siblings = tree.nearest(location[:-2])[0].children.keys() - set(location[-2:-1])
+        hint = suggestion(str(location[-2]), siblings) if len(location) > 2 else ""
+        remedy = f"add it, or {hint}" if hint.endswith("?") else "add it"
+        return f'{node.where}: {key or "the recipe"} lacks the key "{location[-1]}"; {remedy}'
     if location[-1] == "[key]":
         return f"{node.where}: {key}: a name has up to 64 letters, digits, dots, dashes or _"
     if "flags" in location[: depth - 1]:

@@ -1,21 +1,25 @@
 """The Prefect API that flows report to: the user's own, or one started here."""
 
 import os
+import shutil
+import sqlite3
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import httpx
+import prefect
 from prefect.client.orchestration import get_client
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from k3repro.core.errors import InfrastructureError
-from k3repro.core.paths import home_dir
+from k3repro.core.files import replacing
+from k3repro.core.paths import cache_dir, home_dir
 from k3repro.core.progress import log, step
 from k3repro.tasks.process.diagnosis import cause_of_exit
 from k3repro.tasks.process.leftovers import end_leftovers
@@ -46,16 +50,29 @@ def api_for_one_run() -> Iterator[None]:
     # Prefect's own temporary server would outlive a run that is killed.
     with tempfile.TemporaryDirectory(prefix="k3repro-prefect-") as folder:
         (port,) = free_ports(1)
+        database = Path(folder) / "prefect.db"
+        # Migrating an empty database takes ten seconds, so the first run keeps the result.
+        blank = cache_dir() / "prefect" / f"blank-{prefect.__version__}.db"
+        if blank.exists():
+            shutil.copyfile(blank, database)
         arguments = ["-m", "uvicorn", "--factory", "prefect.server.api.server:create_app"]
         env = {
             **{name: value for name, value in os.environ.items() if "DATABASE" not in name},
             "PREFECT_HOME": folder,
             "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
             "PREFECT_UI_ENABLED": "false",
+            "PREFECT__SERVER_FINAL": "1",
             "PREFECT__SERVER_EPHEMERAL": "1",  # No scheduler or other service polls beside a cell.
         }
         with _server([*arguments, "--no-access-log"], env, LOOPBACK, port, Path(folder) / "log", 0):
+            if not blank.exists():
+                _copy_live_database(database, blank)
             yield
+
+
+def _copy_live_database(source: Path, target: Path) -> None:
+    with replacing(target) as partial, closing(sqlite3.connect(source)) as db:
+        db.execute("VACUUM INTO ?", [str(partial)])
 
 
 @contextmanager

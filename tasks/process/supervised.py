@@ -16,7 +16,9 @@ from k3repro.tasks.process import leftovers
 _KEEPER = Path(__file__).with_name("keeper.py")
 _KILL_WAIT_S = 120
 _TAIL_BYTES = 256 * 1024
-_CHATTER = re.compile(r"Warning: |warnings\.warn|Ignore import error|HTTP/1\.1\"|^\s+\S+\(")
+_CHATTER = re.compile(
+    r"Warning: |server_args=|warnings\.warn|Ignore import error|HTTP/1\.1\"|^\s+\S+\("
+)
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ def query(sql: str | None, form: str, as_json: bool) -> None:
 @click.command()
 @options.as_json
 def rebuild(as_json: bool) -> None:
-    """Build the warehouse again from the run folders, and verify their hashes."""
+    """Build the warehouse again from the run folders."""
     from k3repro.cli.output import print_json
     from k3repro.core.paths import home_dir
     from k3repro.core.progress import step

@@ -1,0 +1,255 @@
+"""A stand-in for `sglang.launch_server`, with faults that can be switched on.
+
+It needs only the standard library, so that it can be installed as an engine in a moment. Its
+model is a toy: the next token's distribution depends on the last token alone.
+"""
+
+import argparse
+import json
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import metadata
+from pathlib import Path
+
+VOCAB_SIZE = 1000
+
+
+def next_logprobs(token, shift=0.0):
+    """Token ids to logprobs, best first."""
+    return {
+        (token * 7 + rank) % VOCAB_SIZE: -math.log(2) * (rank + 1) + shift for rank in range(30)
+    }
+
+
+def logprob_of(token, following, shift=0.0):
+    return next_logprobs(token, shift).get(following, -30.0 + shift)
+
+
+def parse(arguments):
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=0)
+    parser.add_argument("--served-model-name", default="fake")
+    parser.add_argument("--max-running-requests", type=int, default=4096)
+    parser.add_argument("--fault", nargs="*", default=[])
+    parser.add_argument("--pid-dir", type=Path, help="each process leaves a file named by its id")
+    parser.add_argument("--hold-file", type=Path, help="while it exists, a held request waits")
+    parser.add_argument("--hold-input-tokens", type=int, help="prompts this long are held")
+    parser.add_argument("--crash-input-tokens", type=int, help="prompts this long kill it")
+    parser.add_argument("--ttft-s", type=float, default=0.002)
+    parser.add_argument("--gap-s", type=float, default=0.001)
+    parser.add_argument("--chunk-tokens", type=int, default=1)
+    return parser.parse_known_args(arguments)[0]
+
+
+class Server(ThreadingHTTPServer):
+    daemon_threads = True
+    request_queue_size = 2048
+
+    def __init__(self, options):
+        super().__init__((options.host, options.port), Handler)
+        self.options = options
+        self.lock = threading.Lock()
+        self.bodies = []
+        self.first_tokens = set()
+        self.in_flight = self.most_in_flight = 0
+        self.closing = False
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.server_port}"
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exc_info()[1], ConnectionError):
+            super().handle_error(request, client_address)
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *args):
+        pass
+
+    def has(self, fault):
+        return fault in self.server.options.fault
+
+    def do_GET(self):
+        options = self.server.options
+        if self.path != "/server_info":
+            return self.reply({}, 503 if self.has("never-ready") else 200)
+        return self.reply(
+            {
+                "served_model_name": "older" if self.has("impostor") else options.served_model_name,
+                "api_key": "sk-from-the-server",
+                "launch_command": "--tp-size 1 --admin-api-key sk-in-the-command",
+                "max_total_tokens": 4096,
+                "environment": dict(os.environ),
+                "internal_states": [
+                    {"effective_max_running_requests_per_dp": options.max_running_requests}
+                ],
+            }
+        )
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.path.startswith("/flush_cache"):
+            self.server.first_tokens.clear()
+            return self.reply({})
+        request = json.loads(body)
+        return self.stream(request) if request.get("stream") else self.reply(self.score(request))
+
+    def reply(self, value, status=200):
+        data = json.dumps(value).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def score(self, request):
+        ids, top_k = request["input_ids"], request["top_logprobs_num"]
+        meta = {"input_token_logprobs": [[None, ids[0], None]], "input_top_logprobs": [None]}
+        meta |= {"output_token_logprobs": [], "output_top_logprobs": []}
+
+        def add(side, token, following, shift):
+            top = [[value, key, None] for key, value in next_logprobs(token, shift).items()]
+            value = None if self.has("nan-logprob") else logprob_of(token, following, shift)
+            meta[f"{side}_token_logprobs"].append([value, following, None])
+            meta[f"{side}_top_logprobs"].append(top[:top_k])
+
+        for index, following in enumerate(ids[1:]):
+            add("input", ids[index], following, -0.01 if self.has("wrong-prefill") else 0)
+        token = ids[-1]
+        for step in range(request["sampling_params"]["max_new_tokens"]):
+            following = list(next_logprobs(token))[1 if self.has("second-best") else 0]
+            add("output", token, following, -0.01 if self.has("late-decode") and step > 5 else 0)
+            token = following
+        return {} if self.has("no-logprobs") else {"meta_info": meta}
+
+    def stream(self, request):
+        server, options, ids = self.server, self.server.options, request["input_ids"]
+        with server.lock:
+            server.bodies.append(request)
+            number = len(server.bodies)
+            cached = int(ids[0] in server.first_tokens or self.has("cache-hit"))
+            server.first_tokens.add(ids[0])
+            server.in_flight += 1
+            server.most_in_flight = max(server.most_in_flight, server.in_flight)
+        try:
+            if len(ids) == options.hold_input_tokens and options.hold_file.exists():
+                options.hold_file.with_suffix(".reached").touch()
+                while options.hold_file.exists():
+                    time.sleep(0.02)
+            if len(ids) == options.crash_input_tokens:
+                crash("torch.OutOfMemoryError: HIP out of memory. Tried to allocate 2.00 GiB")
+            while self.has("stall") and not server.closing:
+                time.sleep(0.02)
+            self.send_tokens(request, cached, unlucky=number % 4 == 0)
+        finally:
+            with server.lock:
+                server.in_flight -= 1
+
+    def send_tokens(self, request, cached, unlucky):
+        options = self.server.options
+        if unlucky and self.has("http-500"):
+            return self.reply({"error": "overloaded"}, 500)
+        self.send_response(200)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        total = request["sampling_params"]["max_new_tokens"] // (2 if self.has("half") else 1)
+        meta = {
+            "prompt_tokens": len(request["input_ids"]) + self.has("overcount"),
+            "cached_tokens": cached,
+            "completion_tokens": 0,
+            "finish_reason": None,
+        }
+        self.event({"meta_info": meta})  # An event with no token, which must not stop the clock.
+        time.sleep(options.ttft_s)
+        while not meta["finish_reason"]:
+            if unlucky and meta["completion_tokens"] >= total // 2 and self.break_stream(meta):
+                return None
+            meta["completion_tokens"] = min(total, meta["completion_tokens"] + options.chunk_tokens)
+            if meta["completion_tokens"] == total:
+                meta["finish_reason"] = {"type": "length", "length": total}
+            self.event({"meta_info": meta})
+            if not meta["finish_reason"]:
+                time.sleep(options.gap_s)
+        return self.finish_stream()
+
+    def break_stream(self, meta):
+        if self.has("cut"):
+            self.close_connection = True
+            return True
+        endings = {
+            "error-event": {"error": {"message": "scheduler lost", "code": 500}},
+            "abort": {
+                "meta_info": meta | {"finish_reason": {"type": "abort", "message": "evicted"}}
+            },
+            "garbage": "not json",
+            "early-done": {},
+        }
+        for fault, ending in endings.items():
+            if self.has(fault):
+                self.event(ending)
+                self.finish_stream()
+                return True
+        return False
+
+    def finish_stream(self):
+        self.event("[DONE]")
+        self.wfile.write(b"0\r\n\r\n")
+
+    def event(self, value):
+        data = f"data: {value if isinstance(value, str) else json.dumps(value)}\n\n".encode()
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+
+
+def crash(error):
+    print(f'Traceback (most recent call last):\n  File "scheduler.py", line 1\n{error}')
+    print("ConnectionResetError: the peer went away", flush=True)
+    os._exit(1)
+
+
+def begin_process(options):
+    if options.pid_dir:
+        options.pid_dir.mkdir(exist_ok=True)
+        (options.pid_dir / str(os.getpid())).touch()
+    if "no-plugin" not in options.fault:
+        for entry in metadata.entry_points(group="sglang.srt.plugins"):
+            entry.load()()
+
+
+def start_scheduler(options):
+    """It double-forks into its own session and ignores SIGTERM, as the worst real ones do."""
+    started, notify = os.pipe()
+    if os.fork() == 0:
+        os.setsid()
+        if os.fork() == 0:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            begin_process(options)
+            os.write(notify, b".")
+            time.sleep(600)
+        os._exit(0)
+    os.read(started, 1)
+
+
+def main():
+    options = parse(sys.argv[1:])
+    begin_process(options)
+    start_scheduler(options)
+    if "deaf" in options.fault:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if "crash-at-load" in options.fault:
+        crash("ValueError: the checkpoint has no lm_head")
+    server = Server(options)
+    print("The server is fired up and ready to roll!", flush=True)
+    server.serve_forever()
+
+
+if __name__ == "__main__":
+    main()

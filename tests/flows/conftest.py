@@ -1,0 +1,30 @@
+import pytest
+
+from k3repro.flows.api import api_for_one_run, configured_url
+from k3repro.flows.outcome import RunNotValid
+from k3repro.flows.reproduce import reproduce
+
+
+@pytest.fixture(scope="module")
+def _module_api():
+    with api_for_one_run():
+        yield configured_url()
+
+
+@pytest.fixture
+def prefect_api(_module_api, monkeypatch):
+    """One Prefect server for a module's flows, in this process and in its children."""
+    monkeypatch.setenv("PREFECT_API_URL", _module_api)
+
+
+@pytest.fixture
+def run_flow(prefect_api):
+    """Runs the flow, and gives the record whatever its status."""
+
+    def run(recipe, *overrides, resume=None):
+        try:
+            return reproduce(recipe and str(recipe), list(overrides), resume)
+        except RunNotValid as outcome:
+            return outcome.record
+
+    return run

@@ -1,0 +1,82 @@
+"""Running the real commands, and watching their processes."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+
+
+def command(program, *arguments, **options):
+    argv = [str(BIN / program), *map(str, arguments)]
+    return subprocess.run(argv, capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
+
+
+def k3repro(*arguments, **options):
+    return command("k3repro", *arguments, **options)
+
+
+def sets(*overrides):
+    return [word for override in overrides for word in ("--set", override)]
+
+
+def duckdb_client(home, sql):
+    """Rows as the plain `duckdb` program reads them."""
+    done = command("duckdb", "-readonly", "-json", home / "warehouse.duckdb", sql)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout or "[]")
+
+
+@contextmanager
+def background(argv, log, **options):
+    """A process that gets SIGTERM when the block ends."""
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            list(map(str, argv)),
+            **{"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output} | options,
+        )
+    try:
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(60)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+def wait_until(condition, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return result
+
+
+def alive(pids):
+    living = []
+    for pid in pids:
+        try:
+            if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                living.append(pid)
+        except psutil.NoSuchProcess:
+            pass
+    return living
+
+
+def engine_pids(folder):
+    """Every process that the fake engine ever started. There are at least two."""
+    pids = [int(path.name) for path in (folder / "pids").iterdir()]
+    assert len(pids) >= 2
+    return pids
+
+
+def descendants(pid):
+    return [process.pid for process in psutil.Process(pid).children(recursive=True)]
