@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from prefect import get_run_logger
 
 from k3repro.core.errors import InfrastructureError, K3ReproError, UntrustedResult
-from k3repro.core.progress import logging_to
+from k3repro.core.progress import log, logging_to
 from k3repro.core.records import RunRecord
 from k3repro.core.trust import failures
 
@@ -18,14 +18,14 @@ class RunNotValid(K3ReproError):
     """The run is stored, as `quarantined` or `failed`."""
 
     def __init__(self, record: RunRecord) -> None:
-        super().__init__(record)
+        causes = record.error or "; ".join(failures(record)[:_SHOWN_FAILURES])
+        super().__init__(f"run {record.run_id} is {record.status}: {causes}")
         self.record = record
         kind = UntrustedResult if record.status == "quarantined" else InfrastructureError
         self.exit_code = kind.exit_code
 
-    def __str__(self) -> str:
-        causes = self.record.error or "; ".join(failures(self.record)[:_SHOWN_FAILURES])
-        return f"run {self.record.run_id} is {self.record.status}: {causes}"
+    def __reduce__(self) -> tuple[type, tuple[RunRecord]]:
+        return RunNotValid, (self.record,)
 
 
 def require_valid(record: RunRecord) -> RunRecord:
@@ -45,5 +45,9 @@ class _Forward(logging.Handler):
 
 @contextmanager
 def progress_in_prefect() -> Iterator[None]:
-    with logging_to(_Forward()):
-        yield
+    propagated, log.propagate = log.propagate, False  # Or Prefect would print each line twice.
+    try:
+        with logging_to(_Forward()):
+            yield
+    finally:
+        log.propagate = propagated

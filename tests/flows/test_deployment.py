@@ -76,13 +76,18 @@ def related(served, kind, flow_run):
     return found.json()
 
 
+def summary_artifact(served, flow_run):
+    artifacts = related(served, "artifacts", flow_run)
+    (summary,) = [artifact for artifact in artifacts if artifact["key"] == "k3repro-summary"]
+    return summary["data"]
+
+
 def test_a_quarantined_run_is_a_failed_flow_run(served, toy_built):
     done, flow_run = start(served, toy_built, "server.flags.fault=half")
     assert done.returncode == 1
     assert state(served, flow_run)["type"] == "FAILED"
     assert "quarantined: gate exact-lengths failed" in state(served, flow_run)["message"]
-    (artifact,) = related(served, "artifacts", flow_run)
-    assert "quarantined" in artifact["data"]
+    assert "quarantined" in summary_artifact(served, flow_run)
 
 
 def test_a_cancel_leaves_no_engine(served, toy_built):
@@ -115,5 +120,4 @@ def test_cpu_smoke_on_real_sglang_while_a_client_holds_the_warehouse(served):
 
     steps = {re.split("[- ]", task["name"])[0] for task in related(served, "task_runs", flow_run)}
     assert steps >= {"doctor", "provision", "launch", "check", "benchmark", "gate", "store"}
-    (artifact,) = related(served, "artifacts", flow_run)
-    assert "| baseline | sweep | 4 |" in artifact["data"]
+    assert "| baseline | sweep | 4 |" in summary_artifact(served, flow_run)

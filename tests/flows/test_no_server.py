@@ -15,7 +15,7 @@ def test_its_own_prefect_does_not_outlive_a_killed_run(toy, monkeypatch):
     argv = [BIN / "k3repro", "run", toy, *sets("server.flags.hold-input-tokens=16")]
     with background(argv, log) as process:
         wait_until(hold.with_suffix(".reached").exists)
-        children = descendants(process.pid)
+        children = alive(descendants(process.pid))
         process.kill()
     assert len(children) == 5  # Two keepers, Prefect, and the engine's two processes.
     wait_until(lambda: not alive(children))
