@@ -1,5 +1,6 @@
 """Finding specs by name or path."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -22,12 +23,17 @@ def shipped(kind: Kind) -> dict[str, Path]:
     return {path.stem: path for path in sorted((ROOT / _FOLDERS[kind]).glob("*.yaml"))}
 
 
+def expand_home(path: str) -> Path:
+    """Unlike `Path.expanduser`, this leaves an unknown user's name to be reported as not found."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def find(kind: Kind, reference: str, folder: Path, where: str = "") -> Path:
     """A shipped name, in any letter case, or else a path from `folder`."""
     known = shipped(kind)
     if reference.casefold() in known:
         return known[reference.casefold()]
-    path = folder / Path(reference).expanduser()
+    path = folder / expand_home(reference)
     if path.exists() and not path.is_dir():
         return path
     head = f"{where}: " if where else ""

@@ -32,7 +32,21 @@ def with_overrides(recipe: Recipe, overrides: Sequence[str]) -> Recipe:
 def _override(tree: Node, overrides: Sequence[str]) -> Recipe:
     for layer, override in enumerate(overrides, start=1):
         tree = replace(_apply(tree, _parse_override(override, layer), ()), where=tree.where)
-    return validate(tree)
+    return validate(_with_json_flags(tree))
+
+
+def _with_json_flags(node: Node, parent: str = "") -> Node:
+    """SGLang takes its structured options as JSON. They merge as mappings until now."""
+    if not isinstance(node.value, dict):
+        return node
+    if parent == "flags":
+        flags = {
+            key: replace(child, value=json.dumps(child.plain(), sort_keys=True))
+            for key, child in node.value.items()
+            if isinstance(child.value, dict)
+        }
+        return node.with_children(node.value | flags)
+    return node.with_children({k: _with_json_flags(v, k) for k, v in node.value.items()})
 
 
 def _parse_override(override: str, layer: int) -> Node:
@@ -42,7 +56,8 @@ def _parse_override(override: str, layer: int) -> Node:
     path = [part.strip() for part in key.split(".")]
     if not equals or not all(path) or not text.strip():
         raise BadInput(f"{where}: write it as KEY=VALUE, such as --set seed=1; null removes a key")
-    if path[-1] in _TEXT_KEYS and text[0] not in "'\"" and text != "null":
+    is_text = path[-1] in _TEXT_KEYS and path[0] not in ("arms", "workloads")
+    if is_text and text[0] not in "'\"" and text != "null":
         # The shell has taken the quotes off, and YAML would cut `Team #2` or `a: b` apart.
         text = json.dumps(text, ensure_ascii=False)
     node = parse_value(text, where, layer)
@@ -99,6 +114,8 @@ def _apply(base: Node | None, top: Node, chain: tuple[Path, ...]) -> Node:
             # Another repository shares no name, revision or limit with the one that is there.
             name = _name_from(repo.rpartition("/")[2], part.where)
             below[kind] = part.with_children({"name": name})
+        elif {"name", "path"} <= part.children.keys():
+            below.pop(kind, None)
     lower, upper = top.with_children(below), top.with_children(above)
     _check_removals(lower, upper, ())
     return merge(lower, upper)
@@ -135,12 +152,12 @@ def _normalise(node: Node, parent: str = "") -> Node:
         scalar = child.text is not None and child.value is not None
         if parent == "flags":
             key = key.lstrip("-").replace("_", "-").lower()
-            if isinstance(child.value, dict):  # SGLang takes its structured options as JSON.
-                child = replace(child, value=json.dumps(child.plain()))
-        elif scalar and (parent == "env" or key in _TEXT_KEYS):
+            add_child(children, key, child)
+            continue
+        if scalar and (parent == "env" or key in _TEXT_KEYS):
             child = replace(child, value=child.text)
             if key in _PATH_KEYS and child.text != "transformers":
-                location = child.folder / Path(str(child.text)).expanduser()
+                location = child.folder / catalog.expand_home(str(child.text))
                 child = replace(child, value=str(location.resolve()))
         elif key == "concurrency" and isinstance(child.value, int):
             child = replace(child, value=[child])

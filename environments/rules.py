@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from k3repro.core.secrets import has_url_credentials, is_secret_name
+from k3repro.core.secrets import holds_secret, is_secret_name
 from k3repro.core.specs import Recipe, Settings, Workload
 
 KeyPath = tuple[str, ...]
@@ -68,6 +68,8 @@ def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
             ("environment",),
             ("hardware",),
         )
+    if any(int(part) > 255 for part in recipe.server.host.split(".")):
+        yield _conflict("this is not an IPv4 address", ("server", "host"))
     logits = recipe.checks.logits
     files = {
         ("environment", "lock"): environment.lock,
@@ -98,7 +100,7 @@ def _setting_conflicts(path: KeyPath, settings: Settings) -> Iterator[Conflict]:
 
 def _is_secret(name: str, value: str) -> bool:
     switch = value.lower() in ("0", "1", "true", "false")
-    return (is_secret_name(name) and not switch) or has_url_credentials(value)
+    return (is_secret_name(name) and not switch) or holds_secret(value)
 
 
 def _workload_conflicts(recipe: Recipe, path: KeyPath, workload: Workload) -> Iterator[Conflict]:
@@ -121,7 +123,18 @@ def _workload_conflicts(recipe: Recipe, path: KeyPath, workload: Workload) -> It
                 (*path, "output_tokens"),
                 limit_path,
             )
-            break
+            return
+    streams = max(workload.concurrency)
+    room = {"max-running-requests": streams, "max-total-tokens": streams * workload.held_tokens}
+    for flag, needed in room.items():
+        for limit_path, limit in _flag_values(recipe, flag):
+            if needed > limit:
+                yield _conflict(
+                    f"{streams} streams at once need {flag} of {needed:,}, "
+                    f"but {'.'.join(limit_path)} is {limit:,}",
+                    (*path, "concurrency"),
+                    limit_path,
+                )
 
 
 def context_needed(workload: Workload) -> int:
@@ -129,13 +142,18 @@ def context_needed(workload: Workload) -> int:
 
 
 def _length_limits(recipe: Recipe) -> Iterator[tuple[KeyPath, int]]:
-    layers = _layers(recipe)
-    for arm in recipe.arms:
-        for flag in ("context-length", "max-total-tokens"):
-            limit = recipe.settings(arm).flags.get(flag)
-            if isinstance(limit, int):
-                order: list[KeyPath] = [("arms", arm), ("server",), ("environment",)]
-                source = next(path for path in order if flag in layers[path].flags)
-                yield (*source, "flags", flag), limit
+    yield from _flag_values(recipe, "context-length")
+    yield from _flag_values(recipe, "max-total-tokens")
     if recipe.model.context_tokens:
         yield ("model", "context_tokens"), recipe.model.context_tokens
+
+
+def _flag_values(recipe: Recipe, flag: str) -> Iterator[tuple[KeyPath, int]]:
+    """Each arm's whole-number value of a flag, with the key that gives it."""
+    layers = _layers(recipe)
+    for arm in recipe.arms:
+        value = recipe.settings(arm).flags.get(flag)
+        if isinstance(value, int):
+            order: list[KeyPath] = [("arms", arm), ("server",), ("environment",)]
+            source = next(path for path in order if flag in layers[path].flags)
+            yield (*source, "flags", flag), value

@@ -87,7 +87,8 @@ def read_text(path: Path) -> str:
 
 
 def parse_file(path: Path, layer: int = 0) -> Node:
-    root = _Parser(str(path), path.absolute().parent, layer, numbered=True).parse(read_text(path))
+    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")  # As copied from a web page.
+    root = _Parser(str(path), path.absolute().parent, layer, numbered=True).parse(text)
     if not isinstance(root.value, dict):
         raise BadInput(f"{root.where}: expected lines of `key: value`")
     return root

@@ -66,7 +66,7 @@ def run_subject(run: RunRecord, ran_to_its_end: bool) -> Subject:
     ]
     totals = {
         "measured_cells": len(run.cells),
-        "missing_cells": sum(len(run.pending_cells(arm)) for arm in run.recipe.arms),
+        "missing_cells": sum(len(run.pending_cells(arm)) for arm in run.pending_arms),
     }
     return Subject(
         cell=None,

@@ -33,7 +33,8 @@ class _Suite:
 
 def run_gates(subjects: Iterable[Subject], folder: Path = SUITES) -> list[GateRecord]:
     """Every suite on every subject that has its frame. A suite that is broken fails the run."""
-    logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
+    for name in ("great_expectations", "great_expectations.data_context.types.base"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     asset = context.data_sources.add_pandas("k3repro").add_dataframe_asset("frames")

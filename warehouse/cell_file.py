@@ -61,7 +61,7 @@ def read_cell(path: Path) -> CellRecord:
 
 
 def read_requests(path: Path) -> list[RequestRecord]:
-    rows = pq.read_table(path, columns=[field.name for field in fields(RequestRecord)]).to_pylist()
+    rows = pq.ParquetFile(path).read().select([f.name for f in fields(RequestRecord)]).to_pylist()
     for row in rows:
         row.update({name: tuple(row[name]) for name in ("chunk_times_s", "chunk_tokens")})
     return [RequestRecord(**row) for row in rows]

@@ -16,7 +16,6 @@ import pyarrow as pa
 
 from k3repro.core.errors import DamagedRun, StorageError
 from k3repro.core.files import json_sha256, locked, remove_partials, replacing, write_atomically
-from k3repro.warehouse.cell_file import read_cell
 from k3repro.warehouse.folder import RunFolder, run_folders
 from k3repro.warehouse.rows import Row, table_rows
 
@@ -101,22 +100,10 @@ def _run_state(folder: RunFolder) -> list[int]:
 
 def _reads(folder: RunFolder) -> bool:
     try:
-        _read(folder)
+        folder.read()
     except DamagedRun:
         return False
     return True
-
-
-def _read(folder: RunFolder) -> tuple[dict[str, list[Row]], list[Path]]:
-    record = folder.read()
-    paths = [folder.cell_path(cell.key) for cell in record.cells]
-    if not folder.is_sealed:  # There is no hash to vouch for its files yet.
-        for path in paths:
-            try:
-                read_cell(path)
-            except (OSError, ValueError, KeyError, TypeError):
-                raise folder.damaged(f"{path.name} is not a whole cell file") from None
-    return table_rows(record), paths
 
 
 def _replace_file(
@@ -160,13 +147,13 @@ def _insert(db: duckdb.DuckDBPyConnection, folders: list[RunFolder]) -> dict[str
     damaged = {}
     for folder in folders:
         try:
-            rows_by_table, paths = _read(folder)
+            record = folder.read()
         except DamagedRun as error:
             damaged[folder.run_id] = str(error)
             tables["damaged_runs"].append({"run_id": folder.run_id, "reason": str(error)})
             continue
-        cell_files += paths
-        for table, rows in rows_by_table.items():
+        cell_files += [folder.cell_path(cell.key) for cell in record.cells]
+        for table, rows in table_rows(record).items():
             tables[table] += rows
     for table, rows in tables.items():
         if rows:

@@ -9,8 +9,9 @@ from pydantic import ValidationError
 
 from k3repro.core.errors import BadInput, DamagedRun, suggestion
 from k3repro.core.files import file_sha256, remove_partials, write_atomically
-from k3repro.core.records import FORMAT_VERSION, LaunchRecord, RunRecord
+from k3repro.core.records import FORMAT_VERSION, CellRecord, LaunchRecord, RunRecord
 from k3repro.core.specs import CellKey
+from k3repro.warehouse import cell_file
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,8 @@ class RunFolder:
                 raise self.damaged(f"it holds the run {record.run_id}, and must have that name")
             if self.is_sealed:
                 self._verify([self.record_path, *(self.cell_path(c.key) for c in record.cells)])
+            else:
+                self._compare_with_cell_files(record)
         except OSError as error:
             raise self.damaged(f"{Path(error.filename or '').name}: {error.strerror}") from None
         except ValidationError as error:
@@ -98,6 +101,21 @@ class RunFolder:
                 "run.json or manifest.json is not the JSON that was written"
             ) from None
         return record
+
+    def read_cell(self, path: Path) -> CellRecord:
+        """A cell's record, from a file that is read whole in order to show that it is whole."""
+        try:
+            cell_file.read_requests(path)
+            return cell_file.read_cell(path)
+        except (OSError, ValueError, KeyError, TypeError):
+            raise self.damaged(f"{path.name} is not a whole cell file") from None
+
+    def _compare_with_cell_files(self, record: RunRecord) -> None:
+        """Without a manifest, only their agreement vouches for the record and the files."""
+        for cell in record.cells:
+            path = self.cell_path(cell.key)
+            if self.read_cell(path).metrics.model_dump_json() != cell.metrics.model_dump_json():
+                raise self.damaged(f"run.json and {path.name} disagree")
 
     def _verify(self, paths: list[Path]) -> None:
         hashes = json.loads(self.manifest_path.read_bytes())["sha256"]

@@ -21,10 +21,8 @@ class Sweep:
 
     def measure(self, key: CellKey) -> None:
         """Store one cell. One that the server did not outlive is left for `--resume`."""
-        cap = self._server.running_request_cap
-        if cap is not None and key.concurrency > cap:
-            # The rest would queue, and the figure would carry a concurrency that never ran.
-            reason = f"the server runs at most {cap} requests at once; raise max-running-requests"
+        workload = self._run.recipe.workloads[key.workload]
+        if reason := self._server.why_not_at_once(workload, key.concurrency):
             log.warning("Skipping %s: %s", key, reason)
             self._run.skip_cell(key, reason)
             return

@@ -14,11 +14,16 @@ from k3repro.tasks.provision.engine import Engine
 _PROBES = Path(__file__).with_name("probes.json")
 
 
-def reference_from_file(path: Path, model: Model, weights: WeightsRecord) -> Reference:
-    """Its weights may differ from the run's: finding out whether that matters is the check."""
+def reference_for(path: Path, model: Model) -> Reference:
     reference = read_reference(path)
     if reference.model != model.name:
         raise BadInput(f"{path} is a reference for {reference.model}, not for {model.name}")
+    return reference
+
+
+def reference_from_file(path: Path, model: Model, weights: WeightsRecord) -> Reference:
+    """Its weights may differ from the run's: finding out whether that matters is the check."""
+    reference = reference_for(path, model)
     if reference.tokenizer_sha256 != weights.tokenizer_sha256:
         raise BadInput(f"{path} was made with another tokenizer than the one in {weights.path}")
     return reference

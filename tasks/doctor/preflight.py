@@ -9,13 +9,13 @@ from k3repro.core.errors import InfrastructureError
 from k3repro.core.paths import cache_dir, home_dir
 from k3repro.core.progress import format_size
 from k3repro.core.records import MachineRecord
-from k3repro.core.reference import read_reference
 from k3repro.core.specs import Recipe
 from k3repro.environments.packages import read_lock
+from k3repro.tasks.check.reference import reference_for
 from k3repro.tasks.doctor.machine import read_machine
 from k3repro.tasks.process.machine_lock import holding_machine
 from k3repro.tasks.process.ports import why_unavailable
-from k3repro.tasks.provision.weights import model_files, read_vocab_size
+from k3repro.tasks.provision.weights import model_files, read_config
 from k3repro.tasks.store.run import RESERVE_BYTES
 
 
@@ -33,10 +33,10 @@ def preflight(recipe: Recipe) -> MachineRecord:
 def _read_inputs(recipe: Recipe) -> None:
     read_lock(Path(recipe.environment.lock))
     if recipe.model.path:
-        read_vocab_size(Path(recipe.model.path))
+        read_config(Path(recipe.model.path), recipe.model)
         model_files(Path(recipe.model.path))
     if recipe.checks.logits and recipe.checks.logits.reference_file:
-        read_reference(Path(recipe.checks.logits.reference_file))
+        reference_for(Path(recipe.checks.logits.reference_file), recipe.model)
 
 
 def _problems(recipe: Recipe) -> Iterator[str]:
@@ -45,8 +45,8 @@ def _problems(recipe: Recipe) -> Iterator[str]:
     for variable, folder in (("K3REPRO_HOME", home_dir()), ("K3REPRO_CACHE", cache_dir())):
         if problem := _why_unusable(folder, 2 * RESERVE_BYTES):
             yield f"{folder} {problem}; mend that, or set {variable} to another folder"
-    if recipe.server.port and (problem := why_unavailable(recipe.server.host, recipe.server.port)):
-        yield f"{problem}; stop what holds it, or change server.port"
+    if problem := why_unavailable(recipe.server.host, recipe.server.port or 0):
+        yield f"{problem}; stop what holds it, or change server.port or server.host"
 
 
 def _why_unusable(folder: Path, needed_bytes: int) -> str | None:

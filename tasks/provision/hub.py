@@ -18,13 +18,17 @@ from k3repro.core.progress import format_size, step
 MODEL_FILES = ("*.safetensors", "*.json", "*.py", "*.model", "*.tiktoken", "*.jinja", "merges.txt")
 
 
+def is_commit(revision: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{40}", revision))
+
+
 def download(repo: str, revision: str) -> Path:
     """The snapshot's folder, whose name is its commit. A cached commit needs no network."""
     models = cache_dir() / "models"
     root = models / repo_folder_name(repo_id=repo, repo_type="model")
     # The hub's cache cannot tell a whole snapshot from an interrupted one, so a marker does.
     snapshot = root / "snapshots" / revision
-    if re.fullmatch("[0-9a-f]{40}", revision) and _marker(snapshot).exists() and snapshot.is_dir():
+    if is_commit(revision) and _marker(snapshot).exists() and snapshot.is_dir():
         return snapshot
 
     disable_progress_bars()

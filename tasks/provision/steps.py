@@ -12,6 +12,7 @@ from k3repro.core.records import WeightsRecord
 from k3repro.tasks.benchmark.prompts import require_enough_tokens
 from k3repro.tasks.provision import weights
 from k3repro.tasks.provision.engine import Engine, inspect_engine, provision_engine, require_locked
+from k3repro.tasks.provision.hub import is_commit
 from k3repro.tasks.store.run import Run
 
 RETRY_DELAYS_S = [2.0, 10.0]
@@ -43,7 +44,10 @@ def provision(run: Run) -> Engine:
 
 @_download
 def fetch_weights(run: Run) -> WeightsRecord:
-    record = weights.fetch_weights(run.recipe.model)
+    model, earlier = run.recipe.model, run.record.weights
+    if earlier and earlier.revision and not is_commit(model.revision):
+        model = model.model_copy(update={"revision": earlier.revision})  # A branch may have moved.
+    record = weights.fetch_weights(model)
     for workload in run.recipe.workloads.values():
         require_enough_tokens(workload.requests_at(max(workload.concurrency)), record.vocab_size)
     run.set_weights(record)

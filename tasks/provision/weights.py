@@ -4,9 +4,13 @@ import contextlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
+
+from pydantic import JsonValue
 
 from k3repro.core.errors import BadInput
 from k3repro.core.files import file_sha256, json_sha256, write_atomically
+from k3repro.core.identity import differences
 from k3repro.core.paths import cache_dir
 from k3repro.core.progress import format_size, step
 from k3repro.core.records import WeightsRecord
@@ -24,7 +28,7 @@ def fetch_weights(model: Model) -> WeightsRecord:
         assert model.repo is not None
         folder = download(model.repo, model.revision)
         revision = folder.name
-    vocab_size = read_vocab_size(folder)
+    vocab_size = read_config(folder, model)["vocab_size"]
     files = model_files(folder)
     size_bytes = sum(path.stat().st_size for path in files)
     with step(f"Verifying {format_size(size_bytes)} of weights"), ThreadPoolExecutor() as pool:
@@ -51,15 +55,29 @@ def model_files(folder: Path) -> list[Path]:
     return files
 
 
-def read_vocab_size(folder: Path) -> int:
+def read_config(folder: Path, model: Model) -> dict[str, Any]:
+    """The language model's configuration, which must be that of the model that is named."""
     path = folder / "config.json"
     try:
-        config = json.loads(path.read_bytes())
-        return int(config.get("text_config", config)["vocab_size"])
+        whole = json.loads(path.read_bytes())
+        config: dict[str, Any] = whole.get("text_config", whole)
+        int(config["vocab_size"])
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}; name the folder that holds it") from None
     except (ValueError, KeyError, TypeError, AttributeError):
         raise BadInput(f"{path}: this is not a model's configuration with a vocab_size") from None
+    if changes := list(differences(model.config, _narrowed(config, model.config))):
+        raise BadInput(
+            f"{folder} does not hold {model.name} ({'; '.join(changes[:3])}). For another model, "
+            f"give its name too: --set 'model={{name: NAME, path: {folder}}}'"
+        )
+    return config
+
+
+def _narrowed(found: Any, expected: JsonValue) -> Any:
+    if isinstance(found, dict) and isinstance(expected, dict):
+        return {key: _narrowed(found.get(key), value) for key, value in expected.items()}
+    return found
 
 
 def _sha256(path: Path) -> str:

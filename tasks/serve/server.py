@@ -10,6 +10,7 @@ from typing import Any
 from k3repro.core.errors import ServerError
 from k3repro.core.progress import format_duration, log, step
 from k3repro.core.records import LaunchRecord, WeightsRecord
+from k3repro.core.specs import Workload
 from k3repro.tasks.process.diagnosis import cause_of_exit
 from k3repro.tasks.process.ports import free_ports, local_url, why_unavailable
 from k3repro.tasks.process.supervised import Process, last_log_line, supervised
@@ -37,6 +38,25 @@ class Server:
         states = self.info.get("internal_states") or [{}]
         caps = [state.get("effective_max_running_requests_per_dp") for state in states]
         return None if None in caps else sum(caps)
+
+    @property
+    def token_capacity(self) -> int | None:
+        """The most tokens that the KV cache can hold, counting every rank that adds to it."""
+        pool = self.info.get("max_total_num_tokens")
+        ranks = len(self.info.get("internal_states") or [{}]) * (self.info.get("dcp_size") or 1)
+        return int(pool * ranks) if pool else None
+
+    def why_not_at_once(self, workload: Workload, concurrency: int) -> str | None:
+        """Requests that do not fit would queue, and the figure would claim a load never run."""
+        cap, capacity = self.running_request_cap, self.token_capacity
+        if cap is not None and concurrency > cap:
+            return f"the server runs at most {cap} requests at once; raise max-running-requests"
+        if capacity is not None and concurrency * workload.held_tokens > capacity:
+            fitting = capacity // workload.held_tokens
+            return (
+                f"the server's cache of {capacity:,} tokens holds {fitting} such requests at once"
+            )
+        return None
 
     def require_alive(self) -> None:
         self.api.server_info(timeout_s=min(_DYING_S, self.api.timeout_s))

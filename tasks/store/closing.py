@@ -9,7 +9,6 @@ from k3repro.core.progress import log
 from k3repro.core.records import RunRecord, Status
 from k3repro.tasks.gate.outcome import gated
 from k3repro.warehouse import database
-from k3repro.warehouse.cell_file import read_cell
 from k3repro.warehouse.folder import RunFolder, run_folders
 
 
@@ -29,7 +28,7 @@ def close_early(folder: RunFolder, record: RunRecord, status: Status, cause: str
     """Gate and seal what a run had measured when it stopped."""
     # It may have stopped between writing a cell's file and listing the cell.
     listed = {folder.cell_path(cell.key) for cell in record.cells}
-    unlisted = [read_cell(path) for path in folder.cell_paths() if path not in listed]
+    unlisted = [folder.read_cell(path) for path in folder.cell_paths() if path not in listed]
     error = "\n".join(filter(None, (record.error, cause)))
     record = record.model_copy(update={"cells": (*record.cells, *unlisted), "error": error})
     record = gated(record, folder, status)
@@ -44,7 +43,7 @@ def close_abandoned(home: Path) -> None:
             continue
         # A damaged folder is named by the warehouse, and a read-only home is only being read.
         with (
-            contextlib.suppress(DamagedRun, OSError, ValueError),
+            contextlib.suppress(DamagedRun, OSError),
             folder.lock_path.open("a") as lock,
         ):
             if try_lock(lock.fileno()) and not folder.is_sealed:
@@ -55,6 +54,7 @@ def _close_abandoned(folder: RunFolder) -> None:
     record = folder.read()
     try:
         if record.status != "running":
+            log.warning("Run %s had no manifest; writing one from its files.", folder.run_id)
             seal(folder, record)
             return
         log.warning("Run %s was killed; closing it with the cells that it finished.", folder.run_id)

@@ -54,6 +54,12 @@ def _resumable(folder: RunFolder) -> RunRecord:
             f"run {folder.run_id} is {record.status}: it finished, and never changes again. "
             "Start a new run to measure again."
         )
+    if record.status != "running" and not record.resumable:
+        raise BadInput(
+            f"run {folder.run_id} lacks only cells of arms that failed a check "
+            f"({', '.join(sorted(record.wrong_arms))}), which could never be trusted. "
+            "Mend the cause, and start a new run."
+        )
     return record
 
 
@@ -77,6 +83,8 @@ def open_run(order: Order, machine: MachineRecord) -> Iterator[Run]:
                 if not order.resume:
                     run.open()
                 log.info("%s %s", "Resuming" if order.resume else "Run", run.folder.run_id)
+                if order.recipe.checks.logits is None:
+                    log.warning("The recipe has no checks, so none of its cells will be trusted.")
                 _try_updating_warehouse(home)
                 yield run
         except BaseException as error:
@@ -125,10 +133,9 @@ def _close_after(error: BaseException, run: Run, home: Path) -> None:
         log.warning("%s", problem)
         return
     _try_updating_warehouse(home)
-    log.warning(
-        "Run %s is stored as %s, with %d finished cells. To go on: k3repro run --resume %s",
-        *(record.run_id, record.status, len(record.cells), record.run_id),
-    )
+    stored = f"Run {record.run_id} is stored as {record.status}, with {len(record.cells)} cells."
+    hint = f" To go on: k3repro run --resume {record.run_id}" if record.resumable else ""
+    log.warning("%s%s", stored, hint)
 
 
 def _try_updating_warehouse(home: Path) -> None:

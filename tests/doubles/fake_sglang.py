@@ -35,7 +35,8 @@ def parse(arguments):
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=0)
     parser.add_argument("--served-model-name", default="fake")
-    parser.add_argument("--max-running-requests", type=int, default=4096)
+    parser.add_argument("--resolved-request-cap", type=int, default=4096)
+    parser.add_argument("--resolved-pool-tokens", type=int, default=10**6)
     parser.add_argument("--fault", nargs="*", default=[])
     parser.add_argument("--pid-dir", type=Path, help="each process leaves a file named by its id")
     parser.add_argument("--hold-file", type=Path, help="while it exists, a held request waits")
@@ -89,9 +90,10 @@ class Handler(BaseHTTPRequestHandler):
                 "api_key": "sk-from-the-server",
                 "launch_command": "--tp-size 1 --admin-api-key sk-in-the-command",
                 "max_total_tokens": 4096,
+                "max_total_num_tokens": options.resolved_pool_tokens,
                 "environment": dict(os.environ),
                 "internal_states": [
-                    {"effective_max_running_requests_per_dp": options.max_running_requests}
+                    {"effective_max_running_requests_per_dp": options.resolved_request_cap}
                 ],
             }
         )

@@ -57,6 +57,7 @@ def test_overrides_reach_every_part(load, tmp_path):
         "arms.tuned.flags.--Chunked_Prefill_Size=512",
         "arms.tuned.flags.disable-overlap-schedule=false",
         "arms.tuned.flags.loader-config={threads: 2}",
+        "arms.tuned.flags.loader-config.buffered=true",
         "server.env.RATIO=1.10",
         "team=R&D: team #2",
         "checks.logits.max_logprob_error=1e-2",
@@ -67,7 +68,7 @@ def test_overrides_reach_every_part(load, tmp_path):
     assert recipe.arm_order == ["tuned", "baseline"]
     tuned = recipe.settings("tuned")
     assert tuned.flags["chunked-prefill-size"] == 512
-    assert tuned.flags["loader-config"] == '{"threads": 2}'
+    assert tuned.flags["loader-config"] == '{"buffered": true, "threads": 2}'
     assert (
         "disable-overlap-schedule" in recipe.settings("baseline").flags.keys() - tuned.flags.keys()
     )
@@ -103,9 +104,10 @@ def test_paths_start_from_the_file_that_holds_them(tmp_path):
         MINE.replace("\n", "\r\n").encode(),
         MINE.replace("\n", "\r").encode(),
         f"---\n# mine\n{MINE}\n\n".encode(),
+        MINE.replace(" ", "\N{NO-BREAK SPACE}").encode(),
         MINE.replace("cpu-smoke", "CPU-Smoke").encode(),
     ],
-    ids=["BOM", "UTF-16", "CRLF", "CR", "decorated", "letter case"],
+    ids=["BOM", "UTF-16", "CRLF", "CR", "decorated", "no-break spaces", "letter case"],
 )
 def test_a_file_as_people_save_it(load, saved):
     assert load(saved) == load(MINE)
@@ -154,6 +156,10 @@ def test_a_mistake_is_named_with_its_line(load, added, message):
         ("workloads.sweep.concurrency.0=2", "is a list; give all of it"),
         ("workloads.sweep.concurrency=[2, 2]", "a level is listed twice"),
         ("server.flags.context-length=64", "--set server.flags.context-length: server.flags"),
+        ("workloads.sweep.concurrency=32", "32 streams at once need max-running-requests of 32"),
+        ("workloads.sweep={input_tokens: 1900, concurrency: 8}", "need max-total-tokens of 15,328"),
+        ("model.path=~nobody-at-all/x", "there is no folder"),
+        ("server.host=999.1.1.1", "not an IPv4 address"),
         ("arms.baseline=null", "arms: expected at least 1 entry"),
     ],
 )
@@ -166,6 +172,8 @@ def test_a_bad_override_is_named(override, message):
     [
         "server.env.HF_TOKEN=hunter2",
         "server.flags.api-key=hunter2",
+        "server.flags.loader-config={api_key: hunter2}",
+        "server.env.HEADERS=Authorization=Bearer hunter2",
         "server.env.INDEX=https://me:hunter2@example.org",
     ],
 )

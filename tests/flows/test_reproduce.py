@@ -110,11 +110,14 @@ def test_an_unchecked_arm_is_not_trusted_and_a_capped_cell_is_skipped(run_flow, 
     record = run_flow(
         toy,
         "checks.logits=null",
-        "workloads.sweep.concurrency=[2, 3]",
-        "server.flags.max-running-requests=2",
+        "workloads.sweep.concurrency=[2, 3, 4]",
+        "server.flags={resolved-request-cap: 3, resolved-pool-tokens: 50}",
     )
     assert [cell.excluded_by for cell in record.cells] == ["its server's output was never checked"]
-    assert [cell.key.concurrency for cell in record.skipped_cells] == [3]
+    assert {cell.key.concurrency: cell.reason for cell in record.skipped_cells} == {
+        3: "the server's cache of 50 tokens holds 2 such requests at once",
+        4: "the server runs at most 3 requests at once; raise max-running-requests",
+    }
 
 
 def test_only_a_broken_download_is_retried(run_flow, toy, home, monkeypatch):

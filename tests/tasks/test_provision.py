@@ -110,3 +110,11 @@ def test_a_branch_is_recorded_as_its_commit(user_cache):
     record = weights.fetch_weights(pinned.model_copy(update={"revision": "main"}))
     assert len(record.revision) == 40
     assert (Path(record.path) / "model.safetensors").is_file()
+
+
+def test_another_model_cannot_run_under_a_shipped_name(tmp_path):
+    folder = write_model(tmp_path / "model")
+    with pytest.raises(BadInput, match=r"does not hold smollm2-135m-instruct \(hidden_size: 576"):
+        weights.fetch_weights(load_recipe("cpu-smoke", [f"model.path={folder}"]).model)
+    named = load_recipe("cpu-smoke", [f"model={{name: toy, path: {folder}}}"]).model
+    assert weights.fetch_weights(named).vocab_size == 1000

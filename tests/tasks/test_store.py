@@ -46,7 +46,8 @@ def test_a_run_killed_just_before_its_manifest_keeps_its_status(home):
 
 def test_a_killed_run_with_a_damaged_cell_costs_no_other(home, progress):
     records.stored(home, "a")
-    records.stored(home, "b", sealed=False, status="running").cell_paths()[0].write_text("?")
+    path = records.stored(home, "b", sealed=False, status="running").cell_paths()[0]
+    path.write_bytes(b"PAR1" + bytes(300) + path.read_bytes()[304:])
     refresh_warehouse(home)
     assert statuses(home) == [("valid", 2)]
     assert any("runs/b" in line and "not a whole cell file" in line for line in progress)
@@ -120,3 +121,17 @@ def test_a_really_full_disk_loses_nothing(small_disk):
     (small_disk / "ballast").unlink()
     database.update(small_disk)
     assert len(statuses(small_disk)) == 3
+
+
+def test_a_run_that_lost_its_manifest_is_not_resealed_with_other_figures(home, progress):
+    folder = records.stored(home, sealed=False)
+    text = folder.record_path.read_text()
+    folder.record_path.write_text(text.replace('"output_tok_s": 4.0', '"output_tok_s": 400'))
+    assert "disagree" in refresh_warehouse(home).damaged[folder.run_id]
+    assert not folder.is_sealed
+
+
+def test_an_arm_that_failed_a_check_is_not_worth_a_resume(home):
+    wrong = {"status": "interrupted", "cells": (cell(),), "checks": (check("failed"),)}
+    with pytest.raises(BadInput, match="could never be trusted"):
+        read_order(None, [], records.stored(home, **wrong).run_id)

@@ -105,7 +105,7 @@ def _notes(run: RunRecord) -> list[str]:
     notes += [f"{reason}: {count}" for reason, count in Counter(reasons).items()]
     if run.error:
         notes.append(f"It stopped early: {run.error}")
-    if run.status in ("failed", "interrupted"):
+    if run.resumable:
         notes.append(f"To measure what it lacks: k3repro run --resume {run.run_id}")
     if run.recipe.hardware.vendor == "cpu":
         notes.append("This ran on a CPU. Its speed says nothing about Kimi K3 on a GPU.")

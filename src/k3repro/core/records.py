@@ -230,5 +230,18 @@ class RunRecord(Record):
         return [key for key in self.recipe.cells(arm) if key not in done]
 
     @property
+    def wrong_arms(self) -> set[str]:
+        """Those that failed a check. Another launch could add no trusted cell to them."""
+        return {check.arm for check in self.checks if check.outcome == "failed"}
+
+    @property
     def pending_arms(self) -> list[str]:
-        return [arm for arm in self.recipe.arm_order if self.pending_cells(arm)]
+        arms = self.recipe.arm_order
+        return [arm for arm in arms if self.pending_cells(arm) and arm not in self.wrong_arms]
+
+    @property
+    def resumable(self) -> bool:
+        only_wrong_arms_lack_cells = not self.pending_arms and any(
+            map(self.pending_cells, self.wrong_arms)
+        )
+        return self.status in ("failed", "interrupted") and not only_wrong_arms_lack_cells

@@ -14,7 +14,7 @@ _SECRET_NAME = re.compile(
     r"|(?<!per)(^|[_-])(token|key|key[_-]b)$",
     re.IGNORECASE,
 )
-_URL_USER = re.compile(r"(?<=://)[^/\s@]+(?=@)")
+_CREDENTIAL = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?<=\bBearer )[\w.~+/=-]+")
 _FLAG = re.compile(r"(?P<head>--(?P<name>[\w-]+)[= ])(?!--)(?P<value>'[^']*'|\S+)")
 _FIELD = re.compile(r"""(?P<head>(?P<name>\b[\w-]+)["']?(=|: ?)(["']))(?P<value>.*?)(?=\4)""")
 # Replacing a shorter value would mangle ordinary text.
@@ -26,8 +26,8 @@ def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
 
 
-def has_url_credentials(text: str) -> bool:
-    return bool(_URL_USER.search(text))
+def holds_secret(text: str) -> bool:
+    return redact_text(text) != text
 
 
 def redact_text(text: str) -> str:
@@ -37,7 +37,7 @@ def redact_text(text: str) -> str:
             text = text.replace(value, REDACTED)
     for pattern in (_FLAG, _FIELD):
         text = pattern.sub(_redact_match, text)
-    return _URL_USER.sub(REDACTED, text)
+    return _CREDENTIAL.sub(REDACTED, text)
 
 
 def _redact_match(match: re.Match[str]) -> str:

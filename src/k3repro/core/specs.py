@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, StringConstraints
 
 BASELINE_ARM = "baseline"
 
@@ -33,6 +33,8 @@ class Model(Spec):
     path: str | None = None
     """A local folder, used in place of `repo`."""
     context_tokens: Tokens | None = None
+    config: dict[str, JsonValue] = {}
+    """Values that its config.json must have, so that no other model runs under its name."""
 
 
 class Environment(Settings):
@@ -84,6 +86,11 @@ class Workload(Spec):
     warmup_tokens: int = Field(8, ge=0, le=2**24)
     """Output length of the untimed wave before a concurrency's first cell. 0 sends none."""
     sampling: Sampling = Sampling()
+
+    @property
+    def held_tokens(self) -> int:
+        """What one request is sure to occupy in the KV cache by its end."""
+        return self.input_tokens + (self.output_tokens if self.sampling.ignore_eos else 1)
 
     def requests_at(self, concurrency: int) -> int:
         return concurrency * self.requests_per_stream
