@@ -13,7 +13,12 @@ from k3repro.environments.catalog import Kind
 from k3repro.environments.tree import Node, add_child, merge, parse_file, parse_value
 from k3repro.environments.validation import known_keys, validate
 
-_PARTS: tuple[Kind, ...] = ("model", "environment", "hardware")
+_PARTS: dict[str, Kind] = {
+    "model": "model",
+    "draft": "model",
+    "environment": "environment",
+    "hardware": "hardware",
+}
 _PATH_KEYS = ("path", "lock", "cuda_torch_lock", "reference")
 _TEXT_KEYS = ("name", "description", "team", "revision", "accelerator", *_PATH_KEYS)
 
@@ -32,7 +37,27 @@ def with_overrides(recipe: Recipe, overrides: Sequence[str]) -> Recipe:
 def _override(tree: Node, overrides: Sequence[str]) -> Recipe:
     for layer, override in enumerate(overrides, start=1):
         tree = replace(_apply(tree, _parse_override(override, layer), ()), where=tree.where)
-    return validate(_with_json_flags(tree))
+    return validate(_with_json_flags(_without_stale_sources(tree)))
+
+
+def _without_stale_sources(node: Node) -> Node:
+    """A value that a later layer changed is no longer Wafer's, or upstream's."""
+    if not isinstance(node.value, dict):
+        return node
+    children = {key: _without_stale_sources(child) for key, child in node.value.items()}
+    sources = children.get("sources")
+    if sources and sources.children:
+        values = dict(children)
+        for group in ("flags", "env"):
+            values |= children[group].children if group in children else {}
+        children["sources"] = sources.with_children(
+            {
+                key: source
+                for key, source in sources.children.items()
+                if key in values and values[key].layer <= source.layer
+            }
+        )
+    return node.with_children(children)
 
 
 def _with_json_flags(node: Node, parent: str = "") -> Node:
@@ -98,24 +123,28 @@ def _named(kind: Kind, node: Node, chain: tuple[Path, ...]) -> Node:
 def _apply(base: Node | None, top: Node, chain: tuple[Path, ...]) -> Node:
     """Lay one recipe file or override over the recipe so far."""
     below, above = dict(base.children) if base else {}, dict(top.children)
-    for kind in _PARTS:
-        part = above.get(kind)
+    for key, kind in _PARTS.items():
+        part = above.get(key)
         if part is None or part.value is None:
             continue
         # Naming a part starts it afresh. A mapping of keys changes the part that is there.
         if not isinstance(part.value, dict):
-            below[kind] = replace(_named(kind, part, chain), where=part.where, layer=part.layer)
-            del above[kind]
+            below[key] = replace(_named(kind, part, chain), where=part.where, layer=part.layer)
+            del above[key]
             continue
-        parent, above[kind] = _split_extends(kind, part, chain)
+        parent, above[key] = _split_extends(kind, part, chain)
         if parent:
-            below[kind] = parent
-        elif (repo := _repo(part)) and repo != _repo(below.get(kind)):
+            below[key] = parent
+        elif (repo := _repo(part)) and repo != _repo(below.get(key)):
             # Another repository shares no name, revision or limit with the one that is there.
             name = _name_from(repo.rpartition("/")[2], part.where)
-            below[kind] = part.with_children({"name": name})
+            below[key] = part.with_children({"name": name})
         elif {"name", "path"} <= part.children.keys():
-            below.pop(kind, None)
+            below.pop(key, None)
+    if "image" in above.get("environment", top).children and "environment" in below:
+        # A digest belongs to the image that it was written beside.
+        kept = {k: v for k, v in below["environment"].children.items() if k != "digest"}
+        below["environment"] = below["environment"].with_children(kept)
     lower, upper = top.with_children(below), top.with_children(above)
     _check_removals(lower, upper, ())
     return merge(lower, upper)

@@ -28,9 +28,12 @@ def recipe_parts(recipe: Recipe, machine: MachineRecord) -> dict[str, JsonValue]
     return {
         "hardware": hardware,
         "seed": recipe.seed,
-        "arms": {arm: recipe.settings(arm).model_dump(mode="json") for arm in recipe.arms},
+        "arms": {
+            arm: recipe.settings(arm).model_dump(mode="json", exclude={"sources"})
+            for arm in recipe.arms
+        },
         "workloads": {
-            name: workload.model_dump(mode="json", exclude_defaults=True)
+            name: workload.model_dump(mode="json", exclude_defaults=True, exclude={"sources"})
             for name, workload in recipe.workloads.items()
         },
     }

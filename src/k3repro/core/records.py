@@ -180,6 +180,17 @@ class WeightsRecord(Record):
     vocab_size: int
 
 
+class GpuRecord(Record):
+    """One GPU, as its driver describes it. What cannot be read is None."""
+
+    name: str
+    pci_id: str | None = None
+    architecture: str | None = None
+    memory_gib: float | None = None
+    free_memory_gib: float | None = None
+    driver: str | None = None
+
+
 class MachineRecord(Record):
     """The hardware in use, as read from it."""
 

@@ -11,6 +11,8 @@ Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,6
 Tokens = Annotated[int, Field(ge=1, le=2**24)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 Scalar = bool | int | float | str
+Vendor = Literal["cpu", "amd", "nvidia"]
+Source = Literal["wafer", "upstream", "assumed"]
 Flags = dict[str, Scalar | list[Scalar]]
 """SGLang's options without their dashes. `true` passes a bare flag and `false` leaves it out."""
 
@@ -19,7 +21,12 @@ class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
 
-class Settings(Spec):
+class Sourced(Spec):
+    sources: dict[str, Source] = {}
+    """Who chose a key, flag or variable of this mapping. Changing a value drops its entry."""
+
+
+class Settings(Sourced):
     """Server flags and environment variables."""
 
     flags: Flags = {}
@@ -33,26 +40,53 @@ class Model(Spec):
     path: str | None = None
     """A local folder, used in place of `repo`."""
     context_tokens: Tokens | None = None
+    size_bytes: int | None = Field(None, ge=1)
     config: dict[str, JsonValue] = {}
     """Values that its config.json must have, so that no other model runs under its name."""
 
 
 class Environment(Settings):
     name: Name
-    runtime: Literal["venv"]
-    vendor: Literal["cpu", "amd", "nvidia"]
+    description: str = Field("", max_length=2000)
+    runtime: Literal["venv", "container", "host"]
+    vendor: Vendor
+    architectures: list[str] = []
+    """The GPU architectures that it is built for. None listed means any."""
+    min_driver: int | None = Field(None, ge=1)
+    """The lowest major version of NVIDIA's driver that its CUDA runs on."""
+    unsupported: dict[str, str] = {}
+    """Flags that this build cannot run, each with the reason. They are left out of every arm."""
+
     python: str = Field(">=3.11", pattern=r"^((==|>=|<=|<|>|!=)\d+(\.\d+)*(,\s*|$))+$")
-    """The Python versions that the locked packages have wheels for."""
-    lock: str
-    """A file of `name==version` lines: everything that is installed."""
+    """venv: the Python versions that the locked packages have wheels for."""
+    lock: str | None = None
+    """venv: a file of `name==version` lines, which is everything that is installed."""
     cuda_torch_lock: str | None = None
-    """What PyPI's CUDA build of torch adds to the lock, when no CPU build can be had."""
+    """venv: what PyPI's CUDA build of torch adds to the lock, when no CPU build can be had."""
+
+    interpreter: str = Field("python3", min_length=1)
+    """container and host: the Python that has SGLang."""
+    image: str | None = Field(None, pattern=r"^[a-z0-9][\w.:/-]*$")
+    """container: a repository and tag. It runs by `digest`, which `k3repro lock` finds."""
+    digest: str | None = Field(None, pattern=r"^sha256:[0-9a-f]{64}$")
+    container_tool: Literal["auto", "docker", "podman"] = "auto"
+    container_options: list[str] = []
+    jit_paths: list[Annotated[str, StringConstraints(pattern=r"^/[\w./-]+$")]] = []
+    """container: folders of compiled kernels, which are kept from one launch to the next."""
 
 
 class Hardware(Spec):
     name: Name
     accelerator: str = Field(min_length=1)
-    vendor: Literal["cpu", "amd", "nvidia"]
+    vendor: Vendor
+    memory_gib: float | None = Field(None, gt=0)
+    """Of one GPU."""
+    architecture: str | None = None
+    """Such as gfx950 or sm100."""
+    device_names: list[str] = []
+    """A GPU is this model if one of these is a whole word of the name that its driver gives."""
+    pci_ids: list[str] = []
+    """Or if its PCI device id, as four hex digits, is one of these."""
 
 
 class Server(Settings):
@@ -61,6 +95,10 @@ class Server(Settings):
     host: str = Field("127.0.0.1", pattern=r"^\d{1,3}(\.\d{1,3}){3}$")
     port: int | None = Field(None, ge=1024, le=65_535)
     """A free port is chosen when there is none."""
+    endpoint: str | None = Field(None, pattern=r"^https?://[^/\s?#]+(/[^\s?#]*)?$")
+    """A server that the user started. Nothing is launched."""
+    interface: str | None = Field(None, pattern=r"^[\w.:-]+$")
+    """The network interface between nodes. The default is the one that routes to the others."""
     startup_timeout_s: Seconds = 3600
     stall_timeout_s: Seconds = 300
     """How long a server with requests in flight may send nothing."""
@@ -77,7 +115,7 @@ class Sampling(Spec):
     ignore_eos: bool = True
 
 
-class Workload(Spec):
+class Workload(Sourced):
     input_tokens: Tokens
     output_tokens: Tokens
     concurrency: list[Annotated[int, Field(ge=1, le=4096)]] = Field(min_length=1, max_length=64)
@@ -124,13 +162,16 @@ class CellKey(Spec):
         return f"{self.arm}/{self.workload} c={self.concurrency} repeat {self.repeat}"
 
 
-class Recipe(Spec):
+class Recipe(Sourced):
     name: Name
     description: str = Field("", max_length=2000)
     team: str | None = Field(None, max_length=200)
     model: Model
+    draft: Model | None = None
+    """For the arms that set `speculative-algorithm`."""
     environment: Environment
     hardware: Hardware
+    nodes: int = Field(1, ge=1, le=64)
     seed: int = Field(0, ge=0, lt=2**63)
     server: Server = Server()
     arms: dict[Name, Arm] = Field(min_length=1, max_length=32)
@@ -147,9 +188,22 @@ class Recipe(Spec):
         layers = (self.environment, self.server, self.arms[arm])
         flags = {name: value for layer in layers for name, value in layer.flags.items()}
         return Settings(
-            flags={name: value for name, value in flags.items() if value is not False},
+            flags={
+                name: value
+                for name, value in flags.items()
+                if value is not False and name not in self.environment.unsupported
+            },
             env={name: value for layer in layers for name, value in layer.env.items()},
         )
+
+    def draft_for(self, arm: str) -> Model | None:
+        return self.draft if "speculative-algorithm" in self.settings(arm).flags else None
+
+    @property
+    def models(self) -> list[Model]:
+        """The target, and the draft if an arm uses it."""
+        drafted = self.draft and any(map(self.draft_for, self.arms))
+        return [self.model, self.draft] if drafted and self.draft else [self.model]
 
     def cells(self, arm: str) -> Iterator[CellKey]:
         """An arm's cells in order. Repeats interleave, so that drift hits every level alike."""
