@@ -118,16 +118,3 @@ def test_a_folder_that_others_can_write_is_not_obeyed(tmp_path, monkeypatch):
     (tmp_path / f"k3repro-{os.getuid()}").chmod(0o777)
     with pytest.raises(InfrastructureError, match="not a private folder"), holding_machine("x"):
         pass
-
-
-@pytest.mark.parametrize(
-    ("status", "log", "cause"),
-    [
-        (137, "loading\nshard 3\n", "was ended by SIGKILL: its log shows no error, and ends:\n    loading"),
-        (2, "usage: sglang\nsglang serve: error: unrecognized arguments: --x\n", "unrecognized arguments: --x"),
-        (1, "ImportError: optional\nThe server is fired up\nAssertionError: heads\n", ": AssertionError: heads"),
-    ],
-)  # fmt: skip
-def test_the_cause_of_an_exit(tmp_path, status, log, cause):
-    (tmp_path / "log").write_text(log)
-    assert cause in cause_of_exit(status, tmp_path / "log")

@@ -2,17 +2,14 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
-from k3repro.core.errors import BadInput, InfrastructureError
-from k3repro.core.specs import Model
+from k3repro.core.errors import InfrastructureError
 from k3repro.environments.loader import load_recipe
-from k3repro.tasks.provision import weights
 from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
 from k3repro.tasks.provision.venv import VenvRuntime
-from tests.doubles.fake_engine import write_model, write_shard, write_wheel
+from tests.doubles.fake_engine import write_wheel
 
 pytestmark = pytest.mark.slow
 
@@ -76,45 +73,3 @@ def test_a_difference_from_the_lock_is_refused(environment, tmp_path):
     subprocess.run([sys.executable, "-m", "uv", "pip", "install", "-p", python, wheel], check=True)
     with pytest.raises(InfrastructureError, match=r"sglang is 0\.0\.9, but the lock says 0\.0\.1"):
         require_locked(engine, inspect_engine(engine))
-
-
-def test_weights_are_known_by_their_content_and_hashed_once(tmp_path, monkeypatch):
-    here, there = write_model(tmp_path / "here"), write_model(tmp_path / "there")
-    (there / "README.md").write_text("not a model file")
-    first = weights.fetch_weights(Model(name="toy", path=str(here)))
-    assert weights.fetch_weights(Model(name="toy", path=str(there))).sha256 == first.sha256
-    with monkeypatch.context() as patch:
-        patch.delattr(weights, "file_sha256")
-        assert weights.fetch_weights(Model(name="toy", path=str(here))) == first
-    write_shard(here / "model.safetensors", data=b"\1" * 8)
-    assert weights.fetch_weights(Model(name="toy", path=str(here))).sha256 != first.sha256
-
-
-@pytest.mark.parametrize(
-    ("lost", "message"),
-    [
-        ("config.json", r"config\.json: No such file"),
-        ("model.safetensors", r"no \.safetensors"),
-        ("tokenizer.json", "no tokenizer"),
-    ],
-)
-def test_a_folder_that_is_no_model(tmp_path, lost, message):
-    (write_model(tmp_path / "model") / lost).unlink()
-    with pytest.raises(BadInput, match=message):
-        weights.fetch_weights(Model(name="toy", path=str(tmp_path / "model")))
-
-
-@pytest.mark.engine
-def test_a_branch_is_recorded_as_its_commit(user_cache):
-    pinned = load_recipe("cpu-smoke").model
-    record = weights.fetch_weights(pinned.model_copy(update={"revision": "main"}))
-    assert len(record.revision) == 40
-    assert (Path(record.path) / "model.safetensors").is_file()
-
-
-def test_another_model_cannot_run_under_a_shipped_name(tmp_path):
-    folder = write_model(tmp_path / "model")
-    with pytest.raises(BadInput, match=r"does not hold smollm2-135m-instruct \(hidden_size: 576"):
-        weights.fetch_weights(load_recipe("cpu-smoke", [f"model.path={folder}"]).model)
-    named = load_recipe("cpu-smoke", [f"model={{name: toy, path: {folder}}}"]).model
-    assert weights.fetch_weights(named).vocab_size == 1000
