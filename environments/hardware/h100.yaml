@@ -1,0 +1,7 @@
+accelerator: H100
+vendor: nvidia
+architecture: sm90
+# The driver reports 81,559 MiB for NVIDIA H100 80GB HBM3.
+memory_gib: 79.65
+device_names: [H100]
+pci_ids: ["2330"]
