@@ -1,0 +1,93 @@
+"""AMD's GPUs, through the kernel's files, because the host of a container need not have ROCm."""
+
+import os
+from pathlib import Path
+
+from k3repro.core.errors import InfrastructureError
+from k3repro.core.records import GpuRecord
+from k3repro.tasks.doctor.gpus_visible import Device, visible
+
+SYS = Path("/sys")
+DEV = Path("/dev")
+
+_VRAM_HEAPS = (1, 2)
+"""KFD's heap types for the memory that the CPU can and cannot address."""
+_GET_ACCESS = "join the groups render and video, or give the container or job /dev/kfd and /dev/dri"
+
+
+def read() -> list[GpuRecord]:
+    topology = SYS / "class/kfd/kfd/topology/nodes"
+    if not topology.is_dir():
+        raise InfrastructureError(
+            "AMD's GPU driver is not loaded; use a machine with AMD Instinct GPUs, "
+            "or load the driver: modprobe amdgpu"
+        )
+    if reason := _refusal(DEV / "kfd"):
+        raise InfrastructureError(f"{DEV / 'kfd'} cannot be opened ({reason}); {_GET_ACCESS}")
+    nodes = sorted(topology.glob("[0-9]*"), key=lambda node: int(node.name))
+    devices = [device for node in nodes if (device := _device(node))]
+    if not devices:
+        raise InfrastructureError(f"AMD's driver has no GPU that can be opened; {_GET_ACCESS}")
+    # HIP numbers what the ROCm runtime leaves, and reads CUDA's variable in place of its own.
+    devices = visible(devices, "ROCR_VISIBLE_DEVICES")
+    hip = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
+    return [device.record for device in visible(devices, hip)]
+
+
+def _device(node: Path) -> Device | None:
+    """None for a CPU, and for a GPU of another pod or job, which the topology lists too."""
+    properties = _properties(node)
+    render = f"renderD{properties.get('drm_render_minor')}"
+    if not properties.get("simd_count") or _refusal(DEV / "dri" / render):
+        return None
+    card = SYS / "class/drm" / render / "device"
+    pci_id = f"{properties.get('device_id', 0):04x}"
+    # KFD gives the size of a partition, where amdgpu gives that of the whole card.
+    banks = map(_properties, node.glob("mem_banks/*"))
+    total = sum(b.get("size_in_bytes", 0) for b in banks if b.get("heap_type") in _VRAM_HEAPS)
+    record = GpuRecord(
+        # Only some cards have a product name.
+        name=_text(card / "product_name") or f"AMD GPU {pci_id}",
+        pci_id=pci_id,
+        architecture=_architecture(properties.get("gfx_target_version", 0)),
+        memory_gib=round(total / 2**30, 2) if total else None,
+        free_memory_gib=_free_gib(card, total),
+        # The kernel's own amdgpu, unlike AMD's packaged one, has no version.
+        driver=_text(SYS / "module/amdgpu/version") or None,
+    )
+    return Device(f"GPU-{properties.get('unique_id', 0):016x}", record)
+
+
+def _architecture(version: int) -> str | None:
+    """90402 is gfx942, and 90010 is gfx90a."""
+    major, minor, step = version // 10_000, version // 100 % 100, version % 100
+    return f"gfx{major}{minor:x}{step:x}" if version else None
+
+
+def _free_gib(card: Path, total_bytes: int) -> float | None:
+    whole, used = _text(card / "mem_info_vram_total"), _text(card / "mem_info_vram_used")
+    if not (whole.isdecimal() and used.isdecimal()):
+        return None
+    return round(min(int(whole) - int(used), total_bytes or int(whole)) / 2**30, 2)
+
+
+def _properties(folder: Path) -> dict[str, int]:
+    pairs = (line.partition(" ") for line in _text(folder / "properties").splitlines())
+    return {name: int(value) for name, _, value in pairs if value.isdecimal()}
+
+
+def _text(path: Path) -> str:
+    """Empty where the kernel refuses, as it does for a GPU outside this process's cgroup."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _refusal(device: Path) -> str | None:
+    """Why a device cannot be opened. Its permissions do not show what a cgroup forbids."""
+    try:
+        os.close(os.open(device, os.O_RDWR))
+    except OSError as error:
+        return error.strerror or str(error)
+    return None

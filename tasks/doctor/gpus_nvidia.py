@@ -1,0 +1,71 @@
+"""NVIDIA's GPUs, through NVML."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+from k3repro.core.errors import InfrastructureError
+from k3repro.core.records import GpuRecord
+from k3repro.tasks.doctor.gpus_visible import Device, visible
+
+_GIVE_GPUS = "use a machine with NVIDIA GPUs, and ask for them in a container or job"
+_REMEDIES = {
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: f"{_GIVE_GPUS}, or install the driver",
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: f"{_GIVE_GPUS}, or load the driver: modprobe nvidia",
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "reboot, so that the updated driver is loaded",
+    pynvml.NVML_ERROR_NO_PERMISSION: "get read and write access to /dev/nvidia*",
+}
+
+
+def read() -> list[GpuRecord]:
+    try:
+        pynvml.nvmlInit()
+        try:
+            devices = _devices()
+        finally:
+            _optional(pynvml.nvmlShutdown)
+    except pynvml.NVMLError as error:
+        remedy = _REMEDIES.get(error.value, "see what nvidia-smi and dmesg report")
+        raise InfrastructureError(f"NVIDIA's driver cannot be used ({error}); {remedy}") from None
+    if not devices:
+        raise InfrastructureError(f"NVIDIA's driver shows this process no GPU; {_GIVE_GPUS}")
+    return [device.record for device in visible(devices, "CUDA_VISIBLE_DEVICES")]
+
+
+def _devices() -> list[Device]:
+    driver = _optional(pynvml.nvmlSystemGetDriverVersion)
+    devices = []
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        except pynvml.NVMLError as error:
+            # The count includes GPUs that belong to another job, which CUDA does not number.
+            if error.value == pynvml.NVML_ERROR_NO_PERMISSION:
+                continue
+            raise
+        devices.append(Device(pynvml.nvmlDeviceGetUUID(handle), _record(handle, driver)))
+    return devices
+
+
+def _record(handle: object, driver: str | None) -> GpuRecord:
+    pci = _optional(pynvml.nvmlDeviceGetPciInfo, handle)
+    memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    capability = _optional(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
+    return GpuRecord(
+        name=pynvml.nvmlDeviceGetName(handle),
+        # The vendor's id is the lower 16 bits.
+        pci_id=f"{pci.pciDeviceId >> 16:04x}" if pci else None,
+        architecture=f"sm{capability[0]}{capability[1]}" if capability else None,
+        memory_gib=round(memory.total / 2**30, 2) if memory else None,
+        free_memory_gib=round(memory.free / 2**30, 2) if memory else None,
+        driver=driver,
+    )
+
+
+def _optional(query: Callable[..., Any], *arguments: object) -> Any:
+    """Virtual and partitioned GPUs refuse some queries."""
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError:
+        return None

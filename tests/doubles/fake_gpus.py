@@ -1,0 +1,85 @@
+"""What the vendors' drivers show of a machine with GPUs."""
+
+import pynvml
+
+MIB = 2**20
+MI355X_BYTES = 309_220_868_096
+
+
+class FakeNvml:
+    """pynvml's own errors and structures, in front of B300s. GPU n has n GiB in use."""
+
+    def __init__(self, count=8):
+        self.count = count
+        self.failures = {}
+        """An error code for a function's name, or for its name and a GPU's index."""
+        self.sessions = 0
+
+    def __getattr__(self, name):
+        return getattr(pynvml, name)
+
+    def _answer(self, name, index, value):
+        code = self.failures.get((name, index), self.failures.get(name))
+        if code or not self.sessions:
+            raise pynvml.NVMLError(code or pynvml.NVML_ERROR_UNINITIALIZED)
+        return value
+
+    def nvmlInit(self):
+        if code := self.failures.get("init"):
+            raise pynvml.NVMLError(code)
+        self.sessions += 1
+
+    def nvmlShutdown(self):
+        self.sessions -= 1
+
+    def nvmlSystemGetDriverVersion(self):
+        return self._answer("driver", None, "580.95.05")
+
+    def nvmlDeviceGetCount(self):
+        return self._answer("count", None, self.count)
+
+    def nvmlDeviceGetHandleByIndex(self, index):
+        return self._answer("handle", index, index)
+
+    def nvmlDeviceGetUUID(self, index):
+        return self._answer("uuid", index, f"GPU-ab{index}00000-1111-2222-3333-444444444444")
+
+    def nvmlDeviceGetName(self, index):
+        return self._answer("name", index, "NVIDIA B300 SXM6 AC")
+
+    def nvmlDeviceGetPciInfo(self, index):
+        return self._answer("pci", index, pynvml.nvmlPciInfo_t(pciDeviceId=0x318210DE))
+
+    def nvmlDeviceGetCudaComputeCapability(self, index):
+        return self._answer("capability", index, (10, 3))
+
+    def nvmlDeviceGetMemoryInfo(self, index):
+        total, used = 275_040 * MIB, index * 1024 * MIB
+        return self._answer("memory", index, pynvml.c_nvmlMemory_t(total, total - used, used))
+
+
+def write_amd_machine(root, count=10):
+    """sys/ and dev/ of a machine with two CPUs and MI355Xs. GPU n has n GiB in use."""
+    nodes = "sys/class/kfd/kfd/topology/nodes"
+    files = {"dev/kfd": "", "sys/module/amdgpu/version": "6.14.14\n"}
+    for cpu in range(2):
+        files[f"{nodes}/{cpu}/properties"] = (
+            "cpu_cores_count 64\nsimd_count 0\ndrm_render_minor 0\n"
+        )
+    for gpu in range(count):
+        minor = 128 + 8 * gpu
+        node, card = f"{nodes}/{gpu + 2}", f"sys/class/drm/renderD{minor}/device"
+        files |= {
+            f"{node}/properties": (
+                "cpu_cores_count 0\nsimd_count 1024\ngfx_target_version 90500\nvendor_id 4098\n"
+                f"device_id 30115\ndrm_render_minor {minor}\nunique_id {0x0ABC000000000000 + gpu}\n"
+            ),
+            f"{node}/mem_banks/0/properties": f"heap_type 1\nsize_in_bytes {MI355X_BYTES}\n",
+            f"{card}/product_name": "AMD Instinct MI355 OAM\n",
+            f"{card}/mem_info_vram_total": f"{MI355X_BYTES}\n",
+            f"{card}/mem_info_vram_used": f"{gpu * 1024 * MIB}\n",
+            f"dev/dri/renderD{minor}": "",
+        }
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
