@@ -1,0 +1,73 @@
+# What Wafer's three deployments share. The post gives no flags, so `sources` says who chose each
+# setting: the post (wafer), SGLang's source or its recipes for K3 (upstream), or k3repro (assumed).
+model: kimi-k3
+draft: kimi-k3-dspark
+sources: {model: wafer, draft: upstream}
+
+server:
+  # A load from cold disks can take half an hour, and a first launch also compiles kernels.
+  startup_timeout_s: 5400
+  # A long prefill sends nothing for a minute, and a new shape can stop to compile for several.
+  stall_timeout_s: 900
+  flags:
+    trust-remote-code: true
+    mem-fraction-static: 0.85
+    reasoning-parser: kimi_k3
+    tool-call-parser: kimi_k3
+    # No prompt here shares a prefix. With the cache on, a request needs 5 KDA state slots, not 1.
+    disable-radix-cache: true
+    # SGLang's default of 300 would kill a step that the stall timeout still waits for.
+    watchdog-timeout: 3600
+  sources:
+    startup_timeout_s: assumed
+    stall_timeout_s: assumed
+    trust-remote-code: upstream
+    mem-fraction-static: upstream
+    reasoning-parser: upstream
+    tool-call-parser: upstream
+    disable-radix-cache: assumed
+    watchdog-timeout: assumed
+
+arms:
+  tuned:
+    flags:
+      speculative-algorithm: DSPARK
+      speculative-dspark-block-size: 7
+    sources:
+      speculative-algorithm: wafer
+      speculative-dspark-block-size: upstream
+  baseline: {}
+
+workloads:
+  # Its levels are set beside the pools that must hold them.
+  sweep:
+    input_tokens: 1024
+    output_tokens: 400
+    requests_per_stream: 4
+    repeats: 3
+    warmup_tokens: 32
+    sampling: {temperature: 0}
+    sources:
+      input_tokens: wafer
+      output_tokens: wafer
+      requests_per_stream: assumed
+      repeats: assumed
+      warmup_tokens: assumed
+      sampling: assumed
+  prefill:
+    input_tokens: 172000
+    output_tokens: 1
+    concurrency: [1]
+    requests_per_stream: 1
+    repeats: 3
+    # The cache is cold, but the kernels for long prompts are compiled before the clock starts.
+    warmup_tokens: 1
+    sampling: {temperature: 0}
+    sources:
+      input_tokens: wafer
+      output_tokens: assumed
+      concurrency: assumed
+      requests_per_stream: assumed
+      repeats: assumed
+      warmup_tokens: assumed
+      sampling: assumed

@@ -1,0 +1,60 @@
+extends: parts/wafer.yaml
+description: Wafer's Kimi K3 deployment on one node of 8 MI355X, at TP8.
+environment: rocm-day0
+hardware: mi355x
+nodes: 1
+sources: {environment: assumed, hardware: wafer, nodes: wafer}
+
+server:
+  flags:
+    tp-size: 8
+    dtype: bfloat16
+    # Naming AITER here would multiply the memory fraction by 0.85.
+    attention-backend: triton
+    disable-radix-cache: true
+    # All three follow the sweep's top level. Left alone, DSpark caps running requests at 48.
+    max-running-requests: 80
+    max-mamba-cache-size: 80
+    cuda-graph-max-bs-decode: 80
+  env:
+    # Without these the experts are unpacked from MXFP4, and leave no room for a cache.
+    SGLANG_USE_AITER: 1
+    SGLANG_AITER_K3_OPT: 1
+    AITER_FLYDSL_FORCE: 1
+    AITER_SITUV2_A8W4: 1
+  sources:
+    tp-size: wafer
+    dtype: upstream
+    attention-backend: upstream
+    disable-radix-cache: upstream
+    max-running-requests: assumed
+    max-mamba-cache-size: assumed
+    cuda-graph-max-bs-decode: assumed
+    SGLANG_USE_AITER: upstream
+    SGLANG_AITER_K3_OPT: upstream
+    AITER_FLYDSL_FORCE: upstream
+    AITER_SITUV2_A8W4: upstream
+
+arms:
+  tuned:
+    flags:
+      # DSpark keeps 9 KDA states of 53.6 MiB for a request: its own, and one for each token that
+      # it verifies. 80 requests take 38 GiB, and 0.85 is reported to leave about 40 for all pools,
+      # which is too little for the long prefill's cache as well. `enable-linear-replayssm-spec`
+      # would free most of the 38, but the day-0 ROCm images are reported not to have it.
+      mem-fraction-static: 0.87
+      prefill-attention-backend: aiter
+      # Both verifying and drafting would otherwise follow the prefill backend.
+      speculative-attention-mode: decode
+      speculative-draft-attention-backend: triton
+    sources:
+      mem-fraction-static: assumed
+      prefill-attention-backend: upstream
+      speculative-attention-mode: assumed
+      speculative-draft-attention-backend: upstream
+
+workloads:
+  sweep:
+    # Wafer's peaks are at 24 without speculation and at 64 with it.
+    concurrency: [1, 2, 4, 8, 16, 24, 32, 48, 64, 80]
+    sources: {concurrency: assumed}

@@ -1,0 +1,13 @@
+# What SGLang's CUDA 13 images share.
+runtime: container
+vendor: nvidia
+architectures: [sm90, sm100, sm103]
+min_driver: 580
+
+jit_paths:
+  # SGLang 0.5.23 sends every compiler's output here. Up to 0.5.17 each has a folder of its own.
+  - /root/.cache/sglang
+  - /root/.cache/deep_gemm
+  - /root/.cache/flashinfer
+  - /root/.cache/tvm-ffi
+  - /root/.triton
