@@ -1,67 +1,100 @@
-"""A model's files: found or fetched, and identified by their content."""
+"""A model's files: found or fetched, checked, and identified by their content."""
 
-import contextlib
 import json
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import JsonValue
 
 from k3repro.core.errors import BadInput
-from k3repro.core.files import file_sha256, json_sha256, write_atomically
+from k3repro.core.files import json_sha256
 from k3repro.core.identity import differences
-from k3repro.core.paths import cache_dir
-from k3repro.core.progress import format_size, step
+from k3repro.core.progress import log
 from k3repro.core.records import WeightsRecord
 from k3repro.core.specs import Model
-from k3repro.tasks.provision.hub import MODEL_FILES, download
+from k3repro.tasks.provision import hub, hub_cache, shards
+from k3repro.tasks.provision.hashes import hash_files
+from k3repro.tasks.provision.hub_cache import folders_to_mount as folders_to_mount
 
 _VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "tiktoken.model", "vocab.json")
 
 
-def fetch_weights(model: Model) -> WeightsRecord:
+def fetch_weights(model: Model, *, tokenizer: bool = True) -> WeightsRecord:
     """The same files give the same hash, from the hub or from a folder."""
-    if model.path is not None:
-        folder, revision = Path(model.path), None
+    if folder := _users_folder(model, tokenizer):
+        _inspect(folder, model, tokenizer)
+        hashes = hash_files(shards.list_files(folder))
+        _refuse(folder, _altered(folder, hashes))
     else:
-        assert model.repo is not None
-        folder = download(model.repo, model.revision)
-        revision = folder.name
-    vocab_size = read_config(folder, model)["vocab_size"]
-    files = model_files(folder)
-    size_bytes = sum(path.stat().st_size for path in files)
-    with step(f"Verifying {format_size(size_bytes)} of weights"), ThreadPoolExecutor() as pool:
-        hashes = dict(zip((path.name for path in files), pool.map(_sha256, files), strict=True))
-    vocabulary = next(name for name in _VOCABULARY_FILES if name in hashes)
+        folder, hashes = _download(model, tokenizer)
+    commit = hub_cache.commit_of(folder)
+    if commit and hub_cache.is_commit(model.revision) and commit != model.revision:
+        log.warning("%s is not the revision that the recipe pins, %s", folder, model.revision)
     return WeightsRecord(
         path=str(folder),
-        revision=revision,
+        revision=commit,
         sha256=json_sha256(hashes),
-        tokenizer_sha256=hashes[vocabulary],
-        size_bytes=size_bytes,
-        vocab_size=vocab_size,
+        tokenizer_sha256=hashes[_vocabulary(folder)] if tokenizer else "",
+        size_bytes=sum((folder / name).stat().st_size for name in hashes),
+        vocab_size=int(read_config(folder, model, tokenizer=tokenizer).get("vocab_size", 0)),
     )
 
 
-def model_files(folder: Path) -> list[Path]:
-    files = sorted({path for pattern in MODEL_FILES for path in folder.glob(pattern)})
-    if broken := [path for path in files if not path.is_file()]:
-        raise BadInput(f"{broken[0]} is a link to nothing; fetch the model again")
-    if not any(path.suffix == ".safetensors" for path in files):
+def inspect_folder(model: Model, *, tokenizer: bool = True) -> None:
+    """Every check of `model.path` that needs no hashing."""
+    if model.path is not None:
+        _inspect(hub_cache.named_folder(model), model, tokenizer)
+
+
+def fetch_metadata(model: Model, *, tokenizer: bool = True) -> Path:
+    """A folder with the configuration, the tokenizer and the remote code. Shards may be absent."""
+    folder = _users_folder(model, tokenizer)
+    if folder is None:
+        assert model.repo is not None
+        folder = hub.download(model.repo, model.revision, "metadata")
+    read_config(folder, model, tokenizer=tokenizer)
+    if tokenizer:
+        _vocabulary(folder)
+    return folder
+
+
+def bytes_to_fetch(model: Model) -> int:
+    """What is still to download. The hub is asked only if something is."""
+    if model.path is not None:
+        return 0
+    assert model.repo is not None
+    if hub_cache.holds(_own_snapshot(model), "whole") or _users_folder(model):
+        return 0
+    return hub.missing_bytes(model.repo, model.revision, model.size_bytes)
+
+
+def local_folder(model: Model) -> Path:
+    """Where the files are, or will be."""
+    try:
+        return _users_folder(model) or _own_snapshot(model)
+    except BadInput:  # Doctor reports what is wrong with it.
+        return Path(str(model.path))
+
+
+def model_files(folder: Path, *, tokenizer: bool = True) -> list[Path]:
+    """The files that the engine reads, all of which are there and of the right length."""
+    _refuse(folder, shards.find_faults(folder) | shards.missing_code(folder, tokenizer=tokenizer))
+    files = shards.list_files(folder)
+    if not any(shards.is_shard(path.name) for path in files):
         raise BadInput(f"{folder} holds no .safetensors weights")
-    if not any(path.name in _VOCABULARY_FILES for path in files):
-        raise BadInput(f"{folder} holds no tokenizer ({', '.join(_VOCABULARY_FILES)})")
+    if tokenizer:
+        _vocabulary(folder)
     return files
 
 
-def read_config(folder: Path, model: Model) -> dict[str, Any]:
+def read_config(folder: Path, model: Model, *, tokenizer: bool = True) -> dict[str, Any]:
     """The language model's configuration, which must be that of the model that is named."""
     path = folder / "config.json"
     try:
         whole = json.loads(path.read_bytes())
         config: dict[str, Any] = whole.get("text_config", whole)
-        int(config["vocab_size"])
+        int(config["vocab_size"] if tokenizer else config.get("vocab_size", 0))
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}; name the folder that holds it") from None
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -80,13 +113,72 @@ def _narrowed(found: Any, expected: JsonValue) -> Any:
     return found
 
 
-def _sha256(path: Path) -> str:
-    """A file's hash, remembered for as long as the file is untouched."""
-    status = path.stat()
-    state = [str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-    memo = cache_dir() / "hashes" / json_sha256(state)
-    with contextlib.suppress(FileNotFoundError):
-        return memo.read_text()
-    sha256 = file_sha256(path)
-    write_atomically(memo, sha256.encode())
-    return sha256
+def _own_snapshot(model: Model) -> Path:
+    assert model.repo is not None
+    return hub_cache.snapshot_in(hub_cache.own_root(model.repo), model.revision)
+
+
+def _users_folder(model: Model, tokenizer: bool | None = None) -> Path | None:
+    """The folder that is named, or a whole snapshot in the user's cache. Neither is written to."""
+    if model.path is not None:
+        return hub_cache.named_folder(model)
+    assert model.repo is not None
+    if not hub_cache.is_commit(model.revision) or hub_cache.holds(_own_snapshot(model), "whole"):
+        return None
+    snapshot = hub_cache.snapshot_in(hub_cache.user_root(model.repo), model.revision)
+    try:
+        if tokenizer is None:
+            tokenizer = (snapshot / "tokenizer_config.json").exists()
+        _inspect(snapshot, model, tokenizer)
+    except (BadInput, OSError):
+        return None
+    return snapshot
+
+
+def _inspect(folder: Path, model: Model, tokenizer: bool) -> None:
+    read_config(folder, model, tokenizer=tokenizer)
+    model_files(folder, tokenizer=tokenizer)
+
+
+def _download(model: Model, tokenizer: bool) -> tuple[Path, dict[str, str]]:
+    assert model.repo is not None
+    # The small files come first, so that the wrong model is refused before its weights move.
+    folder = fetch_metadata(model, tokenizer=tokenizer)
+    for may_repair in (True, False):
+        hub.download(model.repo, folder.name)
+        if not (faults := shards.find_faults(folder)):
+            hashes = hash_files(shards.list_files(folder))
+            if not (faults := _altered(folder, hashes)):
+                return folder, hashes
+        if may_repair:
+            log.warning("Fetching damaged files again:%s", shards.describe(faults))
+            for name in faults.keys() & {path.name for path in shards.list_files(folder)}:
+                hub_cache.discard(folder / name)
+    raise BadInput(
+        f"{model.repo} at {folder.name} is damaged, even when fetched again:"
+        f"{shards.describe(faults)}\nPin another revision, or check the mirror in HF_ENDPOINT"
+    )
+
+
+def _vocabulary(folder: Path) -> str:
+    names = [*_VOCABULARY_FILES, *sorted(path.name for path in folder.glob("*.tiktoken"))]
+    for name in names:
+        if (folder / name).is_file():
+            return name
+    raise BadInput(f"{folder} holds no tokenizer ({', '.join(_VOCABULARY_FILES)})")
+
+
+def _altered(folder: Path, hashes: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: "does not have the SHA-256 that Hugging Face gave for it"
+        for name, sha256 in hashes.items()
+        if hub_cache.promised_sha256(folder / name) not in (None, sha256)
+    }
+
+
+def _refuse(folder: Path, faults: Mapping[str, str]) -> None:
+    if faults:
+        raise BadInput(
+            f"{folder} does not hold a whole model:{shards.describe(faults)}\n"
+            "Copy or download these files again"
+        )

@@ -1,0 +1,72 @@
+"""A container registry with one image and anonymous tokens, on loopback."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
+INDEX = json.dumps({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": []}).encode()
+DIGEST = f"sha256:{hashlib.sha256(INDEX).hexdigest()}"
+
+
+class Registry(ThreadingHTTPServer):
+    """It holds team/engine:v1."""
+
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.host = f"127.0.0.1:{self.server_port}"
+        self.auth = "bearer"  # Or "basic", or None.
+        self.names_digest = self.answers = True
+        self.status = None
+        self.content_type = INDEX_TYPE
+        self.requests = []
+        self.closing = threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def close(self):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        registry, url = self.server, urlsplit(self.path)
+        registry.requests.append((self.command, url.path))
+        if not registry.answers:
+            return registry.closing.wait()
+        if registry.status:
+            return self.send(registry.status)
+        if url.path == "/token":
+            query = parse_qs(url.query)
+            granted = query == {"service": ["fake"], "scope": ["repository:team/engine:pull"]}
+            return self.send(200, body=json.dumps({"token": "pull" if granted else "no"}).encode())
+        token = self.headers.get("Authorization")
+        if registry.auth == "basic":
+            return self.send(401, {"WWW-Authenticate": 'Basic realm="fake"'})
+        if registry.auth and token != "Bearer pull":
+            challenge = f'Bearer realm="http://{registry.host}/token",service="fake"'
+            error = ',error="insufficient_scope"' if token else ""
+            return self.send(401, {"WWW-Authenticate": challenge + error})
+        known = url.path in [f"/v2/team/engine/manifests/{version}" for version in ("v1", DIGEST)]
+        if not known or INDEX_TYPE not in self.headers["Accept"]:
+            return self.send(404)
+        digest = {"Docker-Content-Digest": DIGEST} if registry.names_digest else {}
+        return self.send(200, {"Content-Type": registry.content_type} | digest, INDEX)
+
+    do_HEAD = do_GET
+
+    def send(self, status, headers=None, body=b""):
+        self.send_response(status)
+        for name, value in ((headers or {}) | {"Content-Length": len(body)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
