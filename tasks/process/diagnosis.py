@@ -95,6 +95,8 @@ def _recognise(lines: list[str]) -> str | None:
         return None
     number, failure = min(found, key=lambda match: (match[1].symptom, match[0]))
     text = f"{lines[number][:600]}\nThis is {failure.name}. {failure.remedy}"
+    if "server.flags." in failure.remedy and "arms.ARM" not in failure.remedy:
+        text += " Where an arm sets a flag itself, change arms.ARM.flags.NAME instead."
     # A symptom must not hide an error that no entry knows.
     earlier = next(filter(_EXCEPTION.match, lines[:number]), None) if failure.symptom else None
     return f"{earlier[:600]}\nThen: {text}" if earlier else text

@@ -84,6 +84,10 @@ def test_a_cause_is_preferred_to_its_symptom(log):
     assert known_failure(log(f"[rank1]: KeyError: 'w'\n{COLLECTIVE}")).startswith("KeyError: 'w'\n")
 
 
+def test_a_remedy_says_that_an_arm_s_own_flag_wins(log):
+    assert "arms.ARM.flags.NAME" in known_failure(log(GPU_FULL))
+
+
 def test_a_silent_kill_points_to_the_kernel(log, tmp_path):
     assert "dmesg" in cause_of_exit(137, log("loading"))
     assert "dmesg" not in cause_of_exit(143, log("loading"))
