@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from k3repro.core.errors import BadInput, suggestion
-from k3repro.core.specs import Recipe
+from k3repro.core.specs import Hardware, Recipe
 from k3repro.environments import catalog
 from k3repro.environments.catalog import Kind
 from k3repro.environments.tree import Node, add_child, merge, parse_file, parse_value
@@ -20,12 +20,18 @@ _PARTS: dict[str, Kind] = {
     "hardware": "hardware",
 }
 _PATH_KEYS = ("path", "lock", "cuda_torch_lock", "reference")
-_TEXT_KEYS = ("name", "description", "team", "revision", "accelerator", *_PATH_KEYS)
+_TEXT_KEYS = ("name", "description", "team", "revision", "accelerator", "endpoint", *_PATH_KEYS)
 
 
 def load_recipe(reference: str = catalog.DEFAULT_RECIPE, overrides: Sequence[str] = ()) -> Recipe:
     """Load a shipped recipe or a file, then apply each `KEY=VALUE` in order."""
     return _override(_load("recipe", catalog.find("recipe", reference, Path())), overrides)
+
+
+def load_hardware(reference: str) -> Hardware:
+    return Hardware.model_validate(
+        _load("hardware", catalog.find("hardware", reference, Path())).plain()
+    )
 
 
 def with_overrides(recipe: Recipe, overrides: Sequence[str]) -> Recipe:

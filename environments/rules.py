@@ -16,12 +16,22 @@ SPARE_TOKENS = 2
 SPARE_AFTER_PROMPT = 7
 MOST_PROMPT_TOKENS_IN_A_CELL = 100_000_000
 
+_NO_SECRETS = "a recipe is stored with its results, so it must hold no secret"
 _OWN_FLAGS = {
     "model": "model.repo or model.path",
     "model-path": "model.repo or model.path",
     "revision": "model.revision",
     "port": "server.port",
     "host": "server.host",
+    "speculative-draft-model-path": "draft",
+    "speculative-draft-model-revision": "draft.revision",
+    "nnodes": "nodes",
+    "tp": "its full name, tp-size",
+    "tensor-parallel-size": "its other name, tp-size",
+    "pipeline-parallel-size": "its other name, pp-size",
+    "data-parallel-size": "its other name, dp-size",
+    "node-rank": None,
+    "dist-init-addr": None,
     "nccl-port": None,
     "served-model-name": None,
     "config": None,
@@ -37,6 +47,7 @@ class Conflict:
 
 def conflicts(recipe: Recipe) -> Iterator[Conflict]:
     yield from _part_conflicts(recipe)
+    yield from _deployment_conflicts(recipe)
     for path, settings in _layers(recipe).items():
         yield from _setting_conflicts(path, settings)
     for name, workload in recipe.workloads.items():
@@ -56,11 +67,12 @@ def _layers(recipe: Recipe) -> dict[KeyPath, Settings]:
 
 
 def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
-    model, environment, hardware = recipe.model, recipe.environment, recipe.hardware
-    if model.path is None and model.repo is None:
-        yield _conflict("give a Hugging Face `repo` or a local `path`", ("model",))
-    if model.path is not None and not Path(model.path).is_dir():
-        yield _conflict(f"there is no folder {model.path}", ("model", "path"))
+    environment, hardware = recipe.environment, recipe.hardware
+    for key, model in (("model", recipe.model), ("draft", recipe.draft)):
+        if model and model.path is None and model.repo is None:
+            yield _conflict("give a Hugging Face `repo` or a local `path`", (key,))
+        if model and model.path is not None and not Path(model.path).is_dir():
+            yield _conflict(f"there is no folder {model.path}", (key, "path"))
     if environment.vendor != hardware.vendor:
         yield _conflict(
             f"environment {environment.name} is built for {environment.vendor}, "
@@ -68,8 +80,16 @@ def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
             ("environment",),
             ("hardware",),
         )
-    if any(int(part) > 255 for part in recipe.server.host.split(".")):
-        yield _conflict("this is not an IPv4 address", ("server", "host"))
+    elif environment.architectures and hardware.architecture not in environment.architectures:
+        yield _conflict(
+            f"environment {environment.name} is built for {', '.join(environment.architectures)}, "
+            f"but hardware {hardware.name} is {hardware.architecture}; choose another environment",
+            ("environment",),
+            ("hardware",),
+        )
+    needed = {"venv": "lock", "container": "image"}.get(environment.runtime)
+    if needed and getattr(environment, needed) is None:
+        yield _conflict(f"this runtime needs environment.{needed}", ("environment", "runtime"))
     logits = recipe.checks.logits
     files = {
         ("environment", "lock"): environment.lock,
@@ -81,6 +101,30 @@ def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
             yield _conflict(f"there is no file {file}", path)
 
 
+def _deployment_conflicts(recipe: Recipe) -> Iterator[Conflict]:
+    if any(int(part) > 255 for part in recipe.server.host.split(".")):
+        yield _conflict("this is not an IPv4 address", ("server", "host"))
+    if holds_secret(recipe.server.endpoint or ""):
+        yield _conflict(f"{_NO_SECRETS}; use K3REPRO_API_KEY", ("server", "endpoint"))
+    for option in recipe.environment.container_options:
+        if any(is_secret_name(word) for word in option.split("=")[:-1]) or holds_secret(option):
+            yield _conflict(_NO_SECRETS, ("environment", "container_options"))
+    for arm in recipe.arms:
+        if (gpus := recipe.settings(arm).world_size) % recipe.nodes:
+            yield _conflict(
+                f"the {gpus} ranks of arm {arm} cannot be shared out over {recipe.nodes} nodes",
+                ("nodes",),
+                *(path for path, _ in _flag_values(recipe, "tp-size")),
+            )
+
+
+def simulation_problem(variable: str) -> str | None:
+    """Why a server with this variable set must not be measured."""
+    if re.match(r"SGLANG_(\w+_)?SIMULATE_", variable):
+        return "it makes SGLang fake acceptance or routing, so no figure would be real; unset it"
+    return None
+
+
 def _setting_conflicts(path: KeyPath, settings: Settings) -> Iterator[Conflict]:
     for group, values in (("flags", settings.flags), ("env", settings.env)):
         for name, value in values.items():
@@ -88,11 +132,10 @@ def _setting_conflicts(path: KeyPath, settings: Settings) -> Iterator[Conflict]:
             if not re.fullmatch(pattern, name) or "\0" in str(value):
                 yield _conflict("this cannot be passed to a program", (*path, group, name))
             elif _is_secret(name, str(value)):
-                yield _conflict(
-                    "a recipe is stored with its results, so it must hold no secret; "
-                    "remove it (a Hugging Face token is read from HF_TOKEN in your shell)",
-                    (*path, group, name),
-                )
+                remedy = "remove it (a Hugging Face token is read from HF_TOKEN in your shell)"
+                yield _conflict(f"{_NO_SECRETS}; {remedy}", (*path, group, name))
+            elif problem := simulation_problem(name):
+                yield _conflict(problem, (*path, group, name))
     for name in sorted(settings.flags.keys() & _OWN_FLAGS.keys()):
         remedy = f"use {_OWN_FLAGS[name]}" if _OWN_FLAGS[name] else "remove it"
         yield _conflict(f"k3repro manages this flag itself; {remedy}", (*path, "flags", name))

@@ -59,11 +59,15 @@ def cell_subject(
 
 def run_subject(run: RunRecord, ran_to_its_end: bool) -> Subject:
     """A run that stopped early is not faulted for the cells that it lacks."""
-    installed, locked = (run.engine.installed, run.engine.locked) if run.engine else ({}, {})
-    packages = [
-        {"installed": _pin(name, installed), "locked": _pin(name, locked)}
-        for name in sorted(installed.keys() | locked.keys())
-    ]
+    engine = run.engine
+    packages = []
+    if engine and engine.locked:
+        names = sorted(engine.installed.keys() | engine.locked.keys())
+        packages = [(_pin(name, engine.installed), _pin(name, engine.locked)) for name in names]
+    elif engine and engine.image:
+        packages = [
+            (engine.image.partition("@")[2] or "a tag", run.recipe.environment.digest or "a digest")
+        ]
     totals = {
         "measured_cells": len(run.cells),
         "missing_cells": sum(len(run.pending_cells(arm)) for arm in run.pending_arms),
@@ -76,7 +80,7 @@ def run_subject(run: RunRecord, ran_to_its_end: bool) -> Subject:
         },
         conditions={
             "ran_to_its_end": ran_to_its_end,
-            "has_engine": run.engine is not None or bool(run.cells),
+            "pinned_engine": engine.pinned if engine else bool(run.cells),
         },
     )
 

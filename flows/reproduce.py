@@ -8,11 +8,12 @@ from k3repro.core.records import RunRecord
 from k3repro.flows.outcome import progress_in_prefect, require_valid
 from k3repro.tasks.benchmark.steps import benchmark
 from k3repro.tasks.check.steps import check, prepare_reference
-from k3repro.tasks.doctor.steps import doctor
+from k3repro.tasks.doctor.steps import doctor, resolve_flags
 from k3repro.tasks.gate.steps import gate
-from k3repro.tasks.provision.steps import fetch_weights, provision
+from k3repro.tasks.provision.steps import fetch_weights, lock, provision
 from k3repro.tasks.serve.steps import launch
-from k3repro.tasks.store.opening import open_run, read_order
+from k3repro.tasks.store.opening import open_run
+from k3repro.tasks.store.order import read_order
 from k3repro.tasks.store.steps import report, store
 
 
@@ -28,14 +29,17 @@ def reproduce(
         resume: The id of a run that stopped early, to measure only what it lacks.
     """
     order = read_order(recipe, overrides or (), resume)
-    with progress_in_prefect(), open_run(order, doctor(order.recipe)) as run:
-        engine = provision(run)
+    with progress_in_prefect(), ExitStack() as until_run_ends:
+        spec, site = doctor(order.recipe)
+        run = until_run_ends.enter_context(open_run(lock(spec), site.machine, order.resume))
+        engine = provision(run, site)
+        resolve_flags(run, engine)
         weights = fetch_weights(run)
         run.identify()
         reference = prepare_reference(run, engine, weights)
         for arm in run.record.pending_arms:
             with run.surviving_failure_of(arm), ExitStack() as until_arm_ends:
-                server = launch(run, arm, engine, weights, until_arm_ends)
+                server = launch(run, arm, engine, site, until_arm_ends)
                 check(run, server, reference)
                 benchmark(run, server, weights)
         record = gate(run)

@@ -76,8 +76,10 @@ def fake_server():
     """Starts `fake_sglang` with the given flags, in this process."""
     servers = []
 
-    def start(*arguments):
+    def start(*arguments, tls=None):
         server = fake_sglang.Server(fake_sglang.parse(list(map(str, arguments))))
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         servers.append(server)
         return server

@@ -53,8 +53,8 @@ class RunFolder:
     def cell_paths(self) -> list[Path]:
         return sorted(self.path.glob("cells/*/*.parquet"))
 
-    def server_log(self, launch: LaunchRecord) -> Path:
-        return self.path / "logs" / f"server-{launch.number}-{launch.arm}.log"
+    def server_log(self, launch: LaunchRecord, rank: int = 0) -> Path:
+        return self.path / "logs" / f"server-{launch.number}-{launch.arm}-rank{rank}.log"
 
     def server_info_path(self, launch: LaunchRecord) -> Path:
         return self.path / "server_info" / f"{launch.number}-{launch.arm}.json"

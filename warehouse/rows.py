@@ -24,6 +24,8 @@ def table_rows(run: RunRecord) -> dict[str, list[Row]]:
 
 def _run_row(run: RunRecord) -> Row:
     installed = run.engine.installed if run.engine else {}
+    versions = run.engine.versions if run.engine else {}
+    nodes = run.machine.nodes
     return {
         "started_at": _utc(run.started_at),
         "finished_at": _utc(run.finished_at),
@@ -40,9 +42,14 @@ def _run_row(run: RunRecord) -> Row:
         "accelerator": run.machine.accelerator,
         "gpu_count": run.machine.gpu_count,
         "node_count": run.machine.node_count,
-        "cpu_model": run.machine.cpu_model,
+        "cpu_model": nodes[0].cpu_model if nodes else None,
         "sglang_version": installed.get("sglang"),
         "torch_version": installed.get("torch"),
+        **{f"{name}_version": versions.get(name) for name in ("aiter", "rocm", "cuda")},
+        "driver_version": next((gpu.driver for node in nodes for gpu in node.gpus), None),
+        "image": run.engine and run.engine.image,
+        "pinned": run.engine and run.engine.pinned,
+        "draft_revision": run.draft_weights and run.draft_weights.revision,
         "k3repro_version": run.k3repro_version,
         "fingerprint": run.identity and run.identity.fingerprint,
         "series": run.identity and run.identity.series,

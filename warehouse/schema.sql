@@ -21,6 +21,13 @@ CREATE TABLE store.runs (
     cpu_model VARCHAR,
     sglang_version VARCHAR,
     torch_version VARCHAR,
+    aiter_version VARCHAR,
+    rocm_version VARCHAR,
+    cuda_version VARCHAR,
+    driver_version VARCHAR,
+    image VARCHAR,
+    pinned BOOLEAN,
+    draft_revision VARCHAR,
     k3repro_version VARCHAR,
     fingerprint VARCHAR,
     series VARCHAR

@@ -13,5 +13,6 @@ def load() -> None:
         return
     report = Path(folder) / f"{socket.gethostname()}-{os.getpid()}.json"
     partial = report.with_suffix(".partial")
-    partial.write_text(json.dumps({"pid": os.getpid()}))
+    variables = [name for name in os.environ if name.startswith("SGLANG_")]
+    partial.write_text(json.dumps({"pid": os.getpid(), "variables": variables}))
     partial.replace(report)

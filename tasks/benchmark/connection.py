@@ -11,12 +11,17 @@ from k3repro.tasks.benchmark.sse import EventParser
 _LONGEST_ERROR_BYTES = 1000
 
 
-def http_post(authority: str, path: str, body: bytes) -> bytes:
-    head = (
-        f"POST {path} HTTP/1.1\r\nHost: {authority}\r\nContent-Type: application/json\r\n"
-        f"Accept: text/event-stream\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
-    )
-    return head.encode() + body
+def http_post(authority: str, path: str, body: bytes, key: str | None) -> bytes:
+    lines = [
+        f"POST {path} HTTP/1.1",
+        f"Host: {authority}",
+        "Content-Type: application/json",
+        "Accept: text/event-stream",
+        f"Content-Length: {len(body)}",
+        "Connection: close",
+        *([f"Authorization: Bearer {key}"] if key else []),
+    ]
+    return "\r\n".join(lines).encode() + b"\r\n\r\n" + body
 
 
 class Exchange(asyncio.Protocol):

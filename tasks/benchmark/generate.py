@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from k3repro.core.records import RequestRecord
+from k3repro.core.secrets import redact_text
 from k3repro.core.specs import Sampling
 
 PATH = "/generate"
@@ -84,7 +85,7 @@ class Answer:
 
     def fail(self, reason: str) -> None:
         """The first reason is the cause."""
-        self.error = self.error or reason[:300]
+        self.error = self.error or redact_text(reason)[:300]
 
     def record(self, index: int, request: Request, sent_s: float, ended_s: float) -> RequestRecord:
         meta = self._meta or _Meta(0)

@@ -15,6 +15,7 @@ from k3repro.core.errors import InfrastructureError
 from k3repro.core.records import RequestRecord
 from k3repro.tasks.benchmark.connection import Exchange, http_post
 from k3repro.tasks.benchmark.generate import PATH, Answer, Request
+from k3repro.tasks.serve.api import tls_context
 
 _WATCH_INTERVAL_S = 0.1
 _SPARE_DESCRIPTORS = 256
@@ -24,11 +25,19 @@ class Load:
     """One pass over `requests`. `records` grows as they end, so progress can be read from it."""
 
     def __init__(
-        self, url: str, requests: Sequence[Request], concurrency: int, stall_timeout_s: float
+        self,
+        url: str,
+        requests: Sequence[Request],
+        concurrency: int,
+        stall_timeout_s: float,
+        key: str | None = None,
     ) -> None:
         self.records: list[RequestRecord] = []
         self.stalled = False
         self._address = urlsplit(url)
+        self._tls = tls_context() if self._address.scheme == "https" else None
+        self._port = self._address.port or (443 if self._tls else 80)
+        self._key = key
         self._requests, self._concurrency = requests, concurrency
         self._stall_timeout_s = stall_timeout_s
         self._open: set[Exchange] = set()
@@ -74,12 +83,14 @@ class Load:
     async def _send(self, index: int, request: Request) -> RequestRecord:
         answer = Answer()
         exchange = Exchange(answer, self._clock)
-        message = http_post(self._address.netloc, PATH, request.body)
+        message = http_post(
+            self._address.netloc, self._address.path + PATH, request.body, self._key
+        )
         sent_s = self._clock()
         try:
             async with asyncio.timeout(self._stall_timeout_s):
                 transport, _ = await asyncio.get_running_loop().create_connection(
-                    lambda: exchange, self._address.hostname or "", self._address.port or 80
+                    lambda: exchange, self._address.hostname or "", self._port, ssl=self._tls
                 )
         except OSError as error:
             answer.fail(f"no connection: {error.strerror or 'timed out'}")

@@ -1,5 +1,6 @@
 """An arm's cells: each warmed up, sent cold, and stored as it ends."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from k3repro.core.errors import ServerError
@@ -18,6 +19,26 @@ class Sweep:
     def __init__(self, run: Run, server: Server, vocab_size: int) -> None:
         self._run, self._server, self._vocab_size = run, server, vocab_size
         self._warm: set[tuple[str, int]] = set()
+
+    def try_full_length(self, keys: Sequence[CellKey]) -> None:
+        """Send the longest request once. A server can be ready, and still die of its first."""
+        workloads = self._run.recipe.workloads
+        fitting = [
+            key for key in keys if not self._server.why_not_at_once(workloads[key.workload], 1)
+        ]
+        if not fitting:
+            return
+        key = max(fitting, key=lambda key: workloads[key.workload].held_tokens)
+        workload = workloads[key.workload]
+        what = f"one request of {workload.input_tokens:,} in and {workload.output_tokens:,} out"
+        remedy = f"to measure without it, use --set workloads.{key.workload}=null"
+        try:
+            prompts = self._prompts(key, "full length", 1)
+            (record,) = self._send(f"Sending {what}", key, prompts, workload.output_tokens)
+        except ServerError as error:
+            raise ServerError(f"on {what}, {error}; {remedy}") from error
+        if record.error:
+            raise ServerError(f"{what} failed ({record.error}); {remedy}")
 
     def measure(self, key: CellKey) -> None:
         """Store one cell. One that the server did not outlive is left for `--resume`."""
@@ -77,7 +98,8 @@ class Sweep:
         recipe = self._run.recipe
         sampling = recipe.workloads[key.workload].sampling
         requests = [encode_request(row.tolist(), output_tokens, sampling) for row in prompts]
-        load = Load(self._server.api.url, requests, key.concurrency, recipe.server.stall_timeout_s)
+        api = self._server.api
+        load = Load(api.url, requests, key.concurrency, recipe.server.stall_timeout_s, api.key)
         with step(title, lambda: f"{len(load.records)} of {len(requests)} requests"):
             records = load.run()
         if load.stalled:

@@ -10,6 +10,7 @@ from k3repro.core.records import EngineRecord, WeightsRecord
 from k3repro.core.reference import Reference, read_reference
 from k3repro.core.specs import LogitCheck, Model
 from k3repro.tasks.provision.engine import Engine
+from k3repro.tasks.provision.weights import folders_to_mount
 
 _PROBES = Path(__file__).with_name("probes.json")
 
@@ -49,7 +50,13 @@ def reference_from_transformers(
         return read_reference(path)
     except BadInput:  # Not made yet, or damaged since.
         title = "Computing reference logprobs with transformers, in float32"
-        answer = engine.call("reference", title, model_path=weights.path, **request)
+        answer = engine.call(
+            "reference",
+            title,
+            reads=folders_to_mount(Path(weights.path)),
+            model_path=weights.path,
+            **request,
+        )
     try:
         reference = Reference.model_validate(provenance | answer)
     except ValueError:

@@ -9,20 +9,22 @@ from k3repro.core.records import WeightsRecord
 from k3repro.core.reference import Reference
 from k3repro.tasks.check.logits import check_logits
 from k3repro.tasks.check.reference import reference_from_file, reference_from_transformers
-from k3repro.tasks.provision.engine import Engine
+from k3repro.tasks.provision.engine import Engine, inspect_engine
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.store.run import Run
 
 
 @task(cache_policy=NO_CACHE)
-def prepare_reference(run: Run, engine: Engine, weights: WeightsRecord) -> Reference | None:
+def prepare_reference(run: Run, engine: Engine | None, weights: WeightsRecord) -> Reference | None:
     """Before any launch, so that it fails early and never competes with a timed cell."""
-    logits, model, built = run.recipe.checks.logits, run.recipe.model, run.record.engine
+    logits, model = run.recipe.checks.logits, run.recipe.model
     if logits is None:
         return None
     if logits.reference_file:
         reference = reference_from_file(Path(logits.reference_file), model, weights)
     else:
+        assert engine is not None
+        built = inspect_engine(engine) if run.recipe.server.endpoint else run.record.engine
         assert built is not None
         reference = reference_from_transformers(logits, model, weights, engine, built)
     run.keep_reference(reference)

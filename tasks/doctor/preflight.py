@@ -1,61 +1,121 @@
-"""Everything that can be found wrong in a moment, reported at once."""
+"""Everything that can be found wrong without a download, reported at once."""
 
-import os
-import shutil
-from collections.abc import Iterator
-from pathlib import Path
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
 
-from k3repro.core.errors import InfrastructureError
-from k3repro.core.paths import cache_dir, home_dir
-from k3repro.core.progress import format_size
+from k3repro.core.errors import InfrastructureError, K3ReproError
+from k3repro.core.paths import cache_dir
+from k3repro.core.progress import log
 from k3repro.core.records import MachineRecord
 from k3repro.core.specs import Recipe
-from k3repro.environments.packages import read_lock
-from k3repro.tasks.check.reference import reference_for
-from k3repro.tasks.doctor.machine import read_machine
+from k3repro.tasks.doctor.findings import Finding, as_error, problem
+from k3repro.tasks.doctor.supplies import supply_findings
+from k3repro.tasks.doctor.survey import Question, Survey, boot_id, survey
 from k3repro.tasks.process.machine_lock import holding_machine
-from k3repro.tasks.process.ports import why_unavailable
-from k3repro.tasks.provision.weights import model_files, read_config
-from k3repro.tasks.store.run import RESERVE_BYTES
+from k3repro.tasks.process.nodes import Node, allocated_nodes
+from k3repro.tasks.process.ports import LOOPBACK
+from k3repro.tasks.provision.engine import scratch_folder
+from k3repro.tasks.serve.endpoint import narrowed_to_endpoint
+from k3repro.tasks.serve.site import Host, Site
 
 
-def preflight(recipe: Recipe) -> MachineRecord:
-    """Raises `BadInput` for a file that the recipe names, `InfrastructureError` for the machine."""
-    _read_inputs(recipe)
-    # Taking the machine also ends a killed run's server, which may still hold the port.
-    with holding_machine(f"recipe {recipe.name}"):
-        problems = list(_problems(recipe))
-    if problems:
-        raise InfrastructureError("\n".join(problems))
-    return read_machine(recipe.hardware)
+@dataclass(frozen=True)
+class Examination:
+    findings: list[Finding]
+    recipe: Recipe
+    """With an endpoint, only the arm that the server runs is left."""
+    site: Site | None
 
 
-def _read_inputs(recipe: Recipe) -> None:
-    read_lock(Path(recipe.environment.lock))
-    if recipe.model.path:
-        read_config(Path(recipe.model.path), recipe.model)
-        model_files(Path(recipe.model.path))
-    if recipe.checks.logits and recipe.checks.logits.reference_file:
-        reference_for(Path(recipe.checks.logits.reference_file), recipe.model)
+def preflight(recipe: Recipe, *, warn: bool = True) -> tuple[Recipe, Site]:
+    """Raises one error that names every problem, each with its remedy."""
+    examination = examine_machine(recipe)
+    if error := as_error(examination.findings):
+        raise error
+    for finding in examination.findings:
+        if warn and finding.outcome == "warning":
+            log.warning("Warning: %s: %s", finding.topic, finding.detail)
+    assert examination.site is not None
+    return examination.recipe, examination.site
 
 
-def _problems(recipe: Recipe) -> Iterator[str]:
-    if recipe.hardware.vendor != "cpu":
-        yield f"hardware {recipe.hardware.name}: this release runs on CPUs only"
-    for variable, folder in (("K3REPRO_HOME", home_dir()), ("K3REPRO_CACHE", cache_dir())):
-        if problem := _why_unusable(folder, 2 * RESERVE_BYTES):
-            yield f"{folder} {problem}; mend that, or set {variable} to another folder"
-    if problem := why_unavailable(recipe.server.host, recipe.server.port or 0):
-        yield f"{problem}; stop what holds it, or change server.port or server.host"
+def examine_machine(recipe: Recipe) -> Examination:
+    findings: list[Finding] = []
+    site = None
+    with ExitStack() as held:
+        try:
+            # Taking it also ends a killed run's server, which may hold the GPUs or the port.
+            held.enter_context(holding_machine(f"recipe {recipe.name}"))
+        except InfrastructureError as error:
+            findings.append(problem("machine", error))
+        try:
+            if recipe.server.endpoint:
+                recipe, site = narrowed_to_endpoint(recipe), _unseen_site(recipe)
+                findings.append(
+                    Finding(topic="endpoint", outcome="ok", detail=f"arm {recipe.arm_order[0]}")
+                )
+            else:
+                site = _survey_nodes(recipe, allocated_nodes(recipe.nodes), findings)
+        except K3ReproError as error:
+            findings.append(problem("endpoint" if recipe.server.endpoint else "nodes", error))
+    findings += supply_findings(recipe, site.nodes if site else [Node()])
+    findings += [
+        Finding(topic=f"flag {flag}", outcome="warning", detail=f"left out of arm {arm}: {reason}")
+        for arm in recipe.arms
+        for flag, reason in recipe.left_out(arm).items()
+    ]
+    if recipe.checks.logits is None:
+        detail = "the recipe has none, so no cell will be trusted"
+        findings.append(Finding(topic="checks", outcome="warning", detail=detail))
+    return Examination(findings, recipe, site)
 
 
-def _why_unusable(folder: Path, needed_bytes: int) -> str | None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        return f"cannot be created: {error.strerror}"
-    if not os.access(folder, os.W_OK):
-        return "is not writable"
-    if (free := shutil.disk_usage(folder).free) < needed_bytes:
-        return f"is on a full disk: {format_size(free)} free, {format_size(needed_bytes)} needed"
-    return None
+def _unseen_site(recipe: Recipe) -> Site:
+    """An endpoint's hardware cannot be read, and is never counted from flags."""
+    return Site(MachineRecord(accelerator=recipe.hardware.accelerator), (Host(Node()),))
+
+
+def _survey_nodes(recipe: Recipe, nodes: Sequence[Node], findings: list[Finding]) -> Site:
+    surveys = _ask(recipe, nodes)
+    for node, found in zip(nodes, surveys, strict=True):
+        suffix = f" on {node.name}" if node.name else ""
+        findings += (f.model_copy(update={"topic": f.topic + suffix}) for f in found.findings)
+    # The node that this process is on becomes rank 0, so that the server can stay on loopback.
+    ranked = sorted(zip(nodes, surveys, strict=True), key=lambda item: item[1].boot_id != boot_id())
+    is_local = ranked[0][1].boot_id == boot_id()
+    if not is_local and recipe.server.host == LOOPBACK:
+        raise InfrastructureError(
+            "k3repro runs outside the allocation's nodes, and cannot reach a server on their "
+            "loopback; start it with sbatch, or open the server with --set server.host=0.0.0.0"
+        )
+    records = tuple(found.node for _, found in ranked)
+    machine = MachineRecord(
+        accelerator=recipe.hardware.accelerator,
+        gpu_count=sum(len(record.gpus) for record in records),
+        node_count=len(records),
+        nodes=records,
+    )
+    hosts = tuple(Host(node, found.interface, found.address) for node, found in ranked)
+    return Site(machine, hosts, is_local)
+
+
+def _ask(recipe: Recipe, nodes: Sequence[Node]) -> list[Survey]:
+    if len(nodes) == 1:
+        return [survey(nodes[0], Question(recipe=recipe))]
+    addresses = [node.slurm_address() for node in nodes]
+    # A new folder tells a shared cache from one that only has the same path on every node.
+    with scratch_folder() as fresh, ThreadPoolExecutor() as pool:
+        shared = [str(fresh), *(model.path for model in recipe.models if model.path)]
+        questions = [
+            Question(recipe=recipe, peer=addresses[index - 1], shared_paths=shared)
+            for index in range(len(nodes))
+        ]
+        try:
+            return list(pool.map(survey, nodes, questions))
+        except InfrastructureError as error:
+            raise InfrastructureError(
+                f"{error}; {sys.prefix} and {cache_dir()} must be shared by all nodes"
+            ) from None

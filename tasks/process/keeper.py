@@ -1,6 +1,6 @@
 """Runs one command, and ends all that it started when it exits or its owner goes away.
 
-Usage: python keeper.py GRACE_S CLEANUP_JSON COMMAND...
+Usage: python keeper.py OPTIONS_JSON COMMAND...
 
 The owner holds the other end of standard input. That pipe closes however the owner ends, SIGKILL
 included. As a subreaper, the keeper inherits even a process that double-forks into a session of
@@ -25,25 +25,30 @@ PR_SET_CHILD_SUBREAPER = 36
 CLEANUP_TIMEOUT_S = 60
 
 
-def main(grace_s: float, cleanup: list[str], command: list[str]) -> int:
+def main(command: list[str], grace_s: float, cleanup: list[str], on_eof: bool) -> int:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signalled: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: signalled.append(received))
     try:
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+        stdin = subprocess.PIPE if on_eof else subprocess.DEVNULL
+        child = subprocess.Popen(command, stdin=stdin, start_new_session=True)
     except OSError as error:
         print(f"OSError: {command[0]} could not be started: {error.strerror}")
         return 127
 
     while child.poll() is None and not signalled and not select.select([0], [], [], 0.05)[0]:
         pass
+    if child.stdin:
+        child.stdin.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(grace_s + CLEANUP_TIMEOUT_S)
     child.terminate()
     with contextlib.suppress(subprocess.TimeoutExpired):
         child.wait(grace_s)
     if cleanup:
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            subprocess.run(cleanup, capture_output=True, timeout=CLEANUP_TIMEOUT_S)
+            subprocess.run(cleanup, input=b"", capture_output=True, timeout=CLEANUP_TIMEOUT_S)
     child.kill()
     status = child.wait()
     _end_descendants()
@@ -65,4 +70,4 @@ def _end_descendants() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(float(sys.argv[1]), json.loads(sys.argv[2]), sys.argv[3:]))
+    sys.exit(main(sys.argv[2:], **json.loads(sys.argv[1])))

@@ -79,7 +79,7 @@ def _end(path: Path) -> int:
         time.sleep(0.05)
     with contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired):
         if cleanup := json.loads(path.read_text()):
-            subprocess.run(cleanup, capture_output=True, timeout=_PATIENCE_S)
+            subprocess.run(cleanup, input=b"", capture_output=True, timeout=_PATIENCE_S)
     path.unlink(missing_ok=True)
     return len(ended)
 

@@ -1,6 +1,7 @@
 """TCP ports for servers that are about to start."""
 
 import socket
+import sys
 from contextlib import ExitStack
 
 LOOPBACK = "127.0.0.1"
@@ -27,3 +28,7 @@ def why_unavailable(host: str, port: int) -> str | None:
 def local_url(host: str, port: int) -> str:
     """How this machine reaches a server of its own that listens on `host`."""
     return f"http://{LOOPBACK if host == '0.0.0.0' else host}:{port}"
+
+
+if __name__ == "__main__":  # How another node is asked for its free ports.
+    print(*free_ports(int(sys.argv[1])))

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from k3repro.core.progress import log
@@ -24,9 +24,19 @@ _CHATTER = re.compile(
 @dataclass(frozen=True)
 class Command:
     argv: Sequence[str]
-    env: Mapping[str, str]
+    env: Mapping[str, str] = field(default_factory=dict)
+    """What it sets, over `inherited`."""
     cleanup: Sequence[str] = ()
     """Run when the command has ended, for what is not among its descendants."""
+    inherited: Mapping[str, str] = field(default_factory=dict)
+    stops_on_eof: bool = False
+    """Whether the end of its standard input stops it better than SIGTERM does."""
+
+
+def keeper_argv(command: Command, grace_s: float) -> list[str]:
+    options = {"grace_s": grace_s, "cleanup": [*command.cleanup], "on_eof": command.stops_on_eof}
+    # -P keeps this folder off the module path, and -E the command's own PYTHONPATH.
+    return [sys.executable, "-P", "-E", str(_KEEPER), json.dumps(options), *command.argv]
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,10 @@ class Process:
             return None
         return status if status >= 0 else 128 - status
 
+    def ask_to_stop(self) -> None:
+        assert self.keeper.stdin is not None
+        self.keeper.stdin.close()
+
 
 @contextmanager
 def supervised(
@@ -52,12 +66,10 @@ def supervised(
     `holding` are lock descriptors that stay held until then, even if this process is killed.
     """
     log_path.parent.mkdir(parents=True, exist_ok=True)
-    arguments = [str(grace_s), json.dumps(list(command.cleanup)), *command.argv]
     with leftovers.registered(command.cleanup) as entry, log_path.open("ab") as output:
         keeper = subprocess.Popen(
-            # -P keeps this folder off the module path, and -E the command's own PYTHONPATH.
-            [sys.executable, "-P", "-E", str(_KEEPER), *arguments],
-            env={**command.env, **entry.marker},
+            keeper_argv(command, grace_s),
+            env={**command.inherited, **command.env, **entry.marker},
             cwd=log_path.parent,
             stdin=subprocess.PIPE,
             stdout=output,
@@ -66,11 +78,11 @@ def supervised(
             # Ctrl-C goes to the run alone, which then stops its children in order.
             start_new_session=True,
         )
+        process = Process(keeper, log_path)
         try:
-            yield Process(keeper, log_path)
+            yield process
         finally:
-            assert keeper.stdin is not None
-            keeper.stdin.close()
+            process.ask_to_stop()
             try:
                 keeper.wait(grace_s + _KILL_WAIT_S)
             except subprocess.TimeoutExpired:
@@ -95,7 +107,7 @@ def log_tail(path: Path) -> list[str]:
     return [line.rstrip() for line in redact_text(text).splitlines() if line.strip()]
 
 
-def last_log_line(path: Path) -> str:
+def last_log_line(path: Path, width: int = 120) -> str:
     """What a process is doing now, without its time stamp."""
     lines = [line for line in log_tail(path) if not _CHATTER.search(line)]
-    return re.sub(r"^\[[\d: -]+\] ", "", lines[-1].strip())[:120] if lines else ""
+    return re.sub(r"^\[[\d: -]+\] ", "", lines[-1].strip())[:width] if lines else ""

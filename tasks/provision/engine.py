@@ -1,22 +1,27 @@
 """A provisioned engine, and running code in its interpreter."""
 
 import json
+import secrets
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from k3repro import NO_TELEMETRY
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.paths import cache_dir
 from k3repro.core.progress import step
 from k3repro.core.records import EngineRecord
+from k3repro.core.secrets import is_secret_name, redact_text
 from k3repro.core.specs import Environment
 from k3repro.environments.packages import normalised
+from k3repro.environments.rules import simulation_problem
 from k3repro.tasks.process.diagnosis import cause_of_exit
+from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.process.supervised import Command, last_log_line, run_to_end
+from k3repro.tasks.provision.container import ContainerRuntime, likely_tool, working_tool
+from k3repro.tasks.provision.host import HostRuntime
 from k3repro.tasks.provision.plugin import PACKAGE, Plugin, stage_plugin
 from k3repro.tasks.provision.runtime import Invocation, Runtime
 from k3repro.tasks.provision.venv import VenvRuntime
@@ -26,8 +31,8 @@ ENGINE_ENV = {
     "PYTHONSAFEPATH": "1",
     # The weights are on disk by now, and the engine must not look for newer ones.
     "HF_HUB_OFFLINE": "1",
-    "HF_HUB_DISABLE_TELEMETRY": NO_TELEMETRY["HF_HUB_DISABLE_TELEMETRY"],
-    "DO_NOT_TRACK": NO_TELEMETRY["DO_NOT_TRACK"],
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "DO_NOT_TRACK": "1",
 }
 
 
@@ -36,51 +41,132 @@ class Engine:
     environment: Environment
     runtime: Runtime
     plugin: Plugin
+    nodes: Sequence[Node] = (Node(),)
+    """Jobs run on the first."""
 
-    def command(self, module: str, arguments: Sequence[str], env: Mapping[str, str]) -> Command:
-        invocation = Invocation(module, arguments, self.plugin.folder, {**ENGINE_ENV, **env})
+    @property
+    def is_installed(self) -> bool:
+        return all(map(self.runtime.is_installed, self.nodes))
+
+    def command(
+        self,
+        module: str,
+        arguments: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        name: str,
+        reads: Sequence[Path] = (),
+        writes: Sequence[Path] = (),
+        uses_gpus: bool = False,
+    ) -> Command:
+        env = {**ENGINE_ENV, **env}
+        invocation = Invocation(
+            module, arguments, self.plugin.folder, name, env, reads, writes, uses_gpus
+        )
         return self.runtime.command(invocation)
 
-    def call(self, job: str, title: str, /, **arguments: object) -> Any:
+    def call(
+        self,
+        job: str,
+        title: str,
+        /,
+        *,
+        env: Mapping[str, str] | None = None,
+        reads: Sequence[Path] = (),
+        uses_gpus: bool = False,
+        **arguments: object,
+    ) -> Any:
         """Run one of the jobs in `environments/engine`, and return its JSON answer."""
         with scratch_folder() as scratch:
             request, answer, log_path = (scratch / name for name in ("in.json", "out.json", "log"))
             request.write_text(json.dumps(arguments))
-            paths = [str(request), str(answer)]
-            command = self.command(f"{PACKAGE}.{job}", paths, self.environment.env)
+            command = self.command(
+                f"{PACKAGE}.{job}",
+                [str(request), str(answer)],
+                self.environment.env if env is None else env,
+                name=f"k3repro-{job}-{secrets.token_hex(6)}",
+                reads=reads,
+                writes=[scratch],
+                uses_gpus=uses_gpus,
+            )
             with step(title, lambda: last_log_line(log_path)):
-                status = run_to_end(command, log_path)
-            if status != 0 or not answer.is_file():
+                status = run_to_end(self.nodes[0].place(command), log_path)
+            if (
+                status != 0 or answer not in scratch.iterdir()
+            ):  # Listing it refreshes an NFS client.
                 cause = cause_of_exit(status, log_path)
                 raise InfrastructureError(f"the engine's {job} job {cause}")
             return json.loads(answer.read_text())
 
 
-def provision_engine(environment: Environment) -> Engine:
-    runtime = VenvRuntime(environment)
-    runtime.install()
-    return Engine(environment, runtime, stage_plugin())
+def describe_engine(
+    environment: Environment, nodes: Sequence[Node] = (Node(),), *, probe: bool = True
+) -> Engine:
+    """The engine, whether or not it is installed. Without `probe`, no program is run."""
+    runtime: Runtime
+    if environment.runtime == "container":
+        tool = working_tool(environment) if probe else likely_tool(environment)
+        runtime = ContainerRuntime(environment, tool, between_nodes=len(nodes) > 1)
+    else:
+        runtime = (VenvRuntime if environment.runtime == "venv" else HostRuntime)(environment)
+    return Engine(environment, runtime, stage_plugin(), nodes)
+
+
+def provision_engine(environment: Environment, nodes: Sequence[Node] = (Node(),)) -> Engine:
+    engine = describe_engine(environment, nodes)
+    for node in nodes:
+        engine.runtime.install(node)
+    return engine
 
 
 def inspect_engine(engine: Engine) -> EngineRecord:
-    found = engine.call("inventory", f"Reading what is installed in {engine.environment.name}")
+    """What is really there, which must be the same on every node."""
+    first, *others = (_inspect(replace(engine, nodes=[node])) for node in engine.nodes)
+    for node, other in zip(engine.nodes[1:], others, strict=True):
+        if (other.installed, other.versions) != (first.installed, first.versions):
+            raise InfrastructureError(
+                f"nodes {engine.nodes[0].name} and {node.name} have different engines; "
+                "install the same one on both"
+            )
+    return first
+
+
+def _inspect(engine: Engine) -> EngineRecord:
+    where = f" on {engine.nodes[0].name}" if engine.nodes[0].name else ""
+    found = engine.call("inventory", f"Reading what is in {engine.environment.name}{where}")
+    pins = engine.runtime.pins()
     return EngineRecord(
         runtime=engine.environment.runtime,
         python=found["python"],
         plugin_sha256=engine.plugin.sha256,
-        installed={
-            normalised(name): version for name, version in sorted(found["packages"].items())
+        installed={normalised(name): pin for name, pin in sorted(found["packages"].items())},
+        locked=pins.packages,
+        image=pins.image,
+        versions=found["versions"],
+        variables={
+            name: redact_text(value)
+            for name, value in found["variables"].items()
+            if not is_secret_name(name)
         },
-        locked=engine.runtime.locked_packages(),
+        unverified=pins.unverified,
     )
 
 
 def require_locked(engine: Engine, record: EngineRecord) -> None:
+    """Refuse an engine that is not the pinned one, or that would make its figures up."""
     if differences := record.differences:
         raise InfrastructureError(
             f"the engine differs from its lock: {'; '.join(differences[:5])}. "
-            f"To mend it, {engine.runtime.repair_hint()}."
+            f"To mend it, {engine.runtime.pins().repair}."
         )
+    if "sglang" not in record.installed:
+        raise InfrastructureError(
+            f"{engine.environment.interpreter} has no SGLang; set environment.interpreter to the "
+            "Python that has"
+        )
+    for name in record.variables:
+        if problem := simulation_problem(name):
+            raise InfrastructureError(f"the engine's environment sets {name}: {problem}")
 
 
 @contextmanager

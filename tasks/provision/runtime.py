@@ -1,11 +1,16 @@
 """The interface that every way of running the engine shares."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from k3repro.core.secrets import holds_secret, is_secret_name
+from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.process.supervised import Command
+
+GPU_CHOICE = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
 
 @dataclass(frozen=True)
@@ -15,17 +20,42 @@ class Invocation:
     module: str
     arguments: Sequence[str]
     plugin: Path
+    name: str
+    """Unique among those that run at once."""
     env: Mapping[str, str] = field(default_factory=dict)
+    reads: Sequence[Path] = ()
+    writes: Sequence[Path] = ()
+    """Folders that it needs, at the same paths as here."""
+    uses_gpus: bool = False
+
+
+@dataclass(frozen=True)
+class Pins:
+    """What a runtime vouches for."""
+
+    packages: dict[str, str] = field(default_factory=dict)
+    """All that must be installed, by normalised name, where the pin is a package list."""
+    image: str | None = None
+    unverified: tuple[str, ...] = ()
+    repair: str = ""
+    """What to do when the engine is not what its pins say."""
 
 
 class Runtime(Protocol):
-    def install(self) -> None:
+    def is_installed(self, node: Node) -> bool: ...
+
+    def install(self, node: Node) -> None:
         """Fetch or build the engine, unless it is already there."""
 
-    def locked_packages(self) -> dict[str, str]:
-        """What must be installed, by normalised name. Known once `install` has run."""
-
-    def repair_hint(self) -> str:
-        """What to do when the engine is not what its lock says."""
+    def pins(self) -> Pins:
+        """Known once `install` has run."""
 
     def command(self, invocation: Invocation) -> Command: ...
+
+
+def environment_without_secrets() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not is_secret_name(name) and not holds_secret(value)
+    }

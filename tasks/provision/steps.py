@@ -1,4 +1,4 @@
-"""Prefect tasks for provisioning. Only these retry, and only after a broken download."""
+"""Prefect tasks for provisioning. They retry, and only after a broken download."""
 
 from typing import Any
 
@@ -9,10 +9,12 @@ from prefect.client.schemas.objects import State
 from k3repro.core.errors import DownloadError
 from k3repro.core.progress import log
 from k3repro.core.records import WeightsRecord
-from k3repro.tasks.benchmark.prompts import require_enough_tokens
-from k3repro.tasks.provision import weights
+from k3repro.core.specs import Recipe
 from k3repro.tasks.provision.engine import Engine, inspect_engine, provision_engine, require_locked
-from k3repro.tasks.provision.hub import is_commit
+from k3repro.tasks.provision.locking import lock_recipe
+from k3repro.tasks.provision.models import fetch_models
+from k3repro.tasks.serve.endpoint import endpoint_record
+from k3repro.tasks.serve.site import Site
 from k3repro.tasks.store.run import Run
 
 RETRY_DELAYS_S = [2.0, 10.0]
@@ -25,7 +27,7 @@ def _download_broke(_task: object, _run: object, state: State[Any]) -> bool:
     return isinstance(error, DownloadError)
 
 
-_download = task(
+download_task = task(
     cache_policy=NO_CACHE,
     retries=len(RETRY_DELAYS_S),
     retry_delay_seconds=RETRY_DELAYS_S,
@@ -33,22 +35,31 @@ _download = task(
 )
 
 
-@_download
-def provision(run: Run) -> Engine:
-    engine = provision_engine(run.recipe.environment)
-    record = inspect_engine(engine)
-    run.set_engine(record)
-    require_locked(engine, record)
+@download_task
+def lock(recipe: Recipe) -> Recipe:
+    return lock_recipe(recipe)
+
+
+@download_task
+def provision(run: Run, site: Site) -> Engine | None:
+    """With an endpoint, an engine is needed only to compute the reference."""
+    recipe = run.recipe
+    engine = provision_engine(recipe.environment, site.nodes) if recipe.needs_engine else None
+    if engine is None or recipe.server.endpoint:
+        run.set_engine(endpoint_record(recipe))
+    else:
+        record = inspect_engine(engine)
+        run.set_engine(record)
+        require_locked(engine, record)
     return engine
 
 
-@_download
+@download_task
 def fetch_weights(run: Run) -> WeightsRecord:
-    model, earlier = run.recipe.model, run.record.weights
-    if earlier and earlier.revision and not is_commit(model.revision):
-        model = model.model_copy(update={"revision": earlier.revision})  # A branch may have moved.
-    record = weights.fetch_weights(model)
-    for workload in run.recipe.workloads.values():
-        require_enough_tokens(workload.requests_at(max(workload.concurrency)), record.vocab_size)
-    run.set_weights(record)
-    return record
+    target, draft = fetch_models(run.recipe)
+    # The files here say nothing of those that an endpoint has loaded.
+    unknown = (
+        dict.fromkeys(("sha256", "revision", "size_bytes")) if run.recipe.server.endpoint else {}
+    )
+    run.set_weights(target.model_copy(update=unknown), draft)
+    return target

@@ -17,21 +17,32 @@ from k3repro.core.paths import cache_dir
 from k3repro.core.progress import log, step
 from k3repro.core.specs import Environment
 from k3repro.environments.packages import read_lock
+from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.process.supervised import Command, last_log_line, log_tail, run_to_end
-from k3repro.tasks.provision.runtime import Invocation
+from k3repro.tasks.provision.runtime import GPU_CHOICE, Invocation, Pins
 
 TORCH_INDEX_VARIABLE = "K3REPRO_TORCH_INDEX"
 
 # The engine sees nothing else of the user's shell: a stray SGLANG_* variable would change the
 # result without changing the fingerprint, and a token could end up in its log.
-_INHERITED = ("PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR", "LD_LIBRARY_PATH")
+_INHERITED = (
+    "PATH",
+    "HOME",
+    "USER",
+    "LANG",
+    "LC_ALL",
+    "TZ",
+    "TMPDIR",
+    "LD_LIBRARY_PATH",
+    *GPU_CHOICE,
+)
 _NETWORK_TROUBLE = ("Failed to fetch", "Failed to download", "error sending request", "timed out")
 
 
 class VenvRuntime:
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
-        self._pins = read_lock(Path(environment.lock))
+        self._pins = read_lock(Path(str(environment.lock)))
         cuda_lock = environment.cuda_torch_lock
         self._cuda_pins = read_lock(Path(cuda_lock)) if cuda_lock else {}
         own_python_fits = platform.python_version() in SpecifierSet(environment.python)
@@ -44,14 +55,14 @@ class VenvRuntime:
         self._marker = self.folder / "k3repro-built.json"
         self._log = self.folder.with_name(f"{self.folder.name}.log")
 
-    @property
-    def is_built(self) -> bool:
+    def is_installed(self, node: Node) -> bool:
+        """The cache is shared, so one build serves every node."""
         return self._marker.is_file() and self._interpreter.exists()
 
-    def install(self) -> None:
+    def install(self, node: Node) -> None:
         lock = self.folder.with_name(f"{self.folder.name}.lock")
         with locked(lock, "Waiting for another run to build the engine") as descriptor:
-            if self.is_built:
+            if self.is_installed(node):
                 return
             self._marker.unlink(missing_ok=True)
             shutil.rmtree(self.folder, ignore_errors=True)
@@ -61,19 +72,19 @@ class VenvRuntime:
                 pins = self._build(descriptor)
             write_atomically(self._marker, json.dumps(pins).encode())
 
-    def locked_packages(self) -> dict[str, str]:
-        pins: dict[str, str] = json.loads(self._marker.read_text())
-        return pins
-
-    def repair_hint(self) -> str:
-        return f"delete {self.folder}, and the next run builds it again"
+    def pins(self) -> Pins:
+        return Pins(
+            packages=json.loads(self._marker.read_text()),
+            repair=f"delete {self.folder}, and the next run builds it again",
+        )
 
     def command(self, invocation: Invocation) -> Command:
-        env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        env["PATH"] = os.pathsep.join((str(self._interpreter.parent), env.get("PATH", os.defpath)))
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        search = (str(self._interpreter.parent), inherited.get("PATH", os.defpath))
         return Command(
             argv=[str(self._interpreter), "-m", invocation.module, *invocation.arguments],
-            env={**env, **invocation.env, "PYTHONPATH": str(invocation.plugin)},
+            env={**invocation.env, "PYTHONPATH": str(invocation.plugin)},
+            inherited=inherited | {"PATH": os.pathsep.join(search)},
         )
 
     def _build(self, lock: int) -> dict[str, str]:

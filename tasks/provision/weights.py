@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from k3repro.core.errors import BadInput
-from k3repro.core.files import json_sha256
+from k3repro.core.files import file_sha256, json_sha256
 from k3repro.core.identity import differences
 from k3repro.core.progress import log
 from k3repro.core.records import WeightsRecord
@@ -38,6 +38,19 @@ def fetch_weights(model: Model, *, tokenizer: bool = True) -> WeightsRecord:
         tokenizer_sha256=hashes[_vocabulary(folder)] if tokenizer else "",
         size_bytes=sum((folder / name).stat().st_size for name in hashes),
         vocab_size=int(read_config(folder, model, tokenizer=tokenizer).get("vocab_size", 0)),
+    )
+
+
+def fetch_description(model: Model) -> WeightsRecord:
+    """All that is known of a model from its small files, for a server that has its own weights."""
+    folder = fetch_metadata(model)
+    return WeightsRecord(
+        path=str(folder),
+        revision=None,
+        sha256=None,
+        tokenizer_sha256=file_sha256(folder / _vocabulary(folder)),
+        size_bytes=None,
+        vocab_size=int(read_config(folder, model)["vocab_size"]),
     )
 
 

@@ -1,6 +1,8 @@
 """SGLang's HTTP API, for everything that is not timed."""
 
-from dataclasses import dataclass
+import functools
+import ssl
+from dataclasses import dataclass, field
 from typing import Any
 
 import httpx
@@ -10,10 +12,17 @@ from k3repro.core.errors import ServerError
 _FLUSH_WAIT_S = 30
 
 
+@functools.cache
+def tls_context() -> ssl.SSLContext:
+    """The system's certificates, or those in SSL_CERT_FILE."""
+    return ssl.create_default_context()
+
+
 @dataclass(frozen=True)
 class Api:
     url: str
     timeout_s: float
+    key: str | None = field(default=None, repr=False)
 
     def is_ready(self) -> bool:
         """SGLang answers 503 until its own warm-up is over, and then generates one token."""
@@ -52,7 +61,13 @@ class Api:
         try:
             # trust_env is off, or a proxy in the user's shell would get this local traffic.
             response = httpx.request(
-                method, self.url + path, json=body, timeout=timeout_s, trust_env=False
+                method,
+                self.url + path,
+                json=body,
+                headers={"Authorization": f"Bearer {self.key}"} if self.key else {},
+                timeout=timeout_s,
+                trust_env=False,
+                verify=tls_context() if self.url.startswith("https:") else False,
             )
         except httpx.TimeoutException:
             raise ServerError(f"{path} gave no answer in {timeout_s:g} s") from None

@@ -1,50 +1,110 @@
-"""The SGLang command line and environment for one arm."""
+"""The SGLang command line and environment for one rank of one arm."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from k3repro.core.specs import Flags, Recipe
 from k3repro.tasks.process.ports import LOOPBACK
+from k3repro.tasks.process.supervised import Command
+from k3repro.tasks.provision.engine import Engine
 from k3repro.tasks.provision.plugin import PACKAGE
+from k3repro.tasks.provision.weights import folders_to_mount
+
+DEFAULT_PORT = 30_000
 
 
 @dataclass(frozen=True)
 class Placement:
     """What differs between two launches of the same arm, and decides no result."""
 
-    model_path: str
-    port: int
-    nccl_port: int
+    model_path: Path
+    draft_path: Path | None
     served_name: str
-    scratch: Path
+    nccl_port: int
+    rendezvous: str
+    """`address:port` on rank 0, where the ranks of several nodes meet."""
+    scratch: Path | None = None
 
 
-def server_module(recipe: Recipe) -> str:
+@dataclass(frozen=True)
+class Rank:
+    """One node's share of a launch."""
+
+    number: int
+    port: int
+    interface: str | None = None
+    address: str | None = None
+
+
+def example_placement(
+    recipe: Recipe, folders: Sequence[Path], address: str = LOOPBACK
+) -> Placement:
+    """For a command that k3repro shows or checks, and does not start. One folder for each model."""
+    draft = folders[1] if len(folders) > 1 else None
+    return Placement(folders[0], draft, recipe.model.name, DEFAULT_PORT + 1, f"{address}:20000")
+
+
+def server_command(
+    recipe: Recipe, arm: str, engine: Engine, placement: Placement, rank: Rank
+) -> Command:
     on_cpu = recipe.environment.vendor == "cpu"
-    return f"{PACKAGE}.cpu.launch_server" if on_cpu else "sglang.launch_server"
+    folders = [placement.model_path, placement.draft_path if recipe.draft_for(arm) else None]
+    return engine.command(
+        f"{PACKAGE}.cpu.launch_server" if on_cpu else "sglang.launch_server",
+        server_arguments(recipe, arm, placement, rank),
+        server_env(recipe, arm, placement, rank),
+        name=f"{placement.served_name}-rank{rank.number}",
+        reads=[mount for folder in folders if folder for mount in folders_to_mount(folder)],
+        writes=[placement.scratch] if placement.scratch else [],
+        uses_gpus=True,
+    )
 
 
-def server_arguments(recipe: Recipe, arm: str, placement: Placement) -> list[str]:
-    placed: Flags = {
+def server_arguments(recipe: Recipe, arm: str, placement: Placement, rank: Rank) -> list[str]:
+    flags: Flags = {"model-path": str(placement.model_path), **recipe.settings(arm).flags}
+    if recipe.draft_for(arm):
+        flags["speculative-draft-model-path"] = str(placement.draft_path)
+    if recipe.nodes > 1:
+        flags |= {
+            "nnodes": recipe.nodes,
+            "node-rank": rank.number,
+            "dist-init-addr": placement.rendezvous,
+        }
+    flags |= {
         "served-model-name": placement.served_name,
-        "host": recipe.server.host,
-        "port": placement.port,
+        # The other ranks serve only a health check.
+        "host": LOOPBACK if rank.number else recipe.server.host,
+        "port": rank.port,
         "nccl-port": placement.nccl_port,
     }
-    return as_arguments({"model-path": placement.model_path} | recipe.settings(arm).flags | placed)
+    return as_arguments(flags)
 
 
-def server_env(recipe: Recipe, arm: str, placement: Placement) -> dict[str, str]:
-    defaults = {
-        # Otherwise a crashed server lingers for a minute to write dumps.
-        "SGLANG_PYSPY_DUMP_BEFORE_CRASH": "0",
-        "SGLANG_CUDA_COREDUMP_BEFORE_CRASH": "0",
+def server_env(recipe: Recipe, arm: str, placement: Placement, rank: Rank) -> dict[str, str]:
+    # Otherwise a crashed server lingers for a minute to write dumps.
+    env = {"SGLANG_PYSPY_DUMP_BEFORE_CRASH": "0", "SGLANG_CUDA_COREDUMP_BEFORE_CRASH": "0"}
+    if recipe.nodes > 1:
+        assert rank.interface and rank.address
+        env |= {
+            "SGLANG_HOST_IP": rank.address,
+            "GLOO_SOCKET_IFNAME": rank.interface,
+            "NCCL_SOCKET_IFNAME": rank.interface,
+        }
+    else:
         # Otherwise SGLang probes for an outside address, and torch listens on every interface.
-        "SGLANG_HOST_IP": LOOPBACK,
-        "GLOO_SOCKET_IFNAME": "lo",
-        "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{placement.scratch / 'rendezvous'}",
-    }
-    return defaults | recipe.settings(arm).env | {"K3REPRO_REPORT_DIR": str(placement.scratch)}
+        env |= {"SGLANG_HOST_IP": LOOPBACK, "GLOO_SOCKET_IFNAME": "lo"}
+        if placement.scratch:
+            rendezvous = f"file://{placement.scratch / 'rendezvous'}"
+            env["SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE"] = rendezvous
+    env |= recipe.settings(arm).env
+    if placement.scratch:
+        env["K3REPRO_REPORT_DIR"] = str(report_folder(placement.scratch, rank.number))
+    return env
+
+
+def report_folder(scratch: Path, rank: int) -> Path:
+    return scratch / f"rank-{rank}"
 
 
 def as_arguments(flags: Flags) -> list[str]:

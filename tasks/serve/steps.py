@@ -5,13 +5,17 @@ from contextlib import ExitStack
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from k3repro.core.records import WeightsRecord
 from k3repro.tasks.provision.engine import Engine
-from k3repro.tasks.serve.server import Server, running_server
+from k3repro.tasks.serve.endpoint import attached_server
+from k3repro.tasks.serve.launch import running_server
+from k3repro.tasks.serve.server import Server
+from k3repro.tasks.serve.site import Site
 from k3repro.tasks.store.run import Run
 
 
 @task(cache_policy=NO_CACHE, task_run_name="launch {arm}")
-def launch(run: Run, arm: str, engine: Engine, weights: WeightsRecord, until: ExitStack) -> Server:
-    """Start an arm's server. It is stopped when `until` closes."""
-    return until.enter_context(running_server(run, arm, engine, weights))
+def launch(run: Run, arm: str, engine: Engine | None, site: Site, until: ExitStack) -> Server:
+    """Start an arm's server, which is stopped when `until` closes. An endpoint is left running."""
+    if engine is None or run.recipe.server.endpoint:
+        return attached_server(run, arm)
+    return until.enter_context(running_server(run, arm, engine, site))

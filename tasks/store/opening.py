@@ -2,89 +2,47 @@
 
 import logging
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from k3repro import __version__
-from k3repro.core.errors import BadInput, InfrastructureError, K3ReproError, StorageError
+from k3repro.core.errors import InfrastructureError, K3ReproError, StorageError
 from k3repro.core.files import try_lock
-from k3repro.core.identity import recipe_parts
 from k3repro.core.paths import home_dir
 from k3repro.core.progress import log, logging_to
 from k3repro.core.records import MachineRecord, RunRecord
 from k3repro.core.secrets import redact_text
 from k3repro.core.specs import Recipe
-from k3repro.environments.catalog import DEFAULT_RECIPE
-from k3repro.environments.loader import load_recipe, with_overrides
 from k3repro.tasks.process.machine_lock import holding_machine
 from k3repro.tasks.store.closing import close_abandoned, close_early
-from k3repro.tasks.store.run import Run, changed_fingerprint
+from k3repro.tasks.store.order import resumable_record
+from k3repro.tasks.store.run import Run
 from k3repro.warehouse import database
-from k3repro.warehouse.folder import RunFolder, find_run
-
-
-@dataclass(frozen=True)
-class Order:
-    """What the user asked to run."""
-
-    recipe: Recipe
-    resume: RunFolder | None = None
-
-
-def read_order(recipe: str | None, overrides: Sequence[str], resume: str | None) -> Order:
-    """A resumed run keeps the recipe that it was started with, unless another is named."""
-    if resume is None:
-        return Order(load_recipe(recipe or DEFAULT_RECIPE, overrides))
-    folder = find_run(home_dir(), resume)
-    stored = _resumable(folder)
-    spec = load_recipe(recipe, overrides) if recipe else with_overrides(stored.recipe, overrides)
-    old, new = recipe_parts(stored.recipe, stored.machine), recipe_parts(spec, stored.machine)
-    if old != new:
-        raise changed_fingerprint(folder.run_id, old, new)
-    return Order(spec, folder)
-
-
-def _resumable(folder: RunFolder) -> RunRecord:
-    record = folder.read()
-    if record.finished:
-        raise BadInput(
-            f"run {folder.run_id} is {record.status}: it finished, and never changes again. "
-            "Start a new run to measure again."
-        )
-    if record.status != "running" and not record.resumable:
-        raise BadInput(
-            f"run {folder.run_id} lacks only cells of arms that failed a check "
-            f"({', '.join(sorted(record.wrong_arms))}), which could never be trusted. "
-            "Mend the cause, and start a new run."
-        )
-    return record
+from k3repro.warehouse.folder import RunFolder
 
 
 @contextmanager
-def open_run(order: Order, machine: MachineRecord) -> Iterator[Run]:
+def open_run(
+    recipe: Recipe, machine: MachineRecord, resume: RunFolder | None = None
+) -> Iterator[Run]:
     """Hold the machine and the run's folder. An exception closes the run with what it has."""
     home = home_dir()
     with ExitStack() as held:
-        machine_lock = held.enter_context(holding_machine(f"recipe {order.recipe.name}"))
+        machine_lock = held.enter_context(holding_machine(f"recipe {recipe.name}"))
         close_abandoned(home)
-        if order.resume:
-            _hold(order.resume, held)
-            changes = {"recipe": order.recipe, "machine": machine}
-            run = Run(
-                order.resume, _resumable(order.resume).model_copy(update=changes), machine_lock
-            )
+        if resume:
+            _hold(resume, held)
+            changes = {"recipe": recipe, "machine": machine}
+            run = Run(resume, resumable_record(resume).model_copy(update=changes), machine_lock)
         else:
-            run = Run(*_create(home, order.recipe, machine, held), machine_lock)
+            run = Run(*_create(home, recipe, machine, held), machine_lock)
         try:
             with logging_to(_ProgressFile(run)):
-                if not order.resume:
+                if not resume:
                     run.open()
-                log.info("%s %s", "Resuming" if order.resume else "Run", run.folder.run_id)
-                if order.recipe.checks.logits is None:
-                    log.warning("The recipe has no checks, so none of its cells will be trusted.")
+                log.info("%s %s", "Resuming" if resume else "Run", run.folder.run_id)
                 _try_updating_warehouse(home)
                 yield run
         except BaseException as error:

@@ -57,14 +57,16 @@ class Run:
     def set_engine(self, engine: EngineRecord) -> None:
         self._change(engine=engine)
 
-    def set_weights(self, weights: WeightsRecord) -> None:
-        self._change(weights=weights)
+    def set_weights(self, weights: WeightsRecord, draft: WeightsRecord | None = None) -> None:
+        self._change(weights=weights, draft_weights=draft)
 
     def identify(self) -> None:
         """Fingerprint the run, and refuse to resume one that was measured with another."""
         run = self.record
         assert run.engine is not None and run.weights is not None
-        found = identity.identify(run.recipe, run.machine, run.engine, run.weights)
+        found = identity.identify(
+            run.recipe, run.machine, run.engine, run.weights, run.draft_weights
+        )
         if run.identity and run.identity.fingerprint != found.fingerprint:
             raise changed_fingerprint(run.run_id, run.identity.parts, found.parts)
         self._change(identity=found)
@@ -86,7 +88,9 @@ class Run:
         self._change(launches=(*self.record.launches, launch))
         return launch
 
-    def set_server_info(self, launch: LaunchRecord, startup_s: float, info: JsonValue) -> None:
+    def set_server_info(
+        self, launch: LaunchRecord, startup_s: float | None, info: JsonValue
+    ) -> None:
         text = json.dumps(redact_json(info), indent=1)
         self._store(lambda: write_atomically(self.folder.server_info_path(launch), text.encode()))
         self._change_last_launch(startup_s=startup_s)

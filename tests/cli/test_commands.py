@@ -107,3 +107,19 @@ def test_rebuild_names_a_damaged_folder(k3repro, home):
     assert "1 stored, 1 damaged" in out
     assert str(home / "runs" / "b") in err
     assert k3repro("show", "b")[0] == 3
+
+
+def test_unchecked_figures_stand_apart(k3repro, home):
+    records.stored(home, checks=(records.check("skipped"),))
+    out = " ".join(k3repro("show", "latest")[1].split())
+    assert "trusted repeats" not in out
+    assert "4.0 400.0 200.0" in out.partition("NOT TRUSTED")[2]
+
+
+@pytest.mark.parametrize("recipe", ["cpu-smoke", "wafer-mi355x", "wafer-b300", "wafer-b200"])
+def test_plan(k3repro, home, recipe):
+    code, out, _ = k3repro("plan", recipe)
+    assert code == 0
+    for arm in json.loads(k3repro("plan", recipe, "--json")[1])["arms"]:
+        assert all(command in out for command in arm["commands"])
+    assert not home.exists()

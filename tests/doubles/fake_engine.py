@@ -23,9 +23,28 @@ def write_wheel(folder, name, version, files):
             wheel.writestr(path, text)
 
 
+SERVER_ARGS = """\
+from sglang.launch_server import add_cli_args, parse as prepare_server_args
+
+
+class ServerArgs:
+    add_cli_args = staticmethod(add_cli_args)
+"""
+
+
+def write_site_packages(folder, wheels):
+    """The fake engine as if it were installed, for an image or a host."""
+    for wheel in (*wheels.glob("pypi/sglang*"), *wheels.glob("torch-cpu/*")):
+        zipfile.ZipFile(wheel).extractall(folder)
+    return folder
+
+
 def write_wheels(folder):
-    launcher = Path(fake_sglang.__file__).read_text()
-    sglang = {"sglang/__init__.py": "", "sglang/launch_server.py": launcher}
+    sglang = {
+        "sglang/__init__.py": "",
+        "sglang/launch_server.py": Path(fake_sglang.__file__).read_text(),
+        "sglang/srt/server_args.py": SERVER_ARGS,
+    }
     write_wheel(folder / "pypi", "sglang", "0.0.1", sglang)
     write_wheel(folder / "pypi", "cuda_runtime", "1.0", {"cuda_runtime.py": ""})
     for source, version in (("pypi", "0.0.2"), ("torch-cpu", "0.0.2+cpu")):

@@ -17,6 +17,13 @@ from importlib import metadata
 from pathlib import Path
 
 VOCAB_SIZE = 1000
+REPORTED = (
+    "tp_size",
+    "nnodes",
+    "page_size",
+    "speculative_algorithm",
+    "speculative_draft_model_path",
+)
 
 
 def next_logprobs(token, shift=0.0):
@@ -30,8 +37,20 @@ def logprob_of(token, following, shift=0.0):
     return next_logprobs(token, shift).get(following, -30.0 + shift)
 
 
-def parse(arguments):
-    parser = argparse.ArgumentParser(allow_abbrev=False)
+def add_cli_args(parser):
+    for name in (
+        "--model-path",
+        "--nccl-port",
+        "--dist-init-addr",
+        "--speculative-draft-model-path",
+    ):
+        parser.add_argument(name)
+    for name in ("--tp-size", "--dp-size", "--nnodes"):
+        parser.add_argument(name, type=int, default=1)
+    parser.add_argument("--node-rank", type=int, default=0)
+    parser.add_argument("--speculative-algorithm")
+    parser.add_argument("--page-size", type=int, default=1)
+    parser.add_argument("--required-bearer", help="stands for --api-key")
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=0)
     parser.add_argument("--served-model-name", default="fake")
@@ -42,10 +61,16 @@ def parse(arguments):
     parser.add_argument("--hold-file", type=Path, help="while it exists, a held request waits")
     parser.add_argument("--hold-input-tokens", type=int, help="prompts this long are held")
     parser.add_argument("--crash-input-tokens", type=int, help="prompts this long kill it")
+    parser.add_argument("--crash-after", type=int, default=0, help="how many of them it survives")
     parser.add_argument("--ttft-s", type=float, default=0.002)
     parser.add_argument("--gap-s", type=float, default=0.001)
     parser.add_argument("--chunk-tokens", type=int, default=1)
-    return parser.parse_known_args(arguments)[0]
+
+
+def parse(arguments):
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    add_cli_args(parser)
+    return parser.parse_args(arguments)
 
 
 class Server(ThreadingHTTPServer):
@@ -80,6 +105,16 @@ class Handler(BaseHTTPRequestHandler):
     def has(self, fault):
         return fault in self.server.options.fault
 
+    def parse_request(self):
+        if not super().parse_request():
+            return False
+        key = self.server.options.required_bearer
+        if key and self.headers.get("Authorization") != f"Bearer {key}":
+            self.reply({"error": "Unauthorized"}, 401)
+            self.close_connection = True
+            return False
+        return True
+
     def do_GET(self):
         options = self.server.options
         if self.path != "/server_info":
@@ -87,6 +122,9 @@ class Handler(BaseHTTPRequestHandler):
         return self.reply(
             {
                 "served_model_name": "older" if self.has("impostor") else options.served_model_name,
+                "version": "0.0.1",
+                "device": "cpu",
+                **{name: getattr(options, name) for name in REPORTED},
                 "api_key": "sk-from-the-server",
                 "launch_command": "--tp-size 1 --admin-api-key sk-in-the-command",
                 "max_total_tokens": 4096,
@@ -147,7 +185,8 @@ class Handler(BaseHTTPRequestHandler):
                 options.hold_file.with_suffix(".reached").touch()
                 while options.hold_file.exists():
                     time.sleep(0.02)
-            if len(ids) == options.crash_input_tokens:
+            alike = sum(len(body["input_ids"]) == len(ids) for body in server.bodies)
+            if len(ids) == options.crash_input_tokens and alike > options.crash_after:
                 crash("torch.OutOfMemoryError: HIP out of memory. Tried to allocate 2.00 GiB")
             while self.has("stall") and not server.closing:
                 time.sleep(0.02)
@@ -220,7 +259,7 @@ def crash(error):
 def begin_process(options):
     if options.pid_dir:
         options.pid_dir.mkdir(exist_ok=True)
-        (options.pid_dir / str(os.getpid())).touch()
+        (options.pid_dir / str(os.getpid())).write_text(str(options.node_rank))
     if "no-plugin" not in options.fault:
         for entry in metadata.entry_points(group="sglang.srt.plugins"):
             entry.load()()
@@ -248,6 +287,8 @@ def main():
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if "crash-at-load" in options.fault:
         crash("ValueError: the checkpoint has no lm_head")
+    print(f"rank {options.node_rank} meets at {options.dist_init_addr}", end=" ")
+    print(f"over {os.environ.get('NCCL_SOCKET_IFNAME')} on {os.environ.get('SLURMD_NODENAME')}")
     server = Server(options)
     print("The server is fired up and ready to roll!", flush=True)
     server.serve_forever()

@@ -11,6 +11,7 @@ from k3repro.core.records import (
     EngineRecord,
     GateRecord,
     MachineRecord,
+    NodeRecord,
     RequestRecord,
     RunRecord,
     WeightsRecord,
@@ -22,9 +23,8 @@ from k3repro.warehouse.cell_file import write_cell
 from k3repro.warehouse.folder import RunFolder
 
 NOW = datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC)
-MACHINE = MachineRecord(
-    accelerator="CPU", gpu_count=0, node_count=1, cpu_model="Toy", cpu_cores=2, memory_gib=8
-)
+NODE = NodeRecord(cpu_model="Toy", cpu_cores=2, memory_gib=8)
+MACHINE = MachineRecord(accelerator="CPU", gpu_count=0, node_count=1, nodes=(NODE,))
 ENGINE = EngineRecord(
     runtime="venv",
     python="3.11.0",

@@ -212,3 +212,30 @@ def test_locks(tmp_path):
     assert read_lock(path) == {"py-yaml": "6.0", "torch": "2.13.0+cpu"}
     path.write_text("torch==2.13.0\nsglang>=0.5\n")
     assert "lock.txt:2: expected an exact version" in refusal(read_lock, path)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("server.env.SGLANG_SIMULATE_ACC_LEN=7", "fake acceptance or routing"),
+        ("arms.tuned.env.SGLANG_DSPARK_SIMULATE_FOLD=1", "fake acceptance or routing"),
+        ("hardware=mi300x", "is built for gfx950, but hardware mi300x is gfx942"),
+        ("nodes=3", "the 8 ranks of arm tuned cannot be shared out over 3 nodes"),
+        ("environment.runtime=venv", "this runtime needs environment.lock"),
+        ("environment.digest=abc", "expected text of the form"),
+        ("environment.container_options=[--env=HF_TOKEN=hunter2]", "must hold no secret"),
+        ("server.endpoint=https://me:hunter2@example.org", "use K3REPRO_API_KEY"),
+        ("server.flags.nnodes=2", "use nodes"),
+    ],
+)
+def test_a_deployment_that_cannot_work(override, message):
+    found = refusal(load_recipe, "wafer-mi355x", [override])
+    assert message in found
+    assert "hunter2" not in found
+
+
+def test_another_image_inherits_no_digest():
+    current = ["environment=rocm-current"]
+    assert load_recipe("wafer-mi355x", current).environment.digest
+    mine = load_recipe("wafer-mi355x", [*current, "environment.image=example.org/mine:1"])
+    assert mine.environment.digest is None

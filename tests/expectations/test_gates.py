@@ -39,6 +39,11 @@ def with_packages(**installed):
     return run_subject(records.run(engine=engine), ran_to_its_end=True)
 
 
+def with_image(image):
+    engine = ENGINE.model_copy(update={"image": image, "locked": {}})
+    return run_subject(records.run(engine=engine), ran_to_its_end=True)
+
+
 FAULTS = [
     ("completeness", lambda: subject(HONEST[:1]), "expect_table_row_count_to_equal()", "1", "2"),
     ("completeness", lambda: second(request_index=0), "unique(request_index)", "0 in 2 of 2 rows", "unique"),
@@ -60,6 +65,7 @@ FAULTS = [
     ("pinned-versions", lambda: with_packages(sglang="0.5.23"), "equal", "no torch against torch==2.13.0", "="),
     ("pinned-versions", lambda: with_packages(**ENGINE.locked, aiter="0.13"), "equal", "aiter==0.13 against no aiter", "="),
     ("pinned-versions", lambda: run_subject(records.run(engine=None), False), "row_count", "0", "at least 1"),
+    ("pinned-versions", lambda: with_image("engine:latest"), "equal", "a tag against a digest", "="),
     ("run-completeness", lambda: run_subject(records.run(cells=(cell(),)), True), "(missing_cells)", "1", "0"),
     ("run-completeness", lambda: run_subject(records.run(cells=()), True), "(measured_cells)", "0", "at least 1"),
 ]  # fmt: skip

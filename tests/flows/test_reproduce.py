@@ -10,11 +10,10 @@ import pytest
 from k3repro.core.errors import BadInput, DownloadError, InfrastructureError
 from k3repro.core.files import file_sha256
 from k3repro.core.trust import failures
-from k3repro.tasks.provision import steps as provision_steps
 from k3repro.tasks.provision import weights
 from k3repro.warehouse.folder import find_run, run_folders
 from k3repro.warehouse.query import query
-from tests.doubles.fake_engine import write_shard
+from tests.doubles.fake_engine import write_model, write_shard
 from tests.support import BIN, alive, background, engine_pids, k3repro, sets, wait_until
 
 pytestmark = pytest.mark.slow
@@ -88,14 +87,42 @@ def test_a_failed_server_is_explained_and_the_next_arm_runs(run_flow, toy):
     assert alive(engine_pids(toy.parent)) == []
 
 
-def test_a_death_on_the_first_long_prompt_is_named_and_keeps_finished_cells(run_flow, toy):
-    record = run_flow(toy, *more_workloads(900, 20), "server.flags.crash-input-tokens=900")
+def test_a_death_on_a_long_prompt_is_named_and_keeps_finished_cells(run_flow, toy):
+    record = run_flow(
+        toy, *more_workloads(900, 20), "server.flags={crash-input-tokens: 900, crash-after: 1}"
+    )
     assert record.status == "failed"
     assert "torch.OutOfMemoryError: HIP out of memory" in record.error
+    assert "mem-fraction-static" in record.error
     assert "in cell baseline/in900" in record.error
     assert len(record.cells) == 1
     assert trusted(record) == {("baseline", "sweep")}
     assert alive(engine_pids(toy.parent)) == []
+
+
+def test_a_server_that_cannot_take_the_longest_request_fails_before_the_sweep(run_flow, toy):
+    record = run_flow(toy, *more_workloads(900), "server.flags.crash-input-tokens=900")
+    assert "HIP out of memory" in record.error
+    assert "one request of 900 in and 4 out" in record.error
+    assert record.cells == ()
+
+
+def test_an_unknown_flag_is_refused_before_the_weights_and_the_launch(run_flow, toy, home):
+    with pytest.raises(BadInput, match="--page-sise: this SGLang has no such flag; did you mean"):
+        run_flow(toy, "arms.tuned.flags.page-sise=2")
+    record = find_run(home, "latest").read()
+    assert (record.status, record.weights, record.launches) == ("failed", None, ())
+
+
+def test_only_the_speculative_arm_gets_the_draft(run_flow, toy):
+    draft = write_model(toy.with_name("draft"))
+    (draft / "tokenizer.json").unlink()
+    record = run_flow(
+        toy, f"draft={{name: d, path: {draft}}}", "arms.tuned.flags.speculative-algorithm=DSPARK"
+    )
+    assert record.status == "valid"
+    assert [str(draft) in launch.command for launch in record.launches] == [True, False]
+    assert record.identity.parts["draft_weights"] == record.draft_weights.sha256
 
 
 def test_a_taken_port_is_refused_before_anything_starts(run_flow, toy, home):
@@ -128,7 +155,7 @@ def test_only_a_broken_download_is_retried(run_flow, toy, home, monkeypatch):
             raise errors.pop(0)
         return fetch(model)
 
-    monkeypatch.setattr(provision_steps.weights, "fetch_weights", flaky)
+    monkeypatch.setattr(weights, "fetch_weights", flaky)
     with pytest.raises(BadInput):
         run_flow(toy)
     assert query(home, "SELECT status, error FROM runs").rows == [("failed", "no such model")]

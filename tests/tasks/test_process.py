@@ -21,7 +21,7 @@ from pathlib import Path
 from k3repro.tasks.process.machine_lock import holding_machine
 from k3repro.tasks.process.supervised import Command, supervised
 folder = Path(sys.argv[1])
-command = Command(sys.argv[2:], {}, cleanup=["touch", str(folder / "cleaned")])
+command = Command(sys.argv[2:], cleanup=["touch", str(folder / "cleaned")])
 with holding_machine("recipe toy") as lock:
     with supervised(command, folder / "log", holding=[lock], grace_s=1):
         time.sleep(600)

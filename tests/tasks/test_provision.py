@@ -7,6 +7,7 @@ import pytest
 
 from k3repro.core.errors import InfrastructureError
 from k3repro.environments.loader import load_recipe
+from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
 from k3repro.tasks.provision.venv import VenvRuntime
 from tests.doubles.fake_engine import write_wheel
@@ -58,7 +59,7 @@ def test_a_half_built_engine_is_never_used(environment, tmp_path, monkeypatch, p
         with pytest.raises(InfrastructureError, match=r"could not be built.*sglang"):
             provision_engine(environment)
     half = VenvRuntime(environment)
-    assert (half.folder / "bin" / "python").exists() and not half.is_built
+    assert (half.folder / "bin" / "python").exists() and not half.is_installed(Node())
     (half.folder / "debris").touch()
     assert inspect_engine(provision_engine(environment)).differences == []
     assert builds(progress) == 2

@@ -8,7 +8,8 @@ from k3repro.core.errors import BadInput, StorageError
 from k3repro.core.files import try_lock
 from k3repro.tasks.store import run as run_module
 from k3repro.tasks.store.closing import refresh_warehouse
-from k3repro.tasks.store.opening import Order, open_run, read_order
+from k3repro.tasks.store.opening import open_run
+from k3repro.tasks.store.order import read_order
 from k3repro.warehouse import database
 from k3repro.warehouse.cell_file import write_cell
 from k3repro.warehouse.query import query
@@ -70,7 +71,7 @@ def test_a_changed_recipe_is_refused_before_anything_starts(home):
 
 def measure_while(fill_disk):
     with pytest.raises(StorageError, match="No space left") as caught:  # noqa: SIM117
-        with open_run(Order(recipe()), MACHINE) as run:
+        with open_run(recipe(), MACHINE) as run:
             run.set_engine(ENGINE)
             run.add_check(check())
             fill_disk(run)

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import get_args
 
-from k3repro.core.records import CellRecord, CheckRecord, Outcome, RunRecord
+from k3repro.core.records import UNCHECKED, CellRecord, CheckRecord, Outcome, RunRecord
 from k3repro.core.trust import failures
 
 _SHOWN_FAILURES = 12
@@ -16,6 +16,7 @@ _METRICS = {
     "TTFT p50 ms": "ttft_p50_ms",
     "TPOT p50 ms": "tpot_p50_ms",
 }
+_SPEED_COLUMNS = ["arm", "workload", "streams", *_METRICS]
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Summary:
 
 
 def summarise(run: RunRecord, folder: Path) -> Summary:
-    tables = [_throughput(run), _checks(run), _gates(run)]
+    tables = [_throughput(run), _unchecked(run), _checks(run), _gates(run)]
     return Summary(
         heading=[f"Run {run.run_id}: {run.status}", _setting(run)],
         tables=[table for table in tables if table.rows],
@@ -43,27 +44,40 @@ def summarise(run: RunRecord, folder: Path) -> Summary:
 
 def _setting(run: RunRecord) -> str:
     machine = run.machine
-    hardware = (
-        f"{machine.gpu_count} x {machine.accelerator}"
-        if machine.gpu_count
-        else f"{machine.cpu_cores} cores of {machine.cpu_model}"
-    )
+    if not machine.nodes:
+        hardware = f"an endpoint, said to be {machine.accelerator}"
+    elif machine.gpu_count:
+        hardware = f"{machine.gpu_count} x {machine.accelerator}"
+    else:
+        hardware = f"{machine.nodes[0].cpu_cores} cores of {machine.nodes[0].cpu_model}"
+    if len(machine.nodes) > 1:
+        hardware += f", on {len(machine.nodes)} nodes"
     engine = f", SGLang {run.engine.installed.get('sglang', 'unknown')}" if run.engine else ""
     return f"{run.recipe.name}: {run.recipe.model.name} on {hardware}{engine}"
 
 
 def _throughput(run: RunRecord) -> Table:
     """An excluded cell adds nothing to a figure. Where all are excluded, there is no figure."""
+    rows = _speed_rows([cell for cell in run.cells if cell.excluded_by != UNCHECKED], None)
+    return Table("Speed, as the mean of trusted repeats", [*_SPEED_COLUMNS, "trusted"], rows)
+
+
+def _unchecked(run: RunRecord) -> Table:
+    rows = _speed_rows([cell for cell in run.cells if cell.excluded_by == UNCHECKED], UNCHECKED)
+    title = "NOT TRUSTED: the mean speed of servers whose output was never checked"
+    return Table(title, [*_SPEED_COLUMNS, "repeats"], rows)
+
+
+def _speed_rows(cells: list[CellRecord], counted_if: str | None) -> list[list[str]]:
     groups: dict[tuple[str, str, int], list[CellRecord]] = defaultdict(list)
-    for cell in run.cells:
+    for cell in cells:
         groups[cell.key.arm, cell.key.workload, cell.key.concurrency].append(cell)
     rows = []
-    for (arm, workload, concurrency), cells in groups.items():
-        trusted = [cell for cell in cells if cell.trusted]
-        means = [_mean(trusted, metric) for metric in _METRICS.values()]
-        rows.append([arm, workload, str(concurrency), *means, f"{len(trusted)} of {len(cells)}"])
-    columns = ["arm", "workload", "streams", *_METRICS, "trusted"]
-    return Table("Speed, as the mean of trusted repeats", columns, rows)
+    for (arm, workload, concurrency), group in groups.items():
+        counted = [cell for cell in group if cell.excluded_by == counted_if]
+        means = [_mean(counted, metric) for metric in _METRICS.values()]
+        rows.append([arm, workload, str(concurrency), *means, f"{len(counted)} of {len(group)}"])
+    return rows
 
 
 def _mean(cells: list[CellRecord], metric: str) -> str:
@@ -103,6 +117,15 @@ def _notes(run: RunRecord) -> list[str]:
         *(f"Checks skipped because {c.reason}" for c in run.checks if c.outcome == "skipped"),
     ]
     notes += [f"{reason}: {count}" for reason, count in Counter(reasons).items()]
+    if run.engine and not run.engine.pinned:
+        notes.append(
+            f"This run is UNPINNED. It could not verify: {'; '.join(run.engine.unverified)}."
+        )
+    notes += [
+        f"Arm {arm} ran without {flag}: {reason}"
+        for arm in run.recipe.arms
+        for flag, reason in run.recipe.left_out(arm).items()
+    ]
     if run.error:
         notes.append(f"It stopped early: {run.error}")
     if run.resumable:

@@ -1,7 +1,12 @@
 """Options that several commands share."""
 
+import json
+from collections.abc import Sequence
+
 import click
 
+recipe = click.argument("recipe", required=False)
+endpoint = click.option("--endpoint", metavar="URL", help="Use a server that you started.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 overrides = click.option(
     "--set",
@@ -10,3 +15,8 @@ overrides = click.option(
     metavar="KEY=VALUE",
     help="Override a recipe's key, such as workloads.sweep.repeats=3. May be repeated.",
 )
+
+
+def with_endpoint(overrides: Sequence[str], endpoint: str | None) -> list[str]:
+    """`--endpoint` is one more override, so it is stored and resumed like any other."""
+    return [*overrides, *([f"server.endpoint={json.dumps(endpoint)}"] if endpoint else [])]

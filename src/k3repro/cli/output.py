@@ -29,10 +29,21 @@ def print_run(record: RunRecord, folder: Path, as_json: bool) -> None:
         print_json(record.model_dump(mode="json") | {"path": str(folder)})
         return
     summary = summarise(record, folder)
-    click.echo(_printable("\n" + "\n".join(summary.heading) + "\n"))
+    print_text("\n" + "\n".join(summary.heading) + "\n")
     for table in summary.tables:
         print_table(table)
-    click.echo(_printable("\n".join(summary.notes)))
+    print_text("\n".join(summary.notes))
+
+
+def print_text(text: str) -> None:
+    click.echo(_printable(text))
+
+
+def print_mapping(values: dict[str, str], as_json: bool) -> None:
+    if as_json:
+        print_json(values)
+    else:
+        print_text("\n".join(f"{name}: {value}" for name, value in values.items()))
 
 
 def print_result(result: Result, form: str, title: str = "") -> None:

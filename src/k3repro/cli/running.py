@@ -8,11 +8,18 @@ from k3repro.cli import options
 
 
 @click.command()
-@click.argument("recipe", required=False)
+@options.recipe
 @options.overrides
 @click.option("--resume", metavar="RUN", help="Measure what a stopped run lacks.")
+@options.endpoint
 @options.as_json
-def run(recipe: str | None, overrides: tuple[str, ...], resume: str | None, as_json: bool) -> int:
+def run(
+    recipe: str | None,
+    overrides: tuple[str, ...],
+    resume: str | None,
+    endpoint: str | None,
+    as_json: bool,
+) -> int:
     """Serve, check, benchmark, gate and store a recipe.
 
     RECIPE is a shipped name (see `k3repro list`) or a YAML file. The default is cpu-smoke.
@@ -20,11 +27,12 @@ def run(recipe: str | None, overrides: tuple[str, ...], resume: str | None, as_j
     from k3repro.cli.output import print_run
     from k3repro.core.paths import home_dir
     from k3repro.tasks.doctor.preflight import preflight
-    from k3repro.tasks.store.opening import read_order
+    from k3repro.tasks.store.order import read_order
     from k3repro.warehouse.folder import find_run
 
+    settings = options.with_endpoint(overrides, endpoint)
     # The flow does this again. Here it answers without the seconds that Prefect takes to start.
-    preflight(read_order(recipe, overrides, resume).recipe)
+    preflight(read_order(recipe, settings, resume).recipe, warn=False)
 
     # Progress has its own lines, and Prefect would add a traceback to every failure.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
@@ -34,7 +42,7 @@ def run(recipe: str | None, overrides: tuple[str, ...], resume: str | None, as_j
 
     with api_for_one_run():
         try:
-            record, exit_code = reproduce(recipe, list(overrides), resume), 0
+            record, exit_code = reproduce(recipe, settings, resume), 0
         except RunNotValid as outcome:
             record, exit_code = outcome.record, outcome.exit_code
     print_run(record, find_run(home_dir(), record.run_id).path, as_json)

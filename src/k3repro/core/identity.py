@@ -23,8 +23,8 @@ def recipe_parts(recipe: Recipe, machine: MachineRecord) -> dict[str, JsonValue]
         "gpu_count": machine.gpu_count,
         "node_count": machine.node_count,
     }
-    if recipe.hardware.vendor == "cpu":
-        hardware |= {"cpu_model": machine.cpu_model, "cpu_cores": machine.cpu_cores}
+    if recipe.hardware.vendor == "cpu" and machine.nodes:
+        hardware |= machine.nodes[0].model_dump(include={"cpu_model", "cpu_cores"})
     return {
         "hardware": hardware,
         "seed": recipe.seed,
@@ -40,10 +40,25 @@ def recipe_parts(recipe: Recipe, machine: MachineRecord) -> dict[str, JsonValue]
 
 
 def identify(
-    recipe: Recipe, machine: MachineRecord, engine: EngineRecord, weights: WeightsRecord
+    recipe: Recipe,
+    machine: MachineRecord,
+    engine: EngineRecord,
+    weights: WeightsRecord,
+    draft: WeightsRecord | None = None,
 ) -> Identity:
-    series = recipe_parts(recipe, machine) | {"weights": weights.sha256}
-    parts = series | {"engine": dict(engine.installed), "plugin": engine.plugin_sha256}
+    series = recipe_parts(recipe, machine) | {"weights": weights.sha256 or recipe.model.name}
+    if draft:
+        series["draft_weights"] = draft.sha256
+    if engine.unverified:
+        series["unverified"] = list(engine.unverified)
+    parts = series | {
+        "engine": {**engine.installed, **engine.versions},
+        "plugin": engine.plugin_sha256,
+    }
+    if engine.image:
+        parts["image"] = engine.image.partition("@")[2]  # A mirror's name changes nothing.
+    if engine.runtime == "host":  # Elsewhere they follow from the image and the recipe.
+        parts["variables"] = dict(engine.variables)
     return Identity(fingerprint=json_sha256(parts), series=json_sha256(series), parts=parts)
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 from k3repro.core.specs import CellKey, Recipe
 
 FORMAT_VERSION = 1
+UNCHECKED = "its server's output was never checked"
 UNGATED = "its run has not been gated yet"
 
 Status = Literal["running", "valid", "quarantined", "failed", "interrupted"]
@@ -154,10 +155,22 @@ class EngineRecord(Record):
     """The engine as read inside its own interpreter, beside what it should be."""
 
     runtime: str
-    python: str
-    plugin_sha256: str
+    python: str | None = None
+    plugin_sha256: str | None = None
     installed: dict[str, str]
-    locked: dict[str, str]
+    locked: dict[str, str] = {}
+    """Empty unless the pin is a package list."""
+    image: str | None = None
+    """With its digest."""
+    versions: dict[str, str] = {}
+    """Of what is no Python package, or has no telling version: `rocm`, `cuda`, `aiter`."""
+    variables: dict[str, str] = {}
+    """SGLang's and AITER's, as the environment sets them."""
+    unverified: tuple[str, ...] = ()
+
+    @property
+    def pinned(self) -> bool:
+        return not self.unverified
 
     @property
     def differences(self) -> list[str]:
@@ -165,7 +178,7 @@ class EngineRecord(Record):
             f"{name} is {self.installed.get(name, 'missing')}, "
             f"but the lock says {self.locked.get(name, 'nothing of it')}"
             for name in sorted(self.installed.keys() | self.locked.keys())
-            if self.installed.get(name) != self.locked.get(name)
+            if self.locked and self.installed.get(name) != self.locked.get(name)
         ]
 
 
@@ -173,10 +186,10 @@ class WeightsRecord(Record):
     path: str
     revision: str | None
     """The Hugging Face commit. A local folder has none."""
-    sha256: str
-    """Over the name and content of every file that the engine reads."""
+    sha256: str | None
+    """Over the name and content of every file that the engine reads. An endpoint's is unknown."""
     tokenizer_sha256: str
-    size_bytes: int
+    size_bytes: int | None
     vocab_size: int
 
 
@@ -191,15 +204,21 @@ class GpuRecord(Record):
     driver: str | None = None
 
 
-class MachineRecord(Record):
-    """The hardware in use, as read from it."""
-
-    accelerator: str
-    gpu_count: int
-    node_count: int
+class NodeRecord(Record):
     cpu_model: str
     cpu_cores: int
     memory_gib: float
+    gpus: tuple[GpuRecord, ...] = ()
+
+
+class MachineRecord(Record):
+    """The hardware in use, as read from it. An endpoint's cannot be read, so it has no counts."""
+
+    accelerator: str
+    gpu_count: int | None = None
+    node_count: int | None = None
+    nodes: tuple[NodeRecord, ...] = ()
+    """In the order of their ranks."""
 
 
 class Identity(Record):
@@ -223,6 +242,7 @@ class RunRecord(Record):
     machine: MachineRecord
     engine: EngineRecord | None = None
     weights: WeightsRecord | None = None
+    draft_weights: WeightsRecord | None = None
     identity: Identity | None = None
     launches: tuple[LaunchRecord, ...] = ()
     fixes: tuple[FixRecord, ...] = ()

@@ -1,5 +1,6 @@
 """What a user asks for. Specs are frozen, and validated once, by `environments.loader`."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
@@ -31,6 +32,15 @@ class Settings(Sourced):
 
     flags: Flags = {}
     env: dict[str, str] = {}
+
+    @property
+    def world_size(self) -> int:
+        """The GPUs that these flags ask for, over all nodes."""
+        names = ["tp-size", "pp-size"] + (
+            [] if self.flags.get("enable-dp-attention") else ["dp-size"]
+        )
+        sizes = (self.flags.get(name, 1) for name in names)
+        return math.prod(size for size in sizes if isinstance(size, int))
 
 
 class Model(Spec):
@@ -186,15 +196,26 @@ class Recipe(Sourced):
     def settings(self, arm: str) -> Settings:
         """An arm's flags and variables, over the server's, over the environment's."""
         layers = (self.environment, self.server, self.arms[arm])
-        flags = {name: value for layer in layers for name, value in layer.flags.items()}
+        left_out = self.left_out(arm)
         return Settings(
-            flags={
-                name: value
-                for name, value in flags.items()
-                if value is not False and name not in self.environment.unsupported
-            },
+            flags={name: value for name, value in self._flags(arm).items() if name not in left_out},
             env={name: value for layer in layers for name, value in layer.env.items()},
         )
+
+    def left_out(self, arm: str) -> dict[str, str]:
+        """The arm's flags that its environment cannot run, each with the reason."""
+        unsupported = self.environment.unsupported
+        return {name: unsupported[name] for name in self._flags(arm) if name in unsupported}
+
+    def _flags(self, arm: str) -> Flags:
+        flags = self.environment.flags | self.server.flags | self.arms[arm].flags
+        return {name: value for name, value in flags.items() if value is not False}
+
+    @property
+    def needs_engine(self) -> bool:
+        """A run on an endpoint needs one only if it computes its own reference."""
+        logits = self.checks.logits
+        return not self.server.endpoint or (logits is not None and not logits.reference_file)
 
     def draft_for(self, arm: str) -> Model | None:
         return self.draft if "speculative-algorithm" in self.settings(arm).flags else None

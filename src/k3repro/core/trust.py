@@ -1,6 +1,6 @@
 """Which cells may be believed, given a run's gates and checks."""
 
-from k3repro.core.records import CellRecord, CheckRecord, GateRecord, RunRecord
+from k3repro.core.records import UNCHECKED, CellRecord, CheckRecord, GateRecord, RunRecord
 
 
 def with_trust(run: RunRecord) -> RunRecord:
@@ -18,11 +18,11 @@ def _exclusion(run: RunRecord, cell: CellRecord) -> str | None:
     for check in checks:
         if check.outcome == "failed":
             return f"check {check.name} failed"
-    # A check speaks for the server that it saw, not for a later launch of the same arm.
-    if not any(check.outcome == "passed" and check.launch == cell.launch for check in checks):
-        return "its server's output was never checked"
     if not any(gate.cell == cell.key for gate in run.gates):
         return "it was never gated"
+    # A check speaks for the server that it saw, not for a later launch of the same arm.
+    if not any(check.outcome == "passed" and check.launch == cell.launch for check in checks):
+        return UNCHECKED
     return None
 
 

@@ -1,0 +1,37 @@
+"""All that the `doctor` command can say without fetching the engine or the weights."""
+
+from collections.abc import Iterator
+
+from k3repro.core.errors import K3ReproError
+from k3repro.core.specs import Recipe
+from k3repro.environments.pins import loose_image
+from k3repro.tasks.doctor.findings import Finding, problem
+from k3repro.tasks.doctor.flags import flag_findings
+from k3repro.tasks.doctor.preflight import Examination, examine_machine
+from k3repro.tasks.provision.engine import describe_engine, inspect_engine, require_locked
+
+
+def all_findings(recipe: Recipe) -> list[Finding]:
+    examination = examine_machine(recipe)
+    findings = examination.findings
+    if not recipe.server.endpoint:
+        try:
+            findings += _engine_findings(examination)
+        except K3ReproError as error:
+            findings.append(problem("engine", error))
+    return findings
+
+
+def _engine_findings(examination: Examination) -> Iterator[Finding]:
+    recipe, site = examination.recipe, examination.site
+    if site is None or any(finding.outcome == "problem" for finding in examination.findings):
+        yield Finding(topic="flags", outcome="skipped", detail="until the problems are mended")
+        return
+    engine = describe_engine(recipe.environment, site.nodes)
+    if loose_image(recipe) or not engine.is_installed:
+        detail = "they need the engine; `k3repro prepare` fetches it"
+        yield Finding(topic="flags", outcome="skipped", detail=detail)
+        return
+    built = inspect_engine(engine)
+    require_locked(engine, built)
+    yield from flag_findings(recipe, engine, built, site.machine)

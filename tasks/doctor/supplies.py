@@ -1,0 +1,132 @@
+"""Whether the image, the weights and the disk for them can be had. Nothing is downloaded."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from k3repro.analysis.memory import plan_memory
+from k3repro.core.errors import BadInput, InfrastructureError
+from k3repro.core.paths import cache_dir, home_dir
+from k3repro.core.progress import format_size
+from k3repro.core.specs import Model, Recipe
+from k3repro.tasks.check.reference import reference_for
+from k3repro.tasks.doctor.findings import Finding, examine
+from k3repro.tasks.process.nodes import Node
+from k3repro.tasks.provision import weights
+from k3repro.tasks.provision.container import ContainerRuntime, working_tool
+from k3repro.tasks.provision.registry import resolve_digest
+from k3repro.tasks.provision.venv import VenvRuntime
+from k3repro.tasks.store.run import RESERVE_BYTES
+
+# Upper estimates, since neither a lock nor a manifest says how large its content is unpacked.
+_VENV_BYTES = 6 * 10**9
+_IMAGE_BYTES = 100 * 10**9
+_TO_INSTALL = "to be installed"
+
+
+def supply_findings(recipe: Recipe, nodes: Sequence[Node]) -> list[Finding]:
+    to_fetch: list[int] = []
+    checks: list[tuple[str, Callable[[], str]]] = [
+        (f"weights of {m.name}", partial(_weights, recipe, m, to_fetch)) for m in _local(recipe)
+    ]
+    if recipe.needs_engine and recipe.environment.runtime == "container":
+        checks.append(("image", partial(_image, recipe, nodes)))
+    elif recipe.needs_engine and recipe.environment.runtime == "venv":
+        checks.append(("engine", partial(_venv, recipe)))
+    if recipe.checks.logits and (file := recipe.checks.logits.reference_file):
+        checks.append(("reference", lambda: reference_for(Path(file), recipe.model).method))
+    # Together, so that a machine with no network waits for one time-out and not for several.
+    with ThreadPoolExecutor() as pool:
+        findings = list(pool.map(lambda item: examine(*item), checks))
+    return [
+        *findings,
+        examine("disk for results", partial(_disk, home_dir(), "K3REPRO_HOME", 2 * RESERVE_BYTES)),
+        examine("disk for the cache", partial(_disk, cache_dir(), "K3REPRO_CACHE", sum(to_fetch))),
+        *_engine_disk(recipe, findings),
+        *_memory_findings(recipe),
+    ]
+
+
+def _local(recipe: Recipe) -> list[Model]:
+    """The models whose weights must be on this machine."""
+    if recipe.server.endpoint:
+        return [recipe.model] if recipe.needs_engine else []
+    return recipe.models
+
+
+def _weights(recipe: Recipe, model: Model, to_fetch: list[int]) -> str:
+    if model.path:
+        weights.inspect_folder(model, tokenizer=model is recipe.model)
+        return f"in {model.path}"
+    missing = weights.bytes_to_fetch(model)
+    to_fetch.append(missing)
+    return f"{format_size(missing)} to download" if missing else "available"
+
+
+def _venv(recipe: Recipe) -> str:
+    return "built" if VenvRuntime(recipe.environment).is_installed(Node()) else _TO_INSTALL
+
+
+def _image(recipe: Recipe, nodes: Sequence[Node]) -> str:
+    try:
+        tool = working_tool(recipe.environment)
+    except InfrastructureError:
+        return "not looked up, as no container runtime works"
+    runtime = ContainerRuntime(recipe.environment, tool)
+    if all(map(runtime.is_installed, nodes)):
+        return runtime.image
+    if runtime.image.startswith("localhost/"):
+        raise BadInput(f"there is no image {runtime.image} on every node; build or load it")
+    resolve_digest(runtime.image)
+    return _TO_INSTALL
+
+
+def _engine_disk(recipe: Recipe, findings: Sequence[Finding]) -> Iterator[Finding]:
+    """Only a warning, because the size is an estimate."""
+    if not any(finding.detail == _TO_INSTALL for finding in findings):
+        return
+    folder, size_bytes = cache_dir(), _VENV_BYTES
+    try:
+        if recipe.environment.runtime == "container":
+            tool = working_tool(recipe.environment)
+            root = "{{.DockerRootDir}}" if tool == "docker" else "{{.Store.GraphRoot}}"
+            folder = Path(Node().output([tool, "info", "--format", root]).strip())
+            size_bytes = _IMAGE_BYTES
+        free = shutil.disk_usage(folder).free
+    except (InfrastructureError, OSError):
+        return
+    if free < size_bytes:
+        detail = f"{folder} has {format_size(free)} free; it may need {format_size(size_bytes)}"
+        yield Finding(topic="disk for the engine", outcome="warning", detail=detail)
+
+
+def _disk(folder: Path, variable: str, needed_bytes: int) -> str:
+    remedy = f"mend that, or set {variable} to another folder"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InfrastructureError(
+            f"{folder} cannot be created: {error.strerror}; {remedy}"
+        ) from None
+    if not os.access(folder, os.W_OK):
+        raise InfrastructureError(f"{folder} is not writable; {remedy}")
+    free, needed_bytes = shutil.disk_usage(folder).free, max(needed_bytes, RESERVE_BYTES)
+    if free < needed_bytes:
+        raise InfrastructureError(
+            f"{folder} has {format_size(free)} free and needs {format_size(needed_bytes)}; {remedy}"
+        )
+    return f"{format_size(free)} free in {folder}"
+
+
+def _memory_findings(recipe: Recipe) -> Iterator[Finding]:
+    for arm in recipe.arms:
+        if plan := plan_memory(recipe, arm):
+            yield Finding(
+                topic=f"memory for arm {arm}",
+                outcome="ok" if plan.fits else "warning" if plan.loads else "problem",
+                detail=plan.explanation,
+                bad_input=True,
+            )

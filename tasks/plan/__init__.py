@@ -1,0 +1,1 @@
+"""Plan: what a recipe would run, without starting or downloading anything."""

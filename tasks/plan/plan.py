@@ -1,0 +1,124 @@
+"""A recipe's plan: its pins, who chose each setting, its memory and its commands."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from k3repro.analysis.memory import MemoryPlan, compare_hardware, plan_memory
+from k3repro.core.specs import Model, Recipe, Settings, Sourced
+from k3repro.environments.catalog import shipped
+from k3repro.environments.loader import load_hardware
+from k3repro.environments.pins import loose_image, loose_revision
+from k3repro.tasks.plan.commands import VARIABLES, node_commands
+from k3repro.tasks.process.ports import LOOPBACK, local_url
+from k3repro.tasks.serve.command import DEFAULT_PORT
+
+_WHO = {
+    "wafer": "stated by Wafer",
+    "upstream": "from upstream",
+    "assumed": "assumed",
+    None: "yours",
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    scope: str
+    name: str
+    value: str
+    source: str
+
+
+@dataclass(frozen=True)
+class ArmPlan:
+    name: str
+    cells: int
+    commands: list[str]
+    """One for each node."""
+    memory: MemoryPlan | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: str
+    description: str
+    settings: list[Setting]
+    arms: list[ArmPlan]
+    one_node_of: dict[str, MemoryPlan]
+    """The same model on one eight-GPU node of each shipped accelerator."""
+    notes: list[str]
+
+
+def make_plan(recipe: Recipe) -> Plan:
+    hardware = [load_hardware(name) for name in shipped("hardware")]
+    gpus = [spec for spec in hardware if spec.vendor != "cpu"]
+    compared = compare_hardware(recipe, recipe.arm_order[-1], gpus)
+    return Plan(
+        recipe=recipe.name,
+        description=recipe.description,
+        settings=list(_settings(recipe)),
+        arms=[
+            ArmPlan(
+                name=arm,
+                cells=len(list(recipe.cells(arm))),
+                commands=node_commands(recipe, arm),
+                memory=plan_memory(recipe, arm),
+            )
+            for arm in recipe.arm_order
+        ],
+        one_node_of={spec.accelerator: plan for spec, plan in compared},
+        notes=list(_notes(recipe)),
+    )
+
+
+def _settings(recipe: Recipe) -> Iterator[Setting]:
+    environment = recipe.environment
+    software = environment.name
+    if environment.runtime == "container":
+        software += f": {environment.image}" + (
+            f"@{environment.digest}" if environment.digest else ""
+        )
+    parts = {
+        "model": _described(recipe.model),
+        "draft": recipe.draft and _described(recipe.draft),
+        "environment": software,
+        "hardware": recipe.hardware.accelerator,
+        "nodes": recipe.nodes,
+    }
+    yield from _listed("recipe", recipe, {key: value for key, value in parts.items() if value})
+    layers: dict[str, Settings] = {"environment": environment, "every arm": recipe.server}
+    layers |= {f"arm {arm}": recipe.arms[arm] for arm in recipe.arm_order}
+    for scope, layer in layers.items():
+        yield from _listed(scope, layer, {**layer.flags, **layer.env})
+    for name, workload in recipe.workloads.items():
+        values = workload.model_dump(exclude={"sources"}, exclude_none=True)
+        values["sampling"] = ", ".join(f"{key} {item}" for key, item in values["sampling"].items())
+        yield from _listed(f"workload {name}", workload, values)
+
+
+def _listed(scope: str, owner: Sourced, values: dict[str, object]) -> Iterator[Setting]:
+    for name, value in values.items():
+        text = str(value).lower() if isinstance(value, bool) else str(value)
+        yield Setting(scope, name, text, _WHO[owner.sources.get(name)])
+
+
+def _described(model: Model) -> str:
+    return model.path or f"{model.repo}@{model.revision}"
+
+
+def _notes(recipe: Recipe) -> Iterator[str]:
+    for arm in recipe.arm_order:
+        for flag, reason in recipe.left_out(arm).items():
+            yield f"{flag} is left out of arm {arm}: {reason}"
+    for name in filter(None, (loose_image(recipe), *map(loose_revision, recipe.models))):
+        yield f"{name} can move. `k3repro lock` fixes it, and so does the first run."
+    if recipe.environment.runtime == "host":
+        yield "The host runtime cannot verify its software, so the run will be unpinned."
+    yield "`k3repro run` starts these commands itself, on free ports and under a random served name."
+    if recipe.nodes > 1:
+        blanks = "; ".join(f"{name}, {meaning}" for name, meaning in VARIABLES.items())
+        url = local_url(LOOPBACK, recipe.server.port or DEFAULT_PORT)
+        yield (
+            "It needs a Slurm allocation for that. Without Slurm, run `k3repro prepare` on each "
+            f"node, and start each node's command with these set: {blanks}. Then, on the first "
+            f"node, run the same recipe with --endpoint {url}"
+        )

@@ -1,0 +1,161 @@
+"""The `container` runtime: an image, run by digest, under Docker or Podman."""
+
+import csv
+import io
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from k3repro.core.errors import DownloadError, InfrastructureError
+from k3repro.core.files import json_sha256
+from k3repro.core.paths import cache_dir
+from k3repro.core.progress import step
+from k3repro.core.specs import Environment
+from k3repro.tasks.process.nodes import Node
+from k3repro.tasks.process.supervised import Command, last_log_line, run_to_end
+from k3repro.tasks.provision.registry import repository
+from k3repro.tasks.provision.runtime import (
+    GPU_CHOICE,
+    Invocation,
+    Pins,
+    environment_without_secrets,
+)
+
+_TOOLS = ("docker", "podman")
+_INFINIBAND = Path("/dev/infiniband")
+# An image may have a PYTHONPATH of its own, which `--env` would replace.
+_PREPEND_PLUGIN = 'PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}" exec "$@"'
+
+
+def working_tool(environment: Environment) -> str:
+    """The first container tool that can really run something: Docker's client alone cannot."""
+    causes = []
+    for tool in _candidates(environment):
+        if shutil.which(tool) is None:
+            causes.append(f"{tool} is not installed")
+            continue
+        try:
+            Node().output([tool, "ps", "--quiet"], timeout_s=20)
+        except InfrastructureError as error:
+            causes.append(str(error))
+        else:
+            return tool
+    raise InfrastructureError(
+        f"no container runtime works ({'; '.join(causes)}); install or start one, or, in a pod "
+        "that already has SGLang, use --set environment.runtime=host"
+    )
+
+
+def likely_tool(environment: Environment) -> str:
+    """The same without running anything."""
+    candidates = _candidates(environment)
+    return next(filter(shutil.which, candidates), candidates[0])
+
+
+def _candidates(environment: Environment) -> tuple[str, ...]:
+    return _TOOLS if environment.container_tool == "auto" else (environment.container_tool,)
+
+
+class ContainerRuntime:
+    def __init__(self, environment: Environment, tool: str, between_nodes: bool = False) -> None:
+        assert environment.image is not None
+        self._environment, self._tool, self._between_nodes = environment, tool, between_nodes
+        # Only a plan that is printed before `lock` has run can have no digest.
+        digest = environment.digest
+        self.image = f"{repository(environment.image)}@{digest}" if digest else environment.image
+
+    def is_installed(self, node: Node) -> bool:
+        return bool(self.local_digests(node))
+
+    def local_digests(self, node: Node) -> list[str]:
+        """The digests under which the image is stored on the node, for its own repository."""
+        template = "{{range .RepoDigests}}{{println .}}{{end}}"
+        try:
+            listed = node.output([self._tool, "image", "inspect", "--format", template, self.image])
+        except InfrastructureError:
+            return []
+        own = repository(self.image)
+        # Docker leaves its own registry's name out.
+        return [
+            digest
+            for name, _, digest in (line.partition("@") for line in listed.split())
+            if own in (name, f"docker.io/{name}", f"docker.io/library/{name}")
+            or name.endswith(f"/{own}")
+        ]
+
+    def install(self, node: Node) -> None:
+        if self.is_installed(node):
+            return
+        log_path = cache_dir() / "engines" / f"pull-{node.name or 'here'}.log"
+        log_path.unlink(missing_ok=True)
+        # The tool may need a proxy's or a credential helper's secrets. No container starts here.
+        pull = Command([self._tool, "pull", self.image], inherited=dict(os.environ))
+        where = f" on {node.name}" if node.name else ""
+        with step(f"Pulling {self.image}{where}", lambda: last_log_line(log_path)):
+            status = run_to_end(node.place(pull), log_path)
+        if status != 0:
+            cause = last_log_line(log_path, width=500)
+            kind = InfrastructureError if "no space left" in cause.lower() else DownloadError
+            raise kind(f"{self.image} could not be pulled: {cause}\nThe whole log is {log_path}")
+
+    def pins(self) -> Pins:
+        return Pins(image=self.image)
+
+    def command(self, invocation: Invocation) -> Command:
+        name = invocation.name
+        argv = [self._tool, "run", "--rm", f"--name={name}", "--pull=never"]
+        # With the host's network the server binds to its loopback, and with its IPC namespace the
+        # ranks have all of its shared memory.
+        argv += ["--network=host", "--ipc=host"]
+        argv += ["--workdir=/"]  # An image's own holds checkouts that would shadow its packages.
+        if self._tool == "podman":
+            # SELinux would deny the mounts, and a proxy's address may hold a password.
+            argv += ["--security-opt=label=disable", "--http-proxy=false"]
+        if invocation.uses_gpus:
+            argv += self._device_options()
+        argv += self._mount_options(invocation)
+        argv += [f"--env={key}={value}" for key, value in invocation.env.items()]
+        argv += [*self._environment.container_options, "--entrypoint=sh", self.image]
+        argv += ["-c", _PREPEND_PLUGIN, str(invocation.plugin), self._environment.interpreter]
+        at_once = ["--time=0"] if self._tool == "podman" else []
+        return Command(
+            argv=[*argv, "-m", invocation.module, *invocation.arguments],
+            inherited=environment_without_secrets(),
+            cleanup=[self._tool, "rm", "--force", *at_once, name],
+        )
+
+    def _device_options(self) -> Iterator[str]:
+        vendor, podman = self._environment.vendor, self._tool == "podman"
+        if vendor == "cpu":
+            return
+        if vendor == "amd":
+            yield from ("--device=/dev/kfd", "--device=/dev/dri", "--cap-add=SYS_PTRACE")
+            # Without root, only the user's own membership of `video` and `render` opens them.
+            yield "--group-add=keep-groups" if podman and os.getuid() else "--group-add=video"
+            yield "--security-opt=seccomp=unconfined"
+        else:
+            yield "--device=nvidia.com/gpu=all" if podman else "--gpus=all"
+        if not podman or os.getuid() == 0:  # Nobody else may raise a limit.
+            yield "--ulimit=memlock=-1"
+        if self._between_nodes and _INFINIBAND.exists():
+            yield f"--device={_INFINIBAND}"
+        # With no value, each is passed on only if it is set on the node.
+        yield from (f"--env={name}" for name in GPU_CHOICE)
+
+    def _mount_options(self, invocation: Invocation) -> Iterator[str]:
+        for path in dict.fromkeys((invocation.plugin, *invocation.reads)):
+            yield _mount("type=bind", f"src={path}", f"dst={path}", "readonly")
+        for path in invocation.writes:
+            yield _mount("type=bind", f"src={path}", f"dst={path}")
+        # A new volume starts as a copy of the image's folder, so prebuilt kernels stay in place.
+        for folder in self._environment.jit_paths:
+            volume = f"k3repro-jit-{json_sha256([self.image, folder])[:16]}"
+            yield _mount("type=volume", f"src={volume}", f"dst={folder}")
+
+
+def _mount(*fields: str) -> str:
+    """Both tools read this option as a CSV row, which is how a path may hold a comma."""
+    row = io.StringIO()
+    csv.writer(row, lineterminator="").writerow(fields)
+    return f"--mount={row.getvalue()}"

@@ -1,0 +1,32 @@
+"""The `host` runtime: SGLang is already installed, as in a rented pod."""
+
+import os
+
+from k3repro.core.specs import Environment
+from k3repro.tasks.process.nodes import Node
+from k3repro.tasks.process.supervised import Command
+from k3repro.tasks.provision.runtime import Invocation, Pins, environment_without_secrets
+
+
+class HostRuntime:
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+
+    def is_installed(self, node: Node) -> bool:
+        return True
+
+    def install(self, node: Node) -> None:
+        """There is nothing to fetch."""
+
+    def pins(self) -> Pins:
+        meant = self._environment.image or self._environment.name
+        return Pins(unverified=(f"that the SGLang installed here is the one in {meant}",))
+
+    def command(self, invocation: Invocation) -> Command:
+        # A pod's image sets variables that its SGLang needs, so the whole environment is kept.
+        path = filter(None, (str(invocation.plugin), os.environ.get("PYTHONPATH")))
+        return Command(
+            argv=[self._environment.interpreter, "-m", invocation.module, *invocation.arguments],
+            env={**invocation.env, "PYTHONPATH": os.pathsep.join(path)},
+            inherited=environment_without_secrets(),
+        )

@@ -1,0 +1,57 @@
+"""Turning a recipe's tags and branches into digests and commits, once for each home."""
+
+import contextlib
+
+from k3repro.core.errors import BadInput, DownloadError, InfrastructureError
+from k3repro.core.paths import home_dir
+from k3repro.core.progress import log
+from k3repro.core.specs import Environment, Recipe
+from k3repro.environments.pins import loose_image, loose_revision, read_pins, save_pins, with_pins
+from k3repro.tasks.process.nodes import Node
+from k3repro.tasks.provision.container import ContainerRuntime, working_tool
+from k3repro.tasks.provision.hub import resolve_revision
+from k3repro.tasks.provision.registry import resolve_digest
+
+
+def lock_recipe(recipe: Recipe, *, update: bool = False) -> Recipe:
+    """The recipe with nothing left that can move. `update` looks saved names up again."""
+    home = home_dir()
+    loose = recipe if update else with_pins(recipe, read_pins(home))
+    image = loose_image(loose)
+    images = {image: _digest(image, loose.environment)} if image else {}
+    revisions = {
+        name: resolve_revision(str(model.repo), model.revision)
+        for model in loose.models
+        if (name := loose_revision(model))
+    }
+    if images or revisions:
+        save_pins(home, images, revisions)
+    for name, pin in (images | revisions).items():
+        log.info("Locked %s to %s", name, pin)
+    return with_pins(recipe, read_pins(home))
+
+
+def _digest(image: str, environment: Environment) -> str:
+    """From its registry. An image that was built here, or needs a login, is known locally."""
+    try:
+        if image.startswith("localhost/"):  # Podman's name for an image that has no registry.
+            raise BadInput(f"there is no image {image} on this machine; build or load it")
+        return resolve_digest(image)
+    except (BadInput, DownloadError):
+        with contextlib.suppress(InfrastructureError, IndexError):
+            return ContainerRuntime(environment, working_tool(environment)).local_digests(Node())[0]
+        raise
+
+
+def pins_of(recipe: Recipe) -> dict[str, str]:
+    """What each of a locked recipe's parts is fixed by."""
+    environment = recipe.environment
+    software = {
+        "container": f"{environment.image}@{environment.digest}",
+        "venv": str(environment.lock),
+        "host": "nothing: the host runtime is unpinned",
+    }
+    return {
+        environment.name: software[environment.runtime],
+        **{model.name: model.path or f"{model.repo}@{model.revision}" for model in recipe.models},
+    }

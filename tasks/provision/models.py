@@ -1,0 +1,21 @@
+"""Fetching all that a recipe serves."""
+
+from k3repro.core.records import WeightsRecord
+from k3repro.core.specs import Recipe
+from k3repro.tasks.benchmark.prompts import require_enough_tokens
+from k3repro.tasks.provision import weights
+
+
+def fetch_models(recipe: Recipe) -> tuple[WeightsRecord, WeightsRecord | None]:
+    """The target's record and the draft's. An endpoint has its own weights."""
+    draft = None
+    if not recipe.needs_engine:
+        target = weights.fetch_description(recipe.model)
+    else:
+        if len(recipe.models) > 1 and not recipe.server.endpoint:
+            # It is small, so trouble with it shows before the long download.
+            draft = weights.fetch_weights(recipe.models[1], tokenizer=False)
+        target = weights.fetch_weights(recipe.model)
+    for workload in recipe.workloads.values():
+        require_enough_tokens(workload.requests_at(max(workload.concurrency)), target.vocab_size)
+    return target, draft

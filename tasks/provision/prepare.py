@@ -1,0 +1,24 @@
+"""Fetching everything before the GPUs are rented."""
+
+from k3repro.core.specs import Recipe
+from k3repro.tasks.doctor.findings import as_error
+from k3repro.tasks.doctor.supplies import supply_findings
+from k3repro.tasks.process.nodes import Node
+from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
+from k3repro.tasks.provision.locking import lock_recipe
+from k3repro.tasks.provision.models import fetch_models
+
+
+def prepare_recipe(recipe: Recipe) -> dict[str, str]:
+    """Returns what is now on this machine, and where."""
+    if error := as_error(supply_findings(recipe, [Node()])):
+        raise error
+    recipe = lock_recipe(recipe)
+    engine = provision_engine(recipe.environment)
+    built = inspect_engine(engine)
+    require_locked(engine, built)
+    fetched = zip(recipe.models, fetch_models(recipe), strict=False)
+    return {
+        recipe.environment.name: f"SGLang {built.installed['sglang']}",
+        **{model.name: record.path for model, record in fetched if record},
+    }

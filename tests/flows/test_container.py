@@ -1,0 +1,89 @@
+"""The flow through real Podman, with images that are built here and run by digest."""
+
+import json
+from contextlib import contextmanager
+
+import pytest
+
+from k3repro.environments.loader import load_recipe
+from k3repro.tasks.provision.engine import provision_engine
+from k3repro.warehouse.query import query
+from tests.doubles import podman_image
+from tests.doubles.fake_engine import write_site_packages
+from tests.support import BIN, background, k3repro, sets, wait_until
+
+UNAVAILABLE = podman_image.why_unavailable()
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(bool(UNAVAILABLE), reason=str(UNAVAILABLE))]
+
+
+@contextmanager
+def image_of(site_packages, folder, monkeypatch):
+    with podman_image.local_image(folder / "podman", site_packages) as image:
+        for name, value in image.env.items():
+            monkeypatch.setenv(name, value)
+        yield image
+
+
+def in_container(image):
+    keys = f"runtime: container, container_tool: podman, image: '{image.name}'"
+    return f"environment={{{keys}, interpreter: {image.interpreter}, jit_paths: [/jit]}}"
+
+
+def containers(image):
+    return image.podman("ps", "--all", "--quiet").split()
+
+
+@pytest.fixture
+def image(tmp_path, fake_wheels, monkeypatch):
+    site_packages = write_site_packages(tmp_path / "site", fake_wheels)
+    with image_of(site_packages, tmp_path, monkeypatch) as built:
+        yield built
+
+
+@pytest.mark.engine
+def test_real_sglang_in_a_container(run_flow, user_cache, tmp_path, home, monkeypatch):
+    venv = provision_engine(load_recipe("cpu-smoke").environment).runtime.folder
+    with image_of(next(venv.glob("lib/*/site-packages")), tmp_path, monkeypatch) as image:
+        small = "workloads.sweep={concurrency: [2], repeats: 1, output_tokens: 4}"
+        record = run_flow("cpu-smoke", in_container(image), small)
+        assert record.status == "valid", record.error
+        assert containers(image) == []
+    assert [check.outcome for check in record.checks] == ["passed"] * 2
+    assert image.pinned in record.launches[0].command
+    assert query(home, "SELECT runtime, image, pinned, sglang_version FROM runs").rows == [
+        ("container", image.pinned, True, "0.5.23")
+    ]
+    assert json.loads((home / "locks.json").read_text())["images"] == {image.name: image.digest}
+
+
+def test_a_killed_run_leaves_no_container(prefect_api, toy, image, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_0123456789")
+    log = toy.with_name("run.log")
+    overrides = (in_container(image), "server.flags={pid-dir: null, fault: [deaf, stall]}")
+    with background([BIN / "k3repro", "run", toy, *sets(*overrides)], log) as process:
+        wait_until(lambda: "Sending one request" in log.read_text() or process.poll() is not None)
+        assert len(containers(image)) == 1, log.read_text()
+        (inspected,) = json.loads(image.podman("inspect", *containers(image)))
+        process.kill()
+        wait_until(lambda: not containers(image))
+
+    writable = {mount["Destination"]: mount["RW"] for mount in inspected["Mounts"]}
+    assert writable[str(toy.with_name("model"))] is False
+    assert [rw for path, rw in writable.items() if "/plugins/" in path] == [False]
+    assert "hf_0123456789" not in json.dumps(inspected)
+    (jit,) = [mount["Name"] for mount in inspected["Mounts"] if mount["Destination"] == "/jit"]
+    assert jit in image.podman("volume", "ls", "--quiet")
+
+
+def test_prepare_then_doctor(toy, image):
+    options = sets(in_container(image), "arms.tuned.flags.page-size=wide")
+
+    def flags():
+        done = k3repro("doctor", toy, "--json", *options)
+        found = {f["topic"]: f["outcome"] for f in json.loads(done.stdout) if "flags" in f["topic"]}
+        return done.returncode, found
+
+    assert flags() == (0, {"flags": "skipped"})
+    assert k3repro("prepare", toy, *options).returncode == 0
+    assert flags() == (2, {"flags of arm tuned": "problem", "flags of arm baseline": "ok"})
+    assert containers(image) == []
