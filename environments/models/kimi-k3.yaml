@@ -1,6 +1,7 @@
 repo: moonshotai/Kimi-K3
 # The revision of July 27, which was current when Wafer published on July 31.
 revision: 9f62e4e9fffbd0a83ddd60e1c209d828994b3569
+sources: {revision: assumed}
 context_tokens: 1048576
 # The 96 shards together.
 size_bytes: 1560936091448

@@ -108,7 +108,7 @@ def _ask(recipe: Recipe, nodes: Sequence[Node]) -> list[Survey]:
     addresses = [node.slurm_address() for node in nodes]
     # A new folder tells a shared cache from one that only has the same path on every node.
     with scratch_folder() as fresh, ThreadPoolExecutor() as pool:
-        shared = [str(fresh), *(model.path for model in recipe.models if model.path)]
+        shared = (str(fresh), *(model.path for model in recipe.models if model.path))
         questions = [
             Question(recipe=recipe, peer=addresses[index - 1], shared_paths=shared)
             for index in range(len(nodes))

@@ -122,11 +122,14 @@ def _disk(folder: Path, variable: str, needed_bytes: int) -> str:
 
 
 def _memory_findings(recipe: Recipe) -> Iterator[Finding]:
+    """The plan is an estimate, so only weights that cannot load stop a run."""
+    needed = max(w.held_tokens * max(w.concurrency) for w in recipe.workloads.values())
     for arm in recipe.arms:
         if plan := plan_memory(recipe, arm):
+            roomy = plan.cache_tokens >= needed
             yield Finding(
                 topic=f"memory for arm {arm}",
-                outcome="ok" if plan.fits else "warning" if plan.loads else "problem",
-                detail=plan.explanation,
+                outcome="problem" if not plan.loads else "ok" if roomy else "warning",
+                detail=f"{plan.explanation} The workloads need {needed:,} tokens.",
                 bad_input=True,
             )

@@ -25,7 +25,7 @@ class Question(Record):
     recipe: Recipe
     peer: str | None = None
     """Another node's address, to find the interface that leads there."""
-    shared_paths: list[str] = []
+    shared_paths: tuple[str, ...] = ()
 
 
 class Survey(Record):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from k3repro.analysis.memory import MemoryPlan, compare_hardware, plan_memory
-from k3repro.core.specs import Model, Recipe, Settings, Sourced
+from k3repro.core.specs import Recipe, Settings, Sourced
 from k3repro.environments.catalog import shipped
 from k3repro.environments.loader import load_hardware
 from k3repro.environments.pins import loose_image, loose_revision
@@ -16,7 +16,7 @@ _WHO = {
     "wafer": "stated by Wafer",
     "upstream": "from upstream",
     "assumed": "assumed",
-    None: "yours",
+    None: "the recipe's own",
 }
 
 
@@ -78,13 +78,16 @@ def _settings(recipe: Recipe) -> Iterator[Setting]:
             f"@{environment.digest}" if environment.digest else ""
         )
     parts = {
-        "model": _described(recipe.model),
-        "draft": recipe.draft and _described(recipe.draft),
+        "model": recipe.model.path or recipe.model.repo,
+        "draft": recipe.draft and (recipe.draft.path or recipe.draft.repo),
         "environment": software,
         "hardware": recipe.hardware.accelerator,
         "nodes": recipe.nodes,
     }
     yield from _listed("recipe", recipe, {key: value for key, value in parts.items() if value})
+    for scope, model in (("model", recipe.model), ("draft", recipe.draft)):
+        if model and not model.path:
+            yield from _listed(scope, model, {"revision": model.revision})
     layers: dict[str, Settings] = {"environment": environment, "every arm": recipe.server}
     layers |= {f"arm {arm}": recipe.arms[arm] for arm in recipe.arm_order}
     for scope, layer in layers.items():
@@ -101,10 +104,6 @@ def _listed(scope: str, owner: Sourced, values: dict[str, object]) -> Iterator[S
         yield Setting(scope, name, text, _WHO[owner.sources.get(name)])
 
 
-def _described(model: Model) -> str:
-    return model.path or f"{model.repo}@{model.revision}"
-
-
 def _notes(recipe: Recipe) -> Iterator[str]:
     for arm in recipe.arm_order:
         for flag, reason in recipe.left_out(arm).items():
@@ -113,7 +112,7 @@ def _notes(recipe: Recipe) -> Iterator[str]:
         yield f"{name} can move. `k3repro lock` fixes it, and so does the first run."
     if recipe.environment.runtime == "host":
         yield "The host runtime cannot verify its software, so the run will be unpinned."
-    yield "`k3repro run` starts these commands itself, on free ports and under a random served name."
+    yield "`k3repro run` starts these commands itself, on free ports and with a random name."
     if recipe.nodes > 1:
         blanks = "; ".join(f"{name}, {meaning}" for name, meaning in VARIABLES.items())
         url = local_url(LOOPBACK, recipe.server.port or DEFAULT_PORT)

@@ -58,8 +58,6 @@ def provision(run: Run, site: Site) -> Engine | None:
 def fetch_weights(run: Run) -> WeightsRecord:
     target, draft = fetch_models(run.recipe)
     # The files here say nothing of those that an endpoint has loaded.
-    unknown = (
-        dict.fromkeys(("sha256", "revision", "size_bytes")) if run.recipe.server.endpoint else {}
-    )
-    run.set_weights(target.model_copy(update=unknown), draft)
+    unknown = ("sha256", "revision", "size_bytes") if run.recipe.server.endpoint else ()
+    run.set_weights(target.model_copy(update=dict.fromkeys(unknown)), draft)
     return target

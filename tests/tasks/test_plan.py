@@ -44,7 +44,7 @@ def test_commands_are_complete(name, tool, devices):
         assert ("--speculative-draft-model-path" in argv) == (arm.name == "tuned")
         read_only = [word.split(",")[1][4:] for word in argv if word.endswith(",readonly")]
         assert any(value(argv, "--model-path").startswith(folder) for folder in read_only)
-    assert {setting.source for setting in plan.settings} == {
+    assert {setting.source for setting in make_plan(load_recipe(name)).settings} == {
         "stated by Wafer",
         "from upstream",
         "assumed",
@@ -69,7 +69,10 @@ def test_each_node_has_its_own_command():
 def test_a_changed_setting_is_the_user_s_own():
     settings = planned("wafer-mi355x", "workloads.sweep.output_tokens=8").settings
     sources = {s.name: s.source for s in settings if s.scope == "workload sweep"}
-    assert (sources["input_tokens"], sources["output_tokens"]) == ("stated by Wafer", "yours")
+    assert (sources["input_tokens"], sources["output_tokens"]) == (
+        "stated by Wafer",
+        "the recipe's own",
+    )
 
 
 def test_users_text_stays_text_and_secrets_stay_out(monkeypatch):

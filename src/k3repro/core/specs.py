@@ -43,7 +43,7 @@ class Settings(Sourced):
         return math.prod(size for size in sizes if isinstance(size, int))
 
 
-class Model(Spec):
+class Model(Sourced):
     name: Name
     repo: Annotated[str, StringConstraints(pattern=r"^[\w.-]+/[\w.-]+$")] | None = None
     revision: str = Field("main", min_length=1)
