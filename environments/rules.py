@@ -14,6 +14,7 @@ KeyPath = tuple[str, ...]
 # (Scheduler.init_req_max_new_tokens), and refuses a prompt that leaves less than the second.
 SPARE_TOKENS = 2
 SPARE_AFTER_PROMPT = 7
+LARGEST_COMPUTED = 200 * 10**9
 MOST_PROMPT_TOKENS_IN_A_CELL = 100_000_000
 
 _NO_SECRETS = "a recipe is stored with its results, so it must hold no secret"
@@ -91,6 +92,11 @@ def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
     if needed and getattr(environment, needed) is None:
         yield _conflict(f"this runtime needs environment.{needed}", ("environment", "runtime"))
     logits = recipe.checks.logits
+    if logits and not logits.reference_file and (recipe.model.size_bytes or 0) > LARGEST_COMPUTED:
+        yield _conflict(
+            f"{recipe.model.name} is too large for its reference to be computed here; name a file",
+            ("checks", "logits", "reference"),
+        )
     files = {
         ("environment", "lock"): environment.lock,
         ("environment", "cuda_torch_lock"): environment.cuda_torch_lock,

@@ -12,7 +12,5 @@ from k3repro.tasks.store.run import Run
 @task(cache_policy=NO_CACHE, task_run_name="benchmark {server.launch.arm}")
 def benchmark(run: Run, server: Server, weights: WeightsRecord) -> None:
     sweep = Sweep(run, server, weights.vocab_size)
-    keys = run.record.pending_cells(server.launch.arm)
-    sweep.try_full_length(keys)
-    for key in keys:
+    for key in run.record.pending_cells(server.launch.arm):
         sweep.measure(key)

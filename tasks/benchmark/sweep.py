@@ -1,6 +1,5 @@
 """An arm's cells: each warmed up, sent cold, and stored as it ends."""
 
-from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from k3repro.core.errors import ServerError
@@ -19,26 +18,7 @@ class Sweep:
     def __init__(self, run: Run, server: Server, vocab_size: int) -> None:
         self._run, self._server, self._vocab_size = run, server, vocab_size
         self._warm: set[tuple[str, int]] = set()
-
-    def try_full_length(self, keys: Sequence[CellKey]) -> None:
-        """Send the longest request once. A server can be ready, and still die of its first."""
-        workloads = self._run.recipe.workloads
-        fitting = [
-            key for key in keys if not self._server.why_not_at_once(workloads[key.workload], 1)
-        ]
-        if not fitting:
-            return
-        key = max(fitting, key=lambda key: workloads[key.workload].held_tokens)
-        workload = workloads[key.workload]
-        what = f"one request of {workload.input_tokens:,} in and {workload.output_tokens:,} out"
-        remedy = f"to measure without it, use --set workloads.{key.workload}=null"
-        try:
-            prompts = self._prompts(key, "full length", 1)
-            (record,) = self._send(f"Sending {what}", key, prompts, workload.output_tokens)
-        except ServerError as error:
-            raise ServerError(f"on {what}, {error}; {remedy}") from error
-        if record.error:
-            raise ServerError(f"{what} failed ({record.error}); {remedy}")
+        self._tried: set[str] = set()
 
     def measure(self, key: CellKey) -> None:
         """Store one cell. One that the server did not outlive is left for `--resume`."""
@@ -47,11 +27,30 @@ class Sweep:
             log.warning("Skipping %s: %s", key, reason)
             self._run.skip_cell(key, reason)
             return
+        self._try_full_length(key)
         try:
             self._warm_up(key)
             self._time(key)
         except ServerError as error:
             raise ServerError(f"in cell {key}, {error}") from error
+
+    def _try_full_length(self, key: CellKey) -> None:
+        """One request before a workload's cells. A server can be ready, and die of its first.
+
+        A longer workload's comes only when its turn does, so that it cannot cost earlier ones.
+        """
+        if key.workload in self._tried:
+            return
+        self._tried.add(key.workload)
+        workload = self._run.recipe.workloads[key.workload]
+        what = f"one request of {workload.input_tokens:,} in and {workload.output_tokens:,} out"
+        prompts = self._prompts(key, "full length", 1)
+        try:
+            (record,) = self._send(f"Sending {what}", key, prompts, workload.output_tokens)
+        except ServerError as error:
+            raise ServerError(f"on {what}, {error}") from error
+        if record.error:
+            raise ServerError(f"{what} failed: {record.error}")
 
     def _warm_up(self, key: CellKey) -> None:
         """One short wave at full concurrency, once a launch, for kernels compiled on first use."""

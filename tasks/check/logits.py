@@ -15,6 +15,8 @@ from k3repro.tasks.serve.api import Api
 _METRIC = "max_logprob_error"
 # How often one probe's decode may leave the reference's path and be put back on it.
 _MOST_RESTARTS = 8
+# How SGLang refuses logprobs with DSpark, up to 0.5.17.
+_NO_LOGPROBS = "does not support return_logprob"
 
 
 class _WrongAnswer(Exception):
@@ -31,7 +33,12 @@ def check_logits(
             yield blank.model_copy(update={"reason": "the recipe has no checks.logits"})
             continue
         with step(f"Checking {name} against the reference"):
-            record = _judge(blank, api, observe, reference, check.max_logprob_error)
+            try:
+                record = _judge(blank, api, observe, reference, check.max_logprob_error)
+            except ServerError as error:
+                if _NO_LOGPROBS not in str(error):
+                    raise
+                record = blank.model_copy(update={"reason": f"the server {_NO_LOGPROBS}"})
         log.info("  %s", record.outcome)
         yield record
 

@@ -68,7 +68,7 @@ def examine_machine(recipe: Recipe) -> Examination:
         for flag, reason in recipe.left_out(arm).items()
     ]
     if recipe.checks.logits is None:
-        detail = "the recipe has none, so no cell will be trusted"
+        detail = "the recipe has none, so no cell will be trusted; name a checks.logits.reference"
         findings.append(Finding(topic="checks", outcome="warning", detail=detail))
     return Examination(findings, recipe, site)
 
@@ -98,7 +98,12 @@ def _survey_nodes(recipe: Recipe, nodes: Sequence[Node], findings: list[Finding]
         node_count=len(records),
         nodes=records,
     )
-    hosts = tuple(Host(node, found.interface, found.address) for node, found in ranked)
+    hosts = tuple(
+        Host(
+            Node(node.name, len(nodes) > 1 and found.node.has_rdma), found.interface, found.address
+        )
+        for node, found in ranked
+    )
     return Site(machine, hosts, is_local)
 
 
@@ -116,6 +121,8 @@ def _ask(recipe: Recipe, nodes: Sequence[Node]) -> list[Survey]:
         try:
             return list(pool.map(survey, nodes, questions))
         except InfrastructureError as error:
+            if "No such file" not in str(error) and "No module" not in str(error):
+                raise
             raise InfrastructureError(
                 f"{error}; {sys.prefix} and {cache_dir()} must be shared by all nodes"
             ) from None

@@ -18,7 +18,7 @@ from k3repro.tasks.doctor.gpu_fit import gpu_findings
 from k3repro.tasks.doctor.gpus import read_gpus
 from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.process.ports import why_unavailable
-from k3repro.tasks.provision.container import working_tool
+from k3repro.tasks.provision.container import RDMA_DEVICES, working_tool
 
 
 class Question(Record):
@@ -69,7 +69,11 @@ def survey_here(question: Question) -> Survey:
         cpu_cores=len(os.sched_getaffinity(0)),
         memory_gib=round(psutil.virtual_memory().total / 2**30, 1),
         gpus=tuple(gpus),
+        has_rdma=RDMA_DEVICES.exists(),
     )
+    if question.peer and gpus and not record.has_rdma:
+        detail = f"there is no {RDMA_DEVICES}, so the ranks will talk over TCP, which is far slower"
+        findings.append(Finding(topic="RDMA", outcome="warning", detail=detail))
     return Survey(
         node=record, boot_id=boot_id(), interface=interface, address=address, findings=findings
     )

@@ -21,7 +21,9 @@ _STARTS_A_LINE = re.compile(r"--|-[cm]$|[A-Z_][A-Z0-9_]*=")
 
 
 def node_commands(recipe: Recipe, arm: str) -> list[str]:
-    engine = describe_engine(recipe.environment, [Node()] * recipe.nodes, probe=False)
+    engine = describe_engine(
+        recipe.environment, [Node(has_rdma=recipe.nodes > 1)] * recipe.nodes, probe=False
+    )
     placement = example_placement(recipe, [*map(local_folder, recipe.models)], f"{_BLANK}RANK0_IP")
     interface = recipe.server.interface or f"{_BLANK}INTERFACE"
     commands = []

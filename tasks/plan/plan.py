@@ -96,6 +96,7 @@ def _settings(recipe: Recipe) -> Iterator[Setting]:
         values = workload.model_dump(exclude={"sources"}, exclude_none=True)
         values["sampling"] = ", ".join(f"{key} {item}" for key, item in values["sampling"].items())
         yield from _listed(f"workload {name}", workload, values)
+        yield Setting(f"workload {name}", "prompts", "random token ids", _WHO["assumed"])
 
 
 def _listed(scope: str, owner: Sourced, values: dict[str, object]) -> Iterator[Setting]:

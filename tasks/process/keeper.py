@@ -45,7 +45,8 @@ def main(command: list[str], grace_s: float, cleanup: list[str], on_eof: bool) -
             child.wait(grace_s + CLEANUP_TIMEOUT_S)
     child.terminate()
     with contextlib.suppress(subprocess.TimeoutExpired):
-        child.wait(grace_s)
+        # Whoever signals the keeper, as Slurm does at a job's end, may be about to kill it.
+        child.wait(0 if signalled else grace_s)
     if cleanup:
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             subprocess.run(cleanup, input=b"", capture_output=True, timeout=CLEANUP_TIMEOUT_S)

@@ -12,6 +12,7 @@ from k3repro.tasks.process.supervised import Command, keeper_argv
 # A step inherits these from the job's own options, and they would shrink or multiply a rank.
 _NOT_FOR_A_RANK = re.compile(
     r"(SLURM|SRUN)_(NTASKS|NPROCS|(CPUS|TRES|GPUS)_PER_TASK|CPU_BIND|DISTRIBUTION|STEP_GRES).*"
+    r"|SLURM_GPUS"
 )
 _REMOTE_GRACE_S = 8
 
@@ -20,6 +21,8 @@ _REMOTE_GRACE_S = 8
 class Node:
     name: str | None = None
     """Slurm's name for it. None is this machine, with no Slurm."""
+    has_rdma: bool = False
+    """Whether it has InfiniBand or RoCE devices for reaching the other nodes."""
 
     def place(self, command: Command) -> Command:
         """The command as it is started from here.

@@ -1,16 +1,19 @@
 """TCP ports for servers that are about to start."""
 
+import itertools
+import random
 import socket
 import sys
-from contextlib import ExitStack
 
 LOOPBACK = "127.0.0.1"
+_BELOW_EPHEMERAL = range(20_001, 30_000)
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
-        return [probe.getsockname()[1] for probe in probes]
+    """SGLang binds its port after the load. By then its ranks could have drawn an ephemeral one."""
+    candidates = random.SystemRandom().sample(_BELOW_EPHEMERAL, len(_BELOW_EPHEMERAL))
+    free = (port for port in candidates if why_unavailable(LOOPBACK, port) is None)
+    return list(itertools.islice(free, count))
 
 
 def why_unavailable(host: str, port: int) -> str | None:

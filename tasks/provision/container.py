@@ -23,7 +23,9 @@ from k3repro.tasks.provision.runtime import (
 )
 
 _TOOLS = ("docker", "podman")
-_INFINIBAND = Path("/dev/infiniband")
+RDMA_DEVICES = Path("/dev/infiniband")
+# A compiler that was killed leaves these behind, and AITER would wait on them for ever.
+_STALE_LOCKS = r"-type f \( -name lock -o -name 'lock_module_*' -o -name .ninja_lock \)"
 # An image may have a PYTHONPATH of its own, which `--env` would replace.
 _PREPEND_PLUGIN = 'PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}" exec "$@"'
 
@@ -58,9 +60,9 @@ def _candidates(environment: Environment) -> tuple[str, ...]:
 
 
 class ContainerRuntime:
-    def __init__(self, environment: Environment, tool: str, between_nodes: bool = False) -> None:
+    def __init__(self, environment: Environment, tool: str, rdma: bool = False) -> None:
         assert environment.image is not None
-        self._environment, self._tool, self._between_nodes = environment, tool, between_nodes
+        self._environment, self._tool, self._rdma = environment, tool, rdma
         # Only a plan that is printed before `lock` has run can have no digest.
         digest = environment.digest
         self.image = f"{repository(environment.image)}@{digest}" if digest else environment.image
@@ -112,18 +114,32 @@ class ContainerRuntime:
         if self._tool == "podman":
             # SELinux would deny the mounts, and a proxy's address may hold a password.
             argv += ["--security-opt=label=disable", "--http-proxy=false"]
+        else:
+            argv += ["--init"]  # As process 1, Python would ignore SIGTERM.
         if invocation.uses_gpus:
             argv += self._device_options()
         argv += self._mount_options(invocation)
         argv += [f"--env={key}={value}" for key, value in invocation.env.items()]
         argv += [*self._environment.container_options, "--entrypoint=sh", self.image]
-        argv += ["-c", _PREPEND_PLUGIN, str(invocation.plugin), self._environment.interpreter]
+        argv += [
+            "-c",
+            self._entry_script(invocation),
+            str(invocation.plugin),
+            self._environment.interpreter,
+        ]
         at_once = ["--time=0"] if self._tool == "podman" else []
         return Command(
             argv=[*argv, "-m", invocation.module, *invocation.arguments],
             inherited=environment_without_secrets(),
             cleanup=[self._tool, "rm", "--force", *at_once, name],
         )
+
+    def _entry_script(self, invocation: Invocation) -> str:
+        """Only the run that holds the machine uses its GPUs, so no live build owns a lock."""
+        folders = " ".join(self._environment.jit_paths)
+        if not (folders and invocation.uses_gpus):
+            return _PREPEND_PLUGIN
+        return f"find {folders} {_STALE_LOCKS} -delete 2>/dev/null; {_PREPEND_PLUGIN}"
 
     def _device_options(self) -> Iterator[str]:
         vendor, podman = self._environment.vendor, self._tool == "podman"
@@ -138,8 +154,8 @@ class ContainerRuntime:
             yield "--device=nvidia.com/gpu=all" if podman else "--gpus=all"
         if not podman or os.getuid() == 0:  # Nobody else may raise a limit.
             yield "--ulimit=memlock=-1"
-        if self._between_nodes and _INFINIBAND.exists():
-            yield f"--device={_INFINIBAND}"
+        if self._rdma:
+            yield f"--device={RDMA_DEVICES}"
         # With no value, each is passed on only if it is set on the node.
         yield from (f"--env={name}" for name in GPU_CHOICE)
 

@@ -106,7 +106,7 @@ def describe_engine(
     runtime: Runtime
     if environment.runtime == "container":
         tool = working_tool(environment) if probe else likely_tool(environment)
-        runtime = ContainerRuntime(environment, tool, between_nodes=len(nodes) > 1)
+        runtime = ContainerRuntime(environment, tool, rdma=all(node.has_rdma for node in nodes))
     else:
         runtime = (VenvRuntime if environment.runtime == "venv" else HostRuntime)(environment)
     return Engine(environment, runtime, stage_plugin(), nodes)
@@ -175,4 +175,12 @@ def scratch_folder() -> Iterator[Path]:
     parent = cache_dir() / "scratch"
     parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
+        # NFS may turn a container's root into nobody. Only who knows its name can reach it.
+        Path(folder).chmod(0o711)
+        yield open_folder(Path(folder) / secrets.token_hex(16))
+
+
+def open_folder(path: Path) -> Path:
+    path.mkdir()
+    path.chmod(0o777)
+    return path

@@ -84,6 +84,8 @@ def server_arguments(recipe: Recipe, arm: str, placement: Placement, rank: Rank)
 def server_env(recipe: Recipe, arm: str, placement: Placement, rank: Rank) -> dict[str, str]:
     # Otherwise a crashed server lingers for a minute to write dumps.
     env = {"SGLANG_PYSPY_DUMP_BEFORE_CRASH": "0", "SGLANG_CUDA_COREDUMP_BEFORE_CRASH": "0"}
+    # SGLang's own first request compiles kernels, and by default gets only ten minutes.
+    env["SGLANG_WARMUP_TIMEOUT"] = f"{recipe.server.startup_timeout_s:.0f}"
     if recipe.nodes > 1:
         assert rank.interface and rank.address
         env |= {

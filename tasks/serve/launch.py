@@ -15,7 +15,7 @@ from k3repro.core.records import RunRecord
 from k3repro.environments.rules import simulation_problem
 from k3repro.tasks.process import ports
 from k3repro.tasks.process.nodes import Node
-from k3repro.tasks.provision.engine import Engine, scratch_folder
+from k3repro.tasks.provision.engine import Engine, open_folder, scratch_folder
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.command import Placement, Rank, report_folder, server_command, server_env
 from k3repro.tasks.serve.ranks import Ranks, running_ranks
@@ -72,7 +72,7 @@ def _place(run: RunRecord, site: Site, scratch: Path) -> tuple[Placement, list[R
     for number, host in enumerate(site.hosts):
         port = (number == 0 and run.recipe.server.port) or free[number][0]
         ranks.append(Rank(number, port, host.interface, host.address))
-        report_folder(scratch, number).mkdir()
+        open_folder(report_folder(scratch, number))
     placement = Placement(
         model_path=Path(run.weights.path),
         draft_path=Path(run.draft_weights.path) if run.draft_weights else None,

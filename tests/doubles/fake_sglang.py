@@ -142,6 +142,9 @@ class Handler(BaseHTTPRequestHandler):
             self.server.first_tokens.clear()
             return self.reply({})
         request = json.loads(body)
+        if request.get("return_logprob") and self.has("refuses-logprobs"):
+            refusal = "DSpark speculative decoding does not support return_logprob yet."
+            return self.reply({"error": {"message": refusal}}, 400)
         return self.stream(request) if request.get("stream") else self.reply(self.score(request))
 
     def reply(self, value, status=200):

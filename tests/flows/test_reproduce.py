@@ -87,24 +87,19 @@ def test_a_failed_server_is_explained_and_the_next_arm_runs(run_flow, toy):
     assert alive(engine_pids(toy.parent)) == []
 
 
-def test_a_death_on_a_long_prompt_is_named_and_keeps_finished_cells(run_flow, toy):
-    record = run_flow(
-        toy, *more_workloads(900, 20), "server.flags={crash-input-tokens: 900, crash-after: 1}"
-    )
+@pytest.mark.parametrize(
+    ("survived", "where"),
+    [(0, "on one request of 900 in and 4 out"), (1, "in cell baseline/in900")],
+)
+def test_a_death_on_a_long_prompt_is_named_and_keeps_finished_cells(run_flow, toy, survived, where):
+    crash = f"server.flags={{crash-input-tokens: 900, crash-after: {survived}}}"
+    record = run_flow(toy, *more_workloads(900, 20), crash)
     assert record.status == "failed"
-    assert "torch.OutOfMemoryError: HIP out of memory" in record.error
-    assert "mem-fraction-static" in record.error
-    assert "in cell baseline/in900" in record.error
+    for part in ("torch.OutOfMemoryError: HIP out of memory", "mem-fraction-static", where):
+        assert part in record.error
     assert len(record.cells) == 1
     assert trusted(record) == {("baseline", "sweep")}
     assert alive(engine_pids(toy.parent)) == []
-
-
-def test_a_server_that_cannot_take_the_longest_request_fails_before_the_sweep(run_flow, toy):
-    record = run_flow(toy, *more_workloads(900), "server.flags.crash-input-tokens=900")
-    assert "HIP out of memory" in record.error
-    assert "one request of 900 in and 4 out" in record.error
-    assert record.cells == ()
 
 
 def test_an_unknown_flag_is_refused_before_the_weights_and_the_launch(run_flow, toy, home):

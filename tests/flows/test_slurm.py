@@ -61,6 +61,18 @@ def test_when_a_rank_is_killed_all_stop(cluster, toy, home):
         assert f"over lo on {node}" in said
 
 
+def test_scancel_leaves_no_rank(cluster, toy):
+    log = toy.with_name("run.log")
+    with run_in(cluster, log, toy, "server.flags.fault=[deaf, stall]") as process:
+        await_line(process, log, "Sending one request")
+        (job,) = cluster.run(
+            "squeue", "--noheader", "--states=running", "--format=%i"
+        ).stdout.split()
+        assert cluster.run("scancel", job).returncode == 0
+        assert process.wait(120) != 0
+    wait_until(lambda: not alive(engine_pids(toy.parent)))
+
+
 @pytest.mark.engine
 def test_real_sglang_on_two_nodes(cluster, user_cache, tmp_path, home):
     """One launch shows both: it is checked and measured, and then loses a rank."""

@@ -28,6 +28,7 @@ def checks(server, limits=None):
         ("wrong-prefill", ["failed", "passed"], ""),
         ("late-decode", ["passed", "failed"], ""),
         ("second-best", ["passed", "failed"], "did not take the server's own best token"),
+        ("refuses-logprobs", ["skipped", "skipped"], "does not support return_logprob"),
         ("nan-logprob", ["failed", "failed"], "not finite"),
     ],
 )

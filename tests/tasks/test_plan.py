@@ -92,3 +92,16 @@ def test_it_says_where_k3_fits_and_what_is_left_out():
     assert any("prefill-attention-backend is left out" in note for note in plan.notes)
     current = make_plan(load_recipe("wafer-mi355x", ["environment=rocm-current"]))
     assert value(words(current.arms[0].commands[0]), "--prefill-attention-backend") == "aiter"
+
+
+def test_a_launch_clears_the_locks_of_a_killed_compiler(tmp_path):
+    kept, stale = tmp_path / "module.so", tmp_path / "build" / "lock_module_mla_asm"
+    stale.parent.mkdir()
+    kept.touch()
+    stale.touch()
+    plan = planned("wafer-mi355x", f"environment.jit_paths=[{tmp_path}, /nowhere]")
+    script = value(words(plan.arms[0].commands[0]), "-c")
+    argv = ["sh", "-c", script, "/plugin", "printenv", "PYTHONPATH"]
+    env = {"PATH": os.environ["PATH"], "PYTHONPATH": "/image"}
+    assert subprocess.run(argv, env=env, capture_output=True).stdout == b"/plugin:/image\n"
+    assert (kept.exists(), stale.exists()) == (True, False)

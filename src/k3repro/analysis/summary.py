@@ -15,6 +15,7 @@ _METRICS = {
     "output tok/s": "output_tok_s",
     "TTFT p50 ms": "ttft_p50_ms",
     "TPOT p50 ms": "tpot_p50_ms",
+    "accept length": "accept_length",
 }
 _SPEED_COLUMNS = ["arm", "workload", "streams", *_METRICS]
 
@@ -35,8 +36,9 @@ class Summary:
 
 def summarise(run: RunRecord, folder: Path) -> Summary:
     tables = [_throughput(run), _unchecked(run), _checks(run), _gates(run)]
+    untrusted = "" if any(cell.trusted for cell in run.cells) else ", with no trusted cell"
     return Summary(
-        heading=[f"Run {run.run_id}: {run.status}", _setting(run)],
+        heading=[f"Run {run.run_id}: {run.status}{untrusted}", _setting(run)],
         tables=[table for table in tables if table.rows],
         notes=[*_notes(run), f"Stored in {folder}"],
     )
@@ -82,7 +84,9 @@ def _speed_rows(cells: list[CellRecord], counted_if: str | None) -> list[list[st
 
 def _mean(cells: list[CellRecord], metric: str) -> str:
     values = [value for cell in cells if (value := getattr(cell.metrics, metric)) is not None]
-    return f"{fmean(values):,.1f}" if values else "-"
+    if not values:
+        return "-"
+    return f"{mean:,.1f}" if (mean := fmean(values)) >= 1 else f"{mean:.2g}"
 
 
 def _checks(run: RunRecord) -> Table:
@@ -117,6 +121,13 @@ def _notes(run: RunRecord) -> list[str]:
         *(f"Checks skipped because {c.reason}" for c in run.checks if c.outcome == "skipped"),
     ]
     notes += [f"{reason}: {count}" for reason, count in Counter(reasons).items()]
+    if any(cell.metrics.accept_length for cell in run.cells):
+        notes.append(
+            "The prompts are random token ids, on which a draft is accepted far more often than "
+            "on real text. Read each speed together with its accept length."
+        )
+    if len(run.machine.nodes) > 1 and not all(node.has_rdma for node in run.machine.nodes):
+        notes.append("The nodes had no RDMA devices, so the ranks talked over TCP.")
     if run.engine and not run.engine.pinned:
         notes.append(
             f"This run is UNPINNED. It could not verify: {'; '.join(run.engine.unverified)}."

@@ -209,6 +209,7 @@ class NodeRecord(Record):
     cpu_cores: int
     memory_gib: float
     gpus: tuple[GpuRecord, ...] = ()
+    has_rdma: bool = False
 
 
 class MachineRecord(Record):
