@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from k3repro.core.errors import BadInput, suggestion
-from k3repro.core.specs import Hardware, Recipe
+from k3repro.core.specs import COMPUTED_REFERENCES, Hardware, Recipe
 from k3repro.environments import catalog
 from k3repro.environments.catalog import Kind
 from k3repro.environments.tree import Node, add_child, merge, parse_file, parse_value
@@ -191,7 +191,7 @@ def _normalise(node: Node, parent: str = "") -> Node:
             continue
         if scalar and (parent == "env" or key in _TEXT_KEYS):
             child = replace(child, value=child.text)
-            if key in _PATH_KEYS and child.text != "transformers":
+            if key in _PATH_KEYS and child.text not in COMPUTED_REFERENCES:
                 location = child.folder / catalog.expand_home(str(child.text))
                 child = replace(child, value=str(location.resolve()))
         elif key == "concurrency" and isinstance(child.value, int):

@@ -52,7 +52,11 @@ def loose_image(recipe: Recipe) -> str | None:
 
 def loose_revision(model: Model) -> str | None:
     """`repo@branch`, for a model that comes from the hub at no fixed commit."""
-    fixed = model.path is not None or re.fullmatch(_PIN["revisions"], model.revision)
+    fixed = (
+        model.path is not None
+        or model.repo is None
+        or re.fullmatch(_PIN["revisions"], model.revision)
+    )
     return None if fixed else f"{model.repo}@{model.revision}"
 
 

@@ -70,7 +70,7 @@ def _layers(recipe: Recipe) -> dict[KeyPath, Settings]:
 def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
     environment, hardware = recipe.environment, recipe.hardware
     for key, model in (("model", recipe.model), ("draft", recipe.draft)):
-        if model and model.path is None and model.repo is None:
+        if model and not (model.path or model.repo or model.generator):
             yield _conflict("give a Hugging Face `repo` or a local `path`", (key,))
         if model and model.path is not None and not Path(model.path).is_dir():
             yield _conflict(f"there is no folder {model.path}", (key, "path"))

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, StringConstraints
 
 BASELINE_ARM = "baseline"
+COMPUTED_REFERENCES = ("transformers", "plain-k3")
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
 Tokens = Annotated[int, Field(ge=1, le=2**24)]
@@ -49,6 +50,9 @@ class Model(Sourced):
     revision: str = Field("main", min_length=1)
     path: str | None = None
     """A local folder, used in place of `repo`."""
+    generator: Literal["k3-mini"] | None = None
+    """Makes seeded random weights for `config` on this machine, in place of `repo`."""
+    seed: int = Field(0, ge=0, lt=2**63)
     context_tokens: Tokens | None = None
     size_bytes: int | None = Field(None, ge=1)
     config: dict[str, JsonValue] = {}
@@ -146,14 +150,14 @@ class Workload(Sourced):
 
 class LogitCheck(Spec):
     reference: str = "transformers"
-    """`transformers`, or the path of a reference file."""
+    """What computes it, one of `COMPUTED_REFERENCES`, or the path of a reference file."""
     decode_tokens: int = Field(16, ge=4, le=4096)
     top_k: int = Field(20, ge=1, le=100)
     max_logprob_error: float = Field(1e-3, gt=0, le=10)
 
     @property
     def reference_file(self) -> str | None:
-        return None if self.reference == "transformers" else self.reference
+        return None if self.reference in COMPUTED_REFERENCES else self.reference
 
 
 class Checks(Spec):
