@@ -24,6 +24,8 @@ config:
   qk_nope_head_dim: 32
   qk_rope_head_dim: 16
   v_head_dim: 32
+  # Unused, but transformers would take 1024 / 12 for it, and refuse an odd size.
+  head_dim: 16
   mla_use_nope: true
   mla_use_output_gate: true
   linear_attn_config:
