@@ -1,4 +1,4 @@
-"""Getting the reference for a run: from a file, from the cache, or from transformers."""
+"""Getting the reference for a run: from a file, from the cache, or computed by the engine."""
 
 import json
 from pathlib import Path
@@ -37,6 +37,7 @@ def reference_from_transformers(
         "texts": json.loads(_PROBES.read_bytes()),
         "decode_tokens": check.decode_tokens,
         "top_k": check.top_k,
+        "computed_by": check.reference,
     }
     provenance = {
         "model": model.name,
@@ -49,7 +50,7 @@ def reference_from_transformers(
     try:
         return read_reference(path)
     except BadInput:  # Not made yet, or damaged since.
-        title = "Computing reference logprobs with transformers, in float32"
+        title = f"Computing reference logprobs with {check.reference}, in float32"
         answer = engine.call(
             "reference",
             title,

@@ -15,7 +15,7 @@ from k3repro.core.specs import Model, Recipe
 from k3repro.tasks.check.reference import reference_for
 from k3repro.tasks.doctor.findings import Finding, examine
 from k3repro.tasks.process.nodes import Node
-from k3repro.tasks.provision import weights
+from k3repro.tasks.provision import generated, weights
 from k3repro.tasks.provision.container import ContainerRuntime, working_tool
 from k3repro.tasks.provision.registry import resolve_digest
 from k3repro.tasks.provision.venv import VenvRuntime
@@ -61,6 +61,9 @@ def _weights(recipe: Recipe, model: Model, to_fetch: list[int]) -> str:
     if model.path:
         weights.inspect_folder(model, tokenizer=model is recipe.model)
         return f"in {model.path}"
+    if generated.is_generated(model):
+        state = "generated" if generated.is_made(model) else "to be generated"
+        return f"random, {state} from seed {model.seed}"
     missing = weights.bytes_to_fetch(model)
     to_fetch.append(missing)
     return f"{format_size(missing)} to download" if missing else "available"

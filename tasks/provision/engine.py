@@ -26,6 +26,9 @@ from k3repro.tasks.provision.plugin import PACKAGE, Plugin, stage_plugin
 from k3repro.tasks.provision.runtime import Invocation, Runtime
 from k3repro.tasks.provision.venv import VenvRuntime
 
+# Long enough for a self-test that compiles its kernels. One that hangs must not hold a rental.
+_JOB_TIMEOUT_S = 3600
+
 ENGINE_ENV = {
     "PYTHONUNBUFFERED": "1",
     "PYTHONSAFEPATH": "1",
@@ -73,6 +76,7 @@ class Engine:
         *,
         env: Mapping[str, str] | None = None,
         reads: Sequence[Path] = (),
+        writes: Sequence[Path] = (),
         uses_gpus: bool = False,
         **arguments: object,
     ) -> Any:
@@ -86,11 +90,13 @@ class Engine:
                 self.environment.env if env is None else env,
                 name=f"k3repro-{job}-{secrets.token_hex(6)}",
                 reads=reads,
-                writes=[scratch],
+                writes=[scratch, *writes],
                 uses_gpus=uses_gpus,
             )
             with step(title, lambda: last_log_line(log_path)):
-                status = run_to_end(self.nodes[0].place(command), log_path)
+                status = run_to_end(
+                    self.nodes[0].place(command), log_path, timeout_s=_JOB_TIMEOUT_S
+                )
             if (
                 status != 0 or answer not in scratch.iterdir()
             ):  # Listing it refreshes an NFS client.

@@ -5,10 +5,11 @@ import contextlib
 from k3repro.core.errors import BadInput, DownloadError, InfrastructureError
 from k3repro.core.paths import home_dir
 from k3repro.core.progress import log
-from k3repro.core.specs import Environment, Recipe
+from k3repro.core.specs import Environment, Model, Recipe
 from k3repro.environments.pins import loose_image, loose_revision, read_pins, save_pins, with_pins
 from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.provision.container import ContainerRuntime, working_tool
+from k3repro.tasks.provision.generated import is_generated
 from k3repro.tasks.provision.hub import resolve_revision
 from k3repro.tasks.provision.registry import resolve_digest
 
@@ -53,5 +54,11 @@ def pins_of(recipe: Recipe) -> dict[str, str]:
     }
     return {
         environment.name: software[environment.runtime],
-        **{model.name: model.path or f"{model.repo}@{model.revision}" for model in recipe.models},
+        **{model.name: _model_pin(model) for model in recipe.models},
     }
+
+
+def _model_pin(model: Model) -> str:
+    if is_generated(model):
+        return f"generator {model.generator}, seed {model.seed}"
+    return model.path or f"{model.repo}@{model.revision}"

@@ -5,6 +5,7 @@ from k3repro.tasks.doctor.findings import as_error
 from k3repro.tasks.doctor.supplies import supply_findings
 from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
+from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.provision.locking import lock_recipe
 from k3repro.tasks.provision.models import fetch_models
 
@@ -17,6 +18,7 @@ def prepare_recipe(recipe: Recipe) -> dict[str, str]:
     engine = provision_engine(recipe.environment)
     built = inspect_engine(engine)
     require_locked(engine, built)
+    generate_models(recipe, engine)
     fetched = zip(recipe.models, fetch_models(recipe), strict=False)
     return {
         recipe.environment.name: f"SGLang {built.installed['sglang']}",

@@ -13,7 +13,7 @@ from k3repro.core.identity import differences
 from k3repro.core.progress import log
 from k3repro.core.records import WeightsRecord
 from k3repro.core.specs import Model
-from k3repro.tasks.provision import hub, hub_cache, shards
+from k3repro.tasks.provision import generated, hub, hub_cache, shards
 from k3repro.tasks.provision.hashes import hash_files
 from k3repro.tasks.provision.hub_cache import folders_to_mount as folders_to_mount
 
@@ -74,7 +74,7 @@ def fetch_metadata(model: Model, *, tokenizer: bool = True) -> Path:
 
 def bytes_to_fetch(model: Model) -> int:
     """What is still to download. The hub is asked only if something is."""
-    if model.path is not None:
+    if model.path is not None or generated.is_generated(model):
         return 0
     assert model.repo is not None
     if hub_cache.holds(_own_snapshot(model), "whole") or _users_folder(model):
@@ -84,6 +84,8 @@ def bytes_to_fetch(model: Model) -> int:
 
 def local_folder(model: Model) -> Path:
     """Where the files are, or will be."""
+    if generated.is_generated(model):
+        return generated.folder_of(model)
     try:
         return _users_folder(model) or _own_snapshot(model)
     except BadInput:  # Doctor reports what is wrong with it.
@@ -132,7 +134,12 @@ def _own_snapshot(model: Model) -> Path:
 
 
 def _users_folder(model: Model, tokenizer: bool | None = None) -> Path | None:
-    """The folder that is named, or a whole snapshot in the user's cache. Neither is written to."""
+    """The folder that is named or generated, or a whole snapshot in the user's cache.
+
+    Nothing is downloaded into any of them.
+    """
+    if generated.is_generated(model):
+        return generated.made_folder(model)
     if model.path is not None:
         return hub_cache.named_folder(model)
     assert model.repo is not None

@@ -47,5 +47,16 @@ def _values(key: str, draw: layout.Draw) -> bytes:
     return bytes((centred * (math.sqrt(3) * draw.deviation) + draw.mean).astype("<f4").tobytes())
 
 
+def _attempt(folder: str, config: layout.Config, seed: int) -> str | None:
+    """Returns what is wrong with the configuration, which is the user's to mend."""
+    try:
+        generate(folder, config, seed)
+    except KeyError as error:
+        return f"its configuration has no {error}"
+    except (TypeError, ValueError, ZeroDivisionError) as error:
+        return f"its configuration has an unusable size ({error})"
+    return None
+
+
 if __name__ == "__main__":
-    job.run(generate)
+    job.run(_attempt)

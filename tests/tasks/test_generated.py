@@ -1,0 +1,89 @@
+"""Generated models. Their job needs only NumPy, so this interpreter serves as the engine."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from k3repro.core.errors import BadInput
+from k3repro.core.specs import Environment, Model
+from k3repro.environments.loader import load_recipe
+from k3repro.tasks.doctor.supplies import supply_findings
+from k3repro.tasks.provision import weights
+from k3repro.tasks.provision.engine import describe_engine
+from k3repro.tasks.provision.generated import generate_models
+from k3repro.tasks.provision.locking import pins_of
+
+pytestmark = pytest.mark.slow
+
+CONFIG = {"vocab_size": 260, "hidden_size": 8, "num_hidden_layers": 0}
+
+
+@pytest.fixture
+def engine(tmp_path, monkeypatch):
+    monkeypatch.setenv("K3REPRO_CACHE", str(tmp_path / "cache"))
+    return describe_engine(
+        Environment(name="here", runtime="host", vendor="cpu", interpreter=sys.executable)
+    )
+
+
+def recipe_of(**changes):
+    model = Model(**{"name": "tiny", "generator": "k3-mini", "config": CONFIG} | changes)
+    return load_recipe("cpu-k3-mini").model_copy(update={"model": model})
+
+
+def made(engine, **changes):
+    recipe = recipe_of(**changes)
+    generate_models(recipe, engine)
+    return weights.fetch_weights(recipe.model)
+
+
+def test_a_seed_gives_the_same_bytes_everywhere(engine):
+    assert made(engine).sha256 == "08c4b3016b9da45e614995f39e93ee2d088ac732e00f4f16f7467f558b442bb6"
+
+
+@pytest.mark.parametrize("change", [{"seed": 1}, {"config": CONFIG | {"hidden_size": 16}}])
+def test_another_seed_or_size_is_another_model(engine, change):
+    first, second = made(engine), made(engine, **change)
+    assert first.path != second.path
+    assert first.sha256 != second.sha256
+
+
+def test_it_is_made_once_and_again_when_damaged(engine, progress):
+    first = made(engine)
+    made(engine)
+    assert sum(line.startswith("Generating") for line in progress) == 1
+    shard = Path(first.path, "model.safetensors")
+    shard.write_bytes(shard.read_bytes()[:-1])
+    assert made(engine) == first
+
+
+def test_it_can_be_planned_before_it_is_made(engine):
+    recipe = recipe_of()
+    planned = weights.local_folder(recipe.model)
+    assert weights.bytes_to_fetch(recipe.model) == 0
+    assert pins_of(recipe)["tiny"] == "generator k3-mini, seed 0"
+    assert supply_findings(recipe, engine.nodes)[0].detail == "random, to be generated from seed 0"
+    with pytest.raises(BadInput, match="k3repro prepare"):
+        weights.fetch_metadata(recipe.model)
+    assert made(engine).path == str(planned)
+
+
+def test_a_path_wins_over_the_generator(engine):
+    first = made(engine)
+    assert made(engine, seed=1, path=first.path) == first
+    assert not weights.local_folder(recipe_of(seed=1).model).exists()
+
+
+@pytest.mark.parametrize(
+    ("config", "complaint"),
+    [
+        ({"vocab_size": 260}, "has no 'hidden_size'"),
+        (CONFIG | {"vocab_size": 100}, "vocab_size must be at least 259"),
+        (CONFIG | {"hidden_size": 0}, "unusable size"),
+    ],
+)
+def test_an_unusable_configuration_is_refused_and_leaves_nothing(engine, config, complaint):
+    with pytest.raises(BadInput, match=complaint):
+        made(engine, config=config)
+    assert not weights.local_folder(recipe_of(config=config).model).exists()
