@@ -194,6 +194,9 @@ def _normalise(node: Node, parent: str = "") -> Node:
             if key in _PATH_KEYS and child.text not in COMPUTED_REFERENCES:
                 location = child.folder / catalog.expand_home(str(child.text))
                 child = replace(child, value=str(location.resolve()))
+        elif key == "fixes" and isinstance(child.value, list):
+            named = {str(item.value): item.with_children({}) for item in child.value}
+            child = child.with_children(named)
         elif key == "concurrency" and isinstance(child.value, int):
             child = replace(child, value=[child])
         add_child(children, key, _normalise(child, key))

@@ -64,7 +64,10 @@ def _layers(recipe: Recipe) -> dict[KeyPath, Settings]:
         ("environment",): recipe.environment,
         ("server",): recipe.server,
     }
-    return layers | {("arms", name): arm for name, arm in recipe.arms.items()}
+    for name, arm in recipe.arms.items():
+        layers |= {("arms", name, "fixes", fix): settings for fix, settings in arm.fixes.items()}
+        layers["arms", name] = arm
+    return layers
 
 
 def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
@@ -203,6 +206,6 @@ def _flag_values(recipe: Recipe, flag: str) -> Iterator[tuple[KeyPath, int]]:
     for arm in recipe.arms:
         value = recipe.settings(arm).flags.get(flag)
         if isinstance(value, int):
-            order: list[KeyPath] = [("arms", arm), ("server",), ("environment",)]
-            source = next(path for path in order if flag in layers[path].flags)
+            order = [path for path in layers if path[0] != "arms" or path[1] == arm]
+            source = next(path for path in reversed(order) if flag in layers[path].flags)
             yield (*source, "flags", flag), value

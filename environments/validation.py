@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from k3repro.core.errors import BadInput, suggestion
-from k3repro.core.specs import Recipe, Spec
+from k3repro.core.specs import FixName, Recipe, Spec
 from k3repro.environments.rules import conflicts
 from k3repro.environments.tree import Node
 
@@ -101,6 +101,9 @@ def _describe(tree: Node, error: ErrorDetails) -> str:
         hint = suggestion(str(location[-2]), siblings) if len(location) > 2 else ""
         remedy = f"add it, or {hint}" if hint.endswith("?") else "add it"
         return f'{node.where}: {key or "the recipe"} lacks the key "{location[-1]}"; {remedy}'
+    if location[-1] == "[key]" and location[-3:-2] == ("fixes",):
+        name = str(location[-2])
+        return f'{node.where}: unknown fix "{name}"; {suggestion(name, get_args(FixName))}'
     if location[-1] == "[key]":
         return f"{node.where}: {key}: a name has up to 64 letters, digits, dots, dashes or _"
     if "flags" in location[: depth - 1]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from k3repro.core.records import CellRecord, RequestRecord, RunRecord
+from k3repro.core.records import CellRecord, FixRecord, RequestRecord, RunRecord
 from k3repro.core.specs import CellKey, Workload
 
-FRAMES = ("requests", "successful_requests", "cell", "packages", "run")
+FRAMES = ("requests", "successful_requests", "cell", "applied_fixes", "packages", "run")
 
 _REQUEST_COLUMNS = (
     "request_index",
@@ -37,17 +37,23 @@ class Subject:
 
 
 def cell_subject(
-    cell: CellRecord, workload: Workload, requests: Sequence[RequestRecord]
+    cell: CellRecord,
+    workload: Workload,
+    requests: Sequence[RequestRecord],
+    fixes: Sequence[FixRecord] = (),
 ) -> Subject:
     def frame(chosen: Sequence[RequestRecord]) -> pd.DataFrame:
         return pd.DataFrame({name: [getattr(r, name) for r in chosen] for name in _REQUEST_COLUMNS})
 
+    applied = [fix for fix in fixes if (fix.launch, fix.state) == (cell.launch, "applied")]
+    calls = pd.DataFrame({"calls": [fix.calls for fix in applied]})
     return Subject(
         cell=cell.key,
         frames={
             "requests": frame(requests),
             "successful_requests": frame([request for request in requests if request.ok]),
             "cell": pd.DataFrame([cell.metrics.model_dump()]),
+            **({"applied_fixes": calls} if applied else {}),
         },
         conditions={
             "ignore_eos": workload.sampling.ignore_eos,

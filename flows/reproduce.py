@@ -9,6 +9,7 @@ from k3repro.flows.outcome import progress_in_prefect, require_valid
 from k3repro.tasks.benchmark.steps import benchmark
 from k3repro.tasks.check.steps import check, prepare_reference
 from k3repro.tasks.doctor.steps import doctor, resolve_flags
+from k3repro.tasks.fixes.steps import probe_fixes, verify_fixes
 from k3repro.tasks.gate.steps import gate
 from k3repro.tasks.provision.steps import fetch_weights, lock, provision
 from k3repro.tasks.serve.steps import launch
@@ -33,6 +34,7 @@ def reproduce(
         spec, site = doctor(order.recipe)
         run = until_run_ends.enter_context(open_run(lock(spec), site.machine, order.resume))
         engine = provision(run, site)
+        probe_fixes(run, engine)
         resolve_flags(run, engine)
         weights = fetch_weights(run)
         run.identify()
@@ -40,6 +42,7 @@ def reproduce(
         for arm in run.record.pending_arms:
             with run.surviving_failure_of(arm), ExitStack() as until_arm_ends:
                 server = launch(run, arm, engine, site, until_arm_ends)
+                verify_fixes(run, server, weights)
                 check(run, server, reference)
                 benchmark(run, server, weights)
         record = gate(run)

@@ -130,7 +130,9 @@ CREATE TABLE store.fixes (
     name VARCHAR NOT NULL,
     state VARCHAR NOT NULL,
     hash VARCHAR,
-    calls BIGINT
+    calls BIGINT,
+    evidence VARCHAR,
+    kernel VARCHAR
 );
 
 CREATE TABLE store.damaged_runs (

@@ -43,15 +43,20 @@ arms:
       # which is too little for the long prefill's cache as well. `enable-linear-replayssm-spec`
       # would free most of the 38, but the day-0 ROCm images are reported not to have it.
       mem-fraction-static: 0.87
-      prefill-attention-backend: aiter
-      # Both verifying and drafting would otherwise follow the prefill backend.
-      speculative-attention-mode: decode
-      speculative-draft-attention-backend: triton
-    sources:
-      mem-fraction-static: assumed
-      prefill-attention-backend: upstream
-      speculative-attention-mode: assumed
-      speculative-draft-attention-backend: upstream
+    sources: {mem-fraction-static: assumed, fixes: wafer}
+    fixes:
+      top-k-renorm: {}
+      # If it cannot be applied, these flags are left out, and prefill stays on Triton.
+      mla-head-pad:
+        flags:
+          prefill-attention-backend: aiter
+          # Both verifying and drafting would otherwise follow the prefill backend.
+          speculative-attention-mode: decode
+          speculative-draft-attention-backend: triton
+        sources:
+          prefill-attention-backend: upstream
+          speculative-attention-mode: assumed
+          speculative-draft-attention-backend: upstream
 
 workloads:
   sweep:

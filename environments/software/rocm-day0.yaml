@@ -4,8 +4,3 @@ description: >-
   have the NameError in top-k renormalisation that the post describes.
 # No digest of it is published, so `k3repro lock` asks the registry.
 image: docker.io/lmsysorg/sglang-rocm:rocm720-mi35x-k3-20260728
-
-unsupported:
-  prefill-attention-backend: >-
-    this build's AITER attention asserts at start-up on Kimi K3's 12 heads per GPU,
-    so prefill stays on Triton

@@ -62,11 +62,6 @@ def examine_machine(recipe: Recipe) -> Examination:
         except K3ReproError as error:
             findings.append(problem("endpoint" if recipe.server.endpoint else "nodes", error))
     findings += supply_findings(recipe, site.nodes if site else [Node()])
-    findings += [
-        Finding(topic=f"flag {flag}", outcome="warning", detail=f"left out of arm {arm}: {reason}")
-        for arm in recipe.arms
-        for flag, reason in recipe.left_out(arm).items()
-    ]
     if recipe.checks.logits is None:
         detail = "the recipe has none, so no cell will be trusted; name a checks.logits.reference"
         findings.append(Finding(topic="checks", outcome="warning", detail=detail))

@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 
 from k3repro.core.errors import K3ReproError
+from k3repro.core.records import without_failed_fixes
 from k3repro.core.specs import Recipe
 from k3repro.environments.pins import loose_image
 from k3repro.tasks.doctor.findings import Finding, problem
 from k3repro.tasks.doctor.flags import flag_findings
 from k3repro.tasks.doctor.preflight import Examination, examine_machine
+from k3repro.tasks.fixes.probing import consequence, probe_fixes
 from k3repro.tasks.provision.engine import describe_engine, inspect_engine, require_locked
+from k3repro.tasks.provision.generated import generate_models
 
 
 def all_findings(recipe: Recipe) -> list[Finding]:
@@ -34,4 +37,13 @@ def _engine_findings(examination: Examination) -> Iterator[Finding]:
         return
     built = inspect_engine(engine)
     require_locked(engine, built)
-    yield from flag_findings(recipe, engine, built, site.machine)
+    generate_models(recipe, engine)
+    probes = list(probe_fixes(recipe, engine))
+    for probe in probes:
+        optional = recipe.arms[probe.arm].can_run_without(probe.name)
+        yield Finding(
+            topic=f"fix {probe.name} for arm {probe.arm}",
+            outcome="ok" if probe.verdict != "failed" else "warning" if optional else "problem",
+            detail=consequence(recipe, probe),
+        )
+    yield from flag_findings(without_failed_fixes(recipe, probes), engine, built, site.machine)

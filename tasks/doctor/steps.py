@@ -22,5 +22,7 @@ def doctor(recipe: Recipe) -> tuple[Recipe, Site]:
 def resolve_flags(run: Run, engine: Engine | None) -> None:
     if engine is None or run.record.engine is None or run.recipe.server.endpoint:
         return
-    if error := as_error(flag_findings(run.recipe, engine, run.record.engine, run.record.machine)):
+    if error := as_error(
+        flag_findings(run.record.served_recipe, engine, run.record.engine, run.record.machine)
+    ):
         raise error

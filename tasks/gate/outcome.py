@@ -21,6 +21,7 @@ def gated(run: RunRecord, folder: RunFolder, stopped_as: Status | None) -> RunRe
                 cell,
                 run.recipe.workloads[cell.key.workload],
                 read_requests(folder.cell_path(cell.key)),
+                run.fixes,
             )
             for cell in run.cells
         )

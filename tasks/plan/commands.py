@@ -2,8 +2,10 @@
 
 import re
 import shlex
+from dataclasses import replace
 
 from k3repro.core.specs import Recipe
+from k3repro.tasks.fixes.reports import verdicts_for_server
 from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.provision.engine import describe_engine
 from k3repro.tasks.provision.weights import local_folder
@@ -25,6 +27,8 @@ def node_commands(recipe: Recipe, arm: str) -> list[str]:
         recipe.environment, [Node(has_rdma=recipe.nodes > 1)] * recipe.nodes, probe=False
     )
     placement = example_placement(recipe, [*map(local_folder, recipe.models)], f"{_BLANK}RANK0_IP")
+    assumed = dict.fromkeys(recipe.arms[arm].fixes, "needed")
+    placement = replace(placement, plugin_env=verdicts_for_server(assumed))
     interface = recipe.server.interface or f"{_BLANK}INTERFACE"
     commands = []
     for number in range(recipe.nodes):

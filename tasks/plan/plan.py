@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from k3repro.analysis.memory import MemoryPlan, compare_hardware, plan_memory
-from k3repro.core.specs import Recipe, Settings, Sourced
+from k3repro.core.specs import Arm, Recipe, Settings, Sourced
 from k3repro.environments.catalog import shipped
 from k3repro.environments.loader import load_hardware
 from k3repro.environments.pins import loose_image, loose_revision
@@ -78,7 +78,9 @@ def _settings(recipe: Recipe) -> Iterator[Setting]:
             f"@{environment.digest}" if environment.digest else ""
         )
     parts = {
-        "model": recipe.model.path or recipe.model.repo,
+        "model": recipe.model.path
+        or recipe.model.repo
+        or f"random weights, seed {recipe.model.seed}",
         "draft": recipe.draft and (recipe.draft.path or recipe.draft.repo),
         "environment": software,
         "hardware": recipe.hardware.accelerator,
@@ -86,12 +88,16 @@ def _settings(recipe: Recipe) -> Iterator[Setting]:
     }
     yield from _listed("recipe", recipe, {key: value for key, value in parts.items() if value})
     for scope, model in (("model", recipe.model), ("draft", recipe.draft)):
-        if model and not model.path:
+        if model and model.repo and not model.path:
             yield from _listed(scope, model, {"revision": model.revision})
     layers: dict[str, Settings] = {"environment": environment, "every arm": recipe.server}
-    layers |= {f"arm {arm}": recipe.arms[arm] for arm in recipe.arm_order}
+    for arm in recipe.arm_order:
+        layers[f"arm {arm}"] = recipe.arms[arm]
+        layers |= {f"{name} in {arm}": fix for name, fix in recipe.arms[arm].fixes.items()}
     for scope, layer in layers.items():
         yield from _listed(scope, layer, {**layer.flags, **layer.env})
+        if isinstance(layer, Arm) and layer.fixes:
+            yield from _listed(scope, layer, {"fixes": ", ".join(layer.fixes)})
     for name, workload in recipe.workloads.items():
         values = workload.model_dump(exclude={"sources"}, exclude_none=True)
         values["sampling"] = ", ".join(f"{key} {item}" for key, item in values["sampling"].items())
@@ -106,9 +112,11 @@ def _listed(scope: str, owner: Sourced, values: dict[str, object]) -> Iterator[S
 
 
 def _notes(recipe: Recipe) -> Iterator[str]:
-    for arm in recipe.arm_order:
-        for flag, reason in recipe.left_out(arm).items():
-            yield f"{flag} is left out of arm {arm}: {reason}"
+    if any(arm.fixes for arm in recipe.arms.values()):
+        yield (
+            "These commands assume that every fix is needed and works. A run probes each first; "
+            "`k3repro doctor` shows the verdicts for K3REPRO_FIXES, if you start them yourself."
+        )
     for name in filter(None, (loose_image(recipe), *map(loose_revision, recipe.models))):
         yield f"{name} can move. `k3repro lock` fixes it, and so does the first run."
     if recipe.environment.runtime == "host":

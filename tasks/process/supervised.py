@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from k3repro.core.errors import InfrastructureError
 from k3repro.core.progress import log
 from k3repro.core.secrets import redact_text
 from k3repro.tasks.process import leftovers
@@ -89,10 +90,15 @@ def supervised(
                 log.warning("A child of process %d outlives SIGKILL; check the driver.", keeper.pid)
 
 
-def run_to_end(command: Command, log_path: Path, *, holding: Sequence[int] = ()) -> int:
+def run_to_end(
+    command: Command, log_path: Path, *, holding: Sequence[int] = (), timeout_s: float | None = None
+) -> int:
     with supervised(command, log_path, holding=holding, grace_s=2) as process:
-        status = process.wait(None)
-    assert status is not None
+        status = process.wait(timeout_s)
+    if status is None:
+        raise InfrastructureError(
+            f"a job did not end in {timeout_s:g} s: {last_log_line(log_path)}"
+        )
     return status
 
 

@@ -11,6 +11,7 @@ from k3repro.core.progress import log
 from k3repro.core.records import WeightsRecord
 from k3repro.core.specs import Recipe
 from k3repro.tasks.provision.engine import Engine, inspect_engine, provision_engine, require_locked
+from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.provision.locking import lock_recipe
 from k3repro.tasks.provision.models import fetch_models
 from k3repro.tasks.serve.endpoint import endpoint_record
@@ -51,6 +52,8 @@ def provision(run: Run, site: Site) -> Engine | None:
         record = inspect_engine(engine)
         run.set_engine(record)
         require_locked(engine, record)
+    if engine is not None:
+        generate_models(recipe, engine)
     return engine
 
 

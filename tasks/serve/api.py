@@ -1,7 +1,9 @@
 """SGLang's HTTP API, for everything that is not timed."""
 
+import contextlib
 import functools
 import ssl
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,6 +44,14 @@ class Api:
 
     def generate(self, body: dict[str, object]) -> dict[str, Any]:
         return self._json("POST", "/generate", body)
+
+    def generate_batch(
+        self, prompts: list[list[int]], sampling: Sequence[Mapping[str, object]]
+    ) -> list[dict[str, Any]]:
+        body = {"input_ids": prompts, "sampling_params": sampling}
+        with contextlib.suppress(ValueError, TypeError):
+            return [dict(answer) for answer in self._request("POST", "/generate", body).json()]
+        raise ServerError("/generate did not answer a batch with a list")
 
     def _json(
         self, method: str, path: str, body: object = None, timeout_s: float | None = None

@@ -1,7 +1,7 @@
 """The SGLang command line and environment for one rank of one arm."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from k3repro.core.specs import Flags, Recipe
@@ -25,6 +25,7 @@ class Placement:
     rendezvous: str
     """`address:port` on rank 0, where the ranks of several nodes meet."""
     scratch: Path | None = None
+    plugin_env: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def server_env(recipe: Recipe, arm: str, placement: Placement, rank: Rank) -> di
         if placement.scratch:
             rendezvous = f"file://{placement.scratch / 'rendezvous'}"
             env["SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE"] = rendezvous
-    env |= recipe.settings(arm).env
+    env |= {**recipe.settings(arm).env, **placement.plugin_env}
     if placement.scratch:
         env["K3REPRO_REPORT_DIR"] = str(report_folder(placement.scratch, rank.number))
     return env

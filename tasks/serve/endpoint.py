@@ -63,7 +63,11 @@ def endpoint_record(recipe: Recipe) -> EngineRecord:
     return EngineRecord(
         runtime="endpoint",
         installed={"sglang": str(info["version"])},
-        unverified=(*_UNVERIFIED, *differing),
+        unverified=(
+            *_UNVERIFIED,
+            *(f"that fix {fix} is applied" for fix in recipe.arms[arm].fixes),
+            *differing,
+        ),
     )
 
 

@@ -1,18 +1,16 @@
 """One launch of SGLang, from its start to the end of its last process."""
 
-import json
 import secrets
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from k3repro.core.errors import ServerError
 from k3repro.core.progress import format_duration, log, step
 from k3repro.core.records import RunRecord
-from k3repro.environments.rules import simulation_problem
+from k3repro.tasks.fixes.reports import Reports, verdicts_for_server
 from k3repro.tasks.process import ports
 from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.provision.engine import Engine, open_folder, scratch_folder
@@ -23,49 +21,52 @@ from k3repro.tasks.serve.server import DYING_S, Server
 from k3repro.tasks.serve.site import Site
 from k3repro.tasks.store.run import Run
 
-# On every node: SGLang's main process and at least one scheduler.
-_FEWEST_PLUGIN_REPORTS = 2
-_SHARED_FOLDER_LAG_S = 90
+# The plugin writes twice a second. NFS may show another node's file a minute late.
+_REPORT_LAG_S = 3
+_SHARED_REPORT_LAG_S = 90
 
 
 @contextmanager
 def running_server(run: Run, arm: str, engine: Engine, site: Site) -> Iterator[Server]:
     """A ready server for the block. A `ServerError` from it gains the cause from the log."""
-    recipe, settings = run.recipe, run.recipe.server
+    recipe, settings = run.record.served_recipe, run.recipe.server
+    probes = [probe for probe in run.record.probes if probe.arm == arm]
     with scratch_folder() as scratch:
-        placement, places = _place(run.record, site, scratch)
+        verdicts = verdicts_for_server({probe.name: probe.verdict for probe in probes})
+        placement, places = _place(run.record, site, scratch, verdicts)
         commands = [server_command(recipe, arm, engine, placement, rank) for rank in places]
         env = server_env(recipe, arm, placement, places[0])
         launch = run.add_launch(arm, list(commands[0].argv), env)
-        if site.is_local and (problem := ports.why_unavailable(settings.host, places[0].port)):
-            raise ServerError(f"{problem}; stop what holds it, or change server.port")
+        logs = [run.folder.server_log(launch, rank.number) for rank in places]
+        reports = Reports(
+            launch,
+            probes,
+            folders=[report_folder(scratch, rank.number) for rank in places],
+            schedulers_per_node=recipe.settings(arm).world_size // len(places),
+            log_path=logs[0],
+            lag_s=_SHARED_REPORT_LAG_S if len(places) > 1 else _REPORT_LAG_S,
+        )
         host = settings.host if site.is_local else str(places[0].address)
         api = Api(ports.local_url(host, places[0].port), settings.stall_timeout_s)
         placed = [node.place(command) for node, command in zip(site.nodes, commands, strict=True)]
-        logs = [run.folder.server_log(launch, rank.number) for rank in places]
-        with running_ranks(placed, logs, run.machine_lock) as ranks:
-            try:
-                started = time.monotonic()
-                with step(f"Starting SGLang for arm {arm}", ranks.progress):
-                    info = _await_ready(
-                        api, ranks, placement.served_name, settings.startup_timeout_s
-                    )
-                startup_s = time.monotonic() - started
-                log.info("  ready after %s", format_duration(startup_s))
-                run.set_server_info(launch, startup_s, info)
-                patience_s = _SHARED_FOLDER_LAG_S if len(places) > 1 else 0
-                for rank in places:
-                    _read_plugin_reports(
-                        report_folder(scratch, rank.number), rank.number, patience_s
-                    )
-                yield Server(launch, api, info)
-            except ServerError as error:
-                raise ServerError(_explain(error, api, ranks)) from error
-            finally:
-                log.info("Stopping the server")
+        try:
+            _require_startable(run.record, arm, site, places[0].port)
+            with running_ranks(placed, logs, run.machine_lock) as ranks, _explained(api, ranks):
+                yield _await_server(run, api, ranks, reports, placement.served_name)
+        finally:
+            run.set_fixes(launch, reports.records())
 
 
-def _place(run: RunRecord, site: Site, scratch: Path) -> tuple[Placement, list[Rank]]:
+def _require_startable(run: RunRecord, arm: str, site: Site, port: int) -> None:
+    if cause := run.why_arm_cannot_run(arm):
+        raise ServerError(cause)
+    if site.is_local and (problem := ports.why_unavailable(run.recipe.server.host, port)):
+        raise ServerError(f"{problem}; stop what holds it, or change server.port")
+
+
+def _place(
+    run: RunRecord, site: Site, scratch: Path, plugin_env: dict[str, str]
+) -> tuple[Placement, list[Rank]]:
     assert run.weights is not None
     free = [_free_ports(node, 3) for node in site.nodes]
     ranks = []
@@ -80,6 +81,7 @@ def _place(run: RunRecord, site: Site, scratch: Path) -> tuple[Placement, list[R
         nccl_port=free[0][1],
         rendezvous=f"{ranks[0].address}:{free[0][2]}",
         scratch=scratch,
+        plugin_env=plugin_env,
     )
     return placement, ranks
 
@@ -91,9 +93,27 @@ def _free_ports(node: Node, count: int) -> list[int]:
     return [int(word) for word in printed.split()[-count:]]
 
 
-def _await_ready(api: Api, ranks: Ranks, name: str, timeout_s: float) -> dict[str, Any]:
+def _await_server(run: Run, api: Api, ranks: Ranks, reports: Reports, name: str) -> Server:
+    started, launch = time.monotonic(), reports.launch
+    with step(f"Starting SGLang for arm {launch.arm}", ranks.progress):
+        _await_ready(api, ranks, reports, run.recipe.server.startup_timeout_s)
+    startup_s, info = time.monotonic() - started, api.server_info()
+    # SGLang opens its port only after the load, so another server may have taken it meanwhile.
+    if info.get("served_model_name") != name:
+        raise ServerError(
+            f"the server at {api.url} is not the one that this run started; "
+            "stop it, or change server.port"
+        )
+    log.info("  ready after %s", format_duration(startup_s))
+    run.set_server_info(launch, startup_s, info)
+    reports.require_complete()
+    return Server(launch, api, info, reports)
+
+
+def _await_ready(api: Api, ranks: Ranks, reports: Reports, timeout_s: float) -> None:
     deadline = time.monotonic() + timeout_s
     while not api.is_ready():
+        reports.require_no_failure()
         if ranks.has_died(within_s=0.25):
             raise ServerError("it never became ready")
         if time.monotonic() > deadline:
@@ -101,38 +121,21 @@ def _await_ready(api: Api, ranks: Ranks, name: str, timeout_s: float) -> dict[st
                 f"the server was not ready after {format_duration(timeout_s)}; if it was still "
                 f"loading, raise server.startup_timeout_s: {ranks.progress()}"
             )
-    info = api.server_info()
-    # SGLang opens its port only after the load, so another server may have taken it meanwhile.
-    if info.get("served_model_name") != name:
-        raise ServerError(
-            f"the server at {api.url} is not the one that this run started; "
-            "stop it, or change server.port"
-        )
-    return info
 
 
-def _read_plugin_reports(folder: Path, rank: int, patience_s: float) -> None:
-    # A shared file system may show another node's files a minute late.
-    deadline = time.monotonic() + patience_s
-    while len([*folder.glob("*.json")]) < _FEWEST_PLUGIN_REPORTS and time.monotonic() < deadline:
-        time.sleep(0.2)
-    reports = [json.loads(path.read_bytes()) for path in folder.glob("*.json")]
-    if len(reports) < _FEWEST_PLUGIN_REPORTS:
-        raise ServerError(
-            f"the k3repro plugin loaded in {len(reports)} of SGLang's processes on rank {rank}, "
-            'not in all; look for "plugin" in the log, and unset SGLANG_PLUGINS if it is set'
-        )
-    for name in {name for report in reports for name in report["variables"]}:
-        if problem := simulation_problem(name):
-            raise ServerError(f"the server runs with {name}: {problem}")
-
-
-def _explain(error: ServerError, api: Api, ranks: Ranks) -> str:
-    if not ranks.has_died() and not _answers(api):
-        ranks.has_died(within_s=min(DYING_S, api.timeout_s))
-    cause = ranks.cause()
-    message = f"{cause}\n  Seen as: {error}" if cause else str(error)
-    return message + "".join(f"\n  Server log: {path}" for path in ranks.log_paths)
+@contextmanager
+def _explained(api: Api, ranks: Ranks) -> Iterator[None]:
+    try:
+        yield
+    except ServerError as error:
+        if not ranks.has_died() and not _answers(api):
+            ranks.has_died(within_s=min(DYING_S, api.timeout_s))
+        cause = ranks.cause()
+        message = f"{cause}\n  Seen as: {error}" if cause else str(error)
+        logs = "".join(f"\n  Server log: {path}" for path in ranks.log_paths)
+        raise ServerError(message + logs) from error
+    finally:
+        log.info("Stopping the server")
 
 
 def _answers(api: Api) -> bool:

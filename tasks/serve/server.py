@@ -5,6 +5,7 @@ from typing import Any
 
 from k3repro.core.records import LaunchRecord
 from k3repro.core.specs import Workload
+from k3repro.tasks.fixes.reports import Reports
 from k3repro.tasks.serve.api import Api
 
 # When a scheduler dies, its streams break some seconds before the main process exits.
@@ -16,6 +17,8 @@ class Server:
     launch: LaunchRecord
     api: Api
     info: dict[str, Any]
+    reports: Reports | None = None
+    """An endpoint has none."""
 
     @property
     def running_request_cap(self) -> int | None:

@@ -14,11 +14,14 @@ from k3repro.core.errors import BadInput, ServerError, StorageError
 from k3repro.core.files import write_atomically
 from k3repro.core.progress import log
 from k3repro.core.records import (
+    EXPECTED_FAILURE,
     UNGATED,
     CellRecord,
     CheckRecord,
     EngineRecord,
+    FixRecord,
     LaunchRecord,
+    ProbeRecord,
     RequestRecord,
     RunRecord,
     SkippedCell,
@@ -60,12 +63,31 @@ class Run:
     def set_weights(self, weights: WeightsRecord, draft: WeightsRecord | None = None) -> None:
         self._change(weights=weights, draft_weights=draft)
 
+    def set_probes(self, probes: Sequence[ProbeRecord]) -> None:
+        self._change(probes=tuple(probes))
+
+    def set_fixes(self, launch: LaunchRecord, fixes: Sequence[FixRecord]) -> None:
+        others = [fix for fix in self.record.fixes if fix.launch != launch.number]
+        self._change(fixes=(*others, *fixes))
+
+    def add_expected_failure(self, arm: str, seen: str | None) -> None:
+        """`seen` is the error that was expected, or None if the server lived."""
+        expected = self.recipe.arms[arm].expect_failure
+        check = CheckRecord(
+            arm=arm,
+            launch=self.record.launches[-1].number,
+            name=EXPECTED_FAILURE,
+            outcome="passed" if seen else "failed",
+            reason=seen or f'the server was meant to die of "{expected}", and did not',
+        )
+        self.add_check(check)
+
     def identify(self) -> None:
         """Fingerprint the run, and refuse to resume one that was measured with another."""
         run = self.record
         assert run.engine is not None and run.weights is not None
         found = identity.identify(
-            run.recipe, run.machine, run.engine, run.weights, run.draft_weights
+            run.recipe, run.machine, run.engine, run.weights, run.draft_weights, run.probes
         )
         if run.identity and run.identity.fingerprint != found.fingerprint:
             raise changed_fingerprint(run.run_id, run.identity.parts, found.parts)
@@ -114,8 +136,14 @@ class Run:
             yield
         except ServerError as error:
             message = redact_text(str(error))
-            log.warning("Arm %s failed: %s", arm, message)
             self._change_last_launch(error=message)
+            # Only the log's own line counts: the remedy that follows it may hold the same words.
+            expected, cause = self.recipe.arms[arm].expect_failure, message.partition("\n")[0]
+            if expected and expected in cause:
+                log.info("Arm %s failed as expected: %s", arm, cause)
+                self.add_expected_failure(arm, seen=cause)
+                return
+            log.warning("Arm %s failed: %s", arm, message)
             errors = filter(None, (self.record.error, f"arm {arm}: {message}"))
             self._change(error="\n".join(errors))
 

@@ -32,7 +32,7 @@ SMOKE = load_recipe("cpu-smoke")
 
 def recipe(flags=None, hardware="mi355x", env=None, **changes):
     server = Server(flags={"tp-size": 8}, env={"SGLANG_AITER_K3_OPT": "1"})
-    environment = SMOKE.environment.model_copy(update={"flags": {}, "env": {}, "unsupported": {}})
+    environment = SMOKE.environment.model_copy(update={"flags": {}, "env": {}})
     arms = {"arm": Arm(flags=flags or {}, env=env or {})}
     parts = {"model": K3, "draft": DRAFT, "hardware": gpu(hardware), "server": server, "arms": arms}
     return SMOKE.model_copy(update={**parts, "environment": environment, **changes})

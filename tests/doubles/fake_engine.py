@@ -23,6 +23,14 @@ def write_wheel(folder, name, version, files):
             wheel.writestr(path, text)
 
 
+TORCH = """\
+__version__ = "0.0.2"
+
+
+class cuda:
+    is_available = staticmethod(lambda: False)
+    device_count = staticmethod(lambda: 0)
+"""
 SERVER_ARGS = """\
 from sglang.launch_server import add_cli_args, parse as prepare_server_args
 
@@ -48,7 +56,7 @@ def write_wheels(folder):
     write_wheel(folder / "pypi", "sglang", "0.0.1", sglang)
     write_wheel(folder / "pypi", "cuda_runtime", "1.0", {"cuda_runtime.py": ""})
     for source, version in (("pypi", "0.0.2"), ("torch-cpu", "0.0.2+cpu")):
-        write_wheel(folder / source, "torch", version, {"torch.py": "__version__ = '0.0.2'"})
+        write_wheel(folder / source, "torch", version, {"torch.py": TORCH})
 
 
 def write_shard(path, tensor="weight", data=b"\0" * 8):

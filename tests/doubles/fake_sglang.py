@@ -49,6 +49,7 @@ def add_cli_args(parser):
         parser.add_argument(name, type=int, default=1)
     parser.add_argument("--node-rank", type=int, default=0)
     parser.add_argument("--speculative-algorithm")
+    parser.add_argument("--prefill-attention-backend")
     parser.add_argument("--page-size", type=int, default=1)
     parser.add_argument("--required-bearer", help="stands for --api-key")
     parser.add_argument("--host", default="127.0.0.1")
@@ -142,6 +143,10 @@ class Handler(BaseHTTPRequestHandler):
             self.server.first_tokens.clear()
             return self.reply({})
         request = json.loads(body)
+        if isinstance(request["sampling_params"], list):
+            return self.reply(
+                [self.sample(parameters) for parameters in request["sampling_params"]]
+            )
         if request.get("return_logprob") and self.has("refuses-logprobs"):
             refusal = "DSpark speculative decoding does not support return_logprob yet."
             return self.reply({"error": {"message": refusal}}, 400)
@@ -153,6 +158,14 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)
+
+    def sample(self, parameters):
+        if parameters.get("top_k", 0) >= VOCAB_SIZE:
+            if self.has("renorm-crash"):
+                crash("NameError: name 'top_k_renorm_prob' is not defined")
+            if self.server.options.pid_dir:
+                self.server.options.pid_dir.with_name("renormalised").touch()
+        return {"meta_info": {"completion_tokens": parameters["max_new_tokens"]}}
 
     def score(self, request):
         ids, top_k = request["input_ids"], request["top_logprobs_num"]
@@ -259,25 +272,29 @@ def crash(error):
     os._exit(1)
 
 
-def begin_process(options):
+def begin_process(options, plugins=True):
     if options.pid_dir:
         options.pid_dir.mkdir(exist_ok=True)
         (options.pid_dir / str(os.getpid())).write_text(str(options.node_rank))
-    if "no-plugin" not in options.fault:
+    if plugins and "no-plugin" not in options.fault:
         for entry in metadata.entry_points(group="sglang.srt.plugins"):
             entry.load()()
 
 
-def start_scheduler(options):
+def run_scheduler_process(options, rank, notify):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    begin_process(options, plugins=not (rank == 1 and "rank-1-has-no-plugin" in options.fault))
+    os.write(notify, b".")
+    time.sleep(600)
+
+
+def start_scheduler(options, rank):
     """It double-forks into its own session and ignores SIGTERM, as the worst real ones do."""
     started, notify = os.pipe()
     if os.fork() == 0:
         os.setsid()
         if os.fork() == 0:
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
-            begin_process(options)
-            os.write(notify, b".")
-            time.sleep(600)
+            run_scheduler_process(options, rank, notify)
         os._exit(0)
     os.read(started, 1)
 
@@ -285,7 +302,10 @@ def start_scheduler(options):
 def main():
     options = parse(sys.argv[1:])
     begin_process(options)
-    start_scheduler(options)
+    for rank in range(options.tp_size // options.nnodes):
+        start_scheduler(options, rank)
+    if options.prefill_attention_backend == "aiter":
+        print("[aiter] LoadKernel: _ZN5aiter26mla_pfl_bf16_a16w16_causalE hsaco: /hsa/mla.co")
     if "deaf" in options.fault:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if "crash-at-load" in options.fault:

@@ -225,6 +225,10 @@ def test_locks(tmp_path):
         ("environment.digest=abc", "expected text of the form"),
         ("environment.container_options=[--env=HF_TOKEN=hunter2]", "must hold no secret"),
         ("server.endpoint=https://me:hunter2@example.org", "use K3REPRO_API_KEY"),
+        (
+            "arms.tuned.fixes=[topk-renorm]",
+            'unknown fix "topk-renorm"; did you mean "top-k-renorm"?',
+        ),
         ("checks.logits={}", "kimi-k3 is too large for its reference to be computed"),
         ("server.flags.nnodes=2", "use nodes"),
     ],

@@ -9,6 +9,7 @@ CURRENT = {
     "wafer-b300": "cuda-current",
     "wafer-b200": "cuda-current",
 }
+ABLATION = "wafer-mi355x-ablation"
 each_recipe = pytest.mark.parametrize("name", CURRENT)
 
 
@@ -23,7 +24,8 @@ def test_every_setting_has_a_source(name):
     for layer in (recipe.environment, on_current(name).environment, recipe.server):
         assert layer.sources.keys() >= {*layer.flags, *layer.env}
     for arm in recipe.arms.values():
-        assert arm.sources.keys() == {*arm.flags, *arm.env}
+        assert arm.sources.keys() == {*arm.flags, *arm.env, *(["fixes"] if arm.fixes else [])}
+        assert all(fix.sources.keys() == {*fix.flags, *fix.env} for fix in arm.fixes.values())
     for workload in recipe.workloads.values():
         assert workload.sources.keys() == workload.model_fields_set - {"sources"}
 
@@ -62,17 +64,29 @@ def test_one_override_moves_to_the_current_release(name):
     assert day0.environment.name.endswith("-day0")
     assert "v0.5.23" in current.environment.image
     assert current.environment.digest != day0.environment.digest
-    assert not current.environment.unsupported
     assert current.settings("baseline") == day0.settings("baseline")
 
 
-def test_aiter_attention_is_for_prefill_only_and_only_where_it_starts():
+def test_aiter_attention_is_for_prefill_only():
     current = on_current("wafer-mi355x")
     flags = current.settings("tuned").flags
     assert [flag for flag in flags if flags[flag] == "aiter"] == ["prefill-attention-backend"]
     assert flags["speculative-attention-mode"] == "decode"
     assert "aiter" not in current.settings("baseline").flags.values()
-    assert "aiter" not in load_recipe("wafer-mi355x").settings("tuned").flags.values()
+
+
+def test_the_ablation_has_each_fix_alone():
+    recipe, tuned = load_recipe(ABLATION), load_recipe("wafer-mi355x").arms["tuned"]
+    assert [
+        (arm, [*recipe.arms[arm].fixes], recipe.speculates(arm)) for arm in recipe.arm_order
+    ] == [
+        ("renorm-only", ["top-k-renorm"], True),
+        ("pad-only", ["mla-head-pad"], False),
+        ("unfixed", [], True),
+        ("baseline", [], False),
+    ]
+    assert recipe.arms["renorm-only"].flags == recipe.arms["unfixed"].flags == tuned.flags
+    assert list(recipe.cells("unfixed")) == []
 
 
 def launch_arguments(recipe, arm):
@@ -106,7 +120,7 @@ def test_the_pinned_release_parses_every_arm(user_cache, release, load):
     """0.5.17 stands in for the day-0 branch, which was never released."""
     arms = {
         (recipe.name, arm): launch_arguments(recipe, arm)
-        for recipe in map(load, CURRENT)
+        for recipe in [*map(load, CURRENT), load_recipe(ABLATION)]
         for arm in recipe.arms
     }
     mistakes = ["--max-runing-requests", "8", "--dtype", "bf16", "--mem-fraction", "0.8"]

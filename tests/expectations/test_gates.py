@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from k3repro.core.records import FixRecord
 from k3repro.expectations.frames import cell_subject, run_subject
 from k3repro.expectations.runner import SUITES, run_gates
 from tests.doubles import records
@@ -24,10 +25,13 @@ def only(tmp_path):
     return folder_with
 
 
-def subject(requests=HONEST, overrides=(), **metrics):
+def subject(requests=HONEST, overrides=(), calls=3, **metrics):
     record = cell(requests)
     record = record.model_copy(update={"metrics": record.metrics.model_copy(update=metrics)})
-    return cell_subject(record, recipe(*overrides).workloads["sweep"], requests)
+    fix = FixRecord(
+        arm="baseline", launch=1, name="f", state="applied", hash="0", calls=calls, evidence=""
+    )
+    return cell_subject(record, recipe(*overrides).workloads["sweep"], requests, [fix])
 
 
 def second(**changes):
@@ -65,6 +69,7 @@ FAULTS = [
     ("pinned-versions", lambda: with_packages(sglang="0.5.23"), "equal", "no torch against torch==2.13.0", "="),
     ("pinned-versions", lambda: with_packages(**ENGINE.locked, aiter="0.13"), "equal", "aiter==0.13 against no aiter", "="),
     ("pinned-versions", lambda: run_subject(records.run(engine=None), False), "row_count", "0", "at least 1"),
+    ("fixes-ran", lambda: subject(calls=0), "between(calls)", "0", "at least 1"),
     ("pinned-versions", lambda: with_image("engine:latest"), "equal", "a tag against a digest", "="),
     ("run-completeness", lambda: run_subject(records.run(cells=(cell(),)), True), "(missing_cells)", "1", "0"),
     ("run-completeness", lambda: run_subject(records.run(cells=()), True), "(measured_cells)", "0", "at least 1"),

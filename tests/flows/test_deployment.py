@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ import pytest
 
 from k3repro.environments.loader import load_recipe
 from k3repro.tasks.process.ports import free_ports
-from k3repro.tasks.provision.engine import provision_engine
+from k3repro.tasks.provision.engine import describe_engine, provision_engine
 from k3repro.warehouse.folder import find_run
 from tests.conftest import USER_CACHE
 from tests.support import (
@@ -52,8 +53,12 @@ def served(tmp_path_factory):
 @pytest.fixture
 def toy_built(toy, user_cache):
     """`serve` knows nothing of the fake wheels, so their engine is built for it beforehand."""
-    provision_engine(load_recipe(str(toy)).environment)
-    return toy
+    environment = load_recipe(str(toy)).environment
+    folder = describe_engine(environment).runtime.folder
+    shutil.rmtree(folder, ignore_errors=True)
+    provision_engine(environment)
+    yield toy
+    shutil.rmtree(folder)
 
 
 def start(served, recipe, *overrides, watch=True):

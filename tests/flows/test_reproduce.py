@@ -74,7 +74,7 @@ def test_a_failed_server_is_explained_and_the_next_arm_runs(run_flow, toy):
     causes = {
         "crash-at-load": "exited with status 1: ValueError: the checkpoint has no lm_head",
         "impostor": "is not the one that this run started",
-        "no-plugin": "the k3repro plugin loaded in 0 of SGLang's processes",
+        "no-plugin": "the k3repro plugin loaded in 0 of the 1 schedulers",
         "never-ready": "was not ready after 5 s",
         "stall": "the server sent nothing for 2 s",
     }

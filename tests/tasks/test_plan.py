@@ -84,14 +84,16 @@ def test_users_text_stays_text_and_secrets_stay_out(monkeypatch):
         assert os.environ["HF_TOKEN"] not in command
 
 
-def test_it_says_where_k3_fits_and_what_is_left_out():
-    plan = planned("wafer-mi355x")
-    fits = {name: memory.fits for name, memory in plan.one_node_of.items()}
+def test_it_says_where_k3_fits():
+    fits = {name: memory.fits for name, memory in planned("wafer-mi355x").one_node_of.items()}
     assert (fits["MI355X"], fits["B300"], fits["B200"]) == (True, True, False)
-    assert "--prefill-attention-backend" not in plan.arms[0].commands[0]
-    assert any("prefill-attention-backend is left out" in note for note in plan.notes)
-    current = make_plan(load_recipe("wafer-mi355x", ["environment=rocm-current"]))
-    assert value(words(current.arms[0].commands[0]), "--prefill-attention-backend") == "aiter"
+
+
+def test_only_the_tuned_arm_has_the_fixes():
+    tuned, baseline = (words(arm.commands[0]) for arm in planned("wafer-mi355x").arms)
+    assert '--env=K3REPRO_FIXES={"top-k-renorm": "needed", "mla-head-pad": "needed"}' in tuned
+    assert value(tuned, "--prefill-attention-backend") == "aiter"
+    assert not [word for word in baseline if "K3REPRO_FIXES" in word or word == "aiter"]
 
 
 def test_a_launch_clears_the_locks_of_a_killed_compiler(tmp_path):

@@ -7,7 +7,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import get_args
 
-from k3repro.core.records import UNCHECKED, CellRecord, CheckRecord, Outcome, RunRecord
+from k3repro.core.records import (
+    EXPECTED_FAILURE,
+    UNCHECKED,
+    CellRecord,
+    CheckRecord,
+    Outcome,
+    RunRecord,
+)
 from k3repro.core.trust import failures
 
 _SHOWN_FAILURES = 12
@@ -35,7 +42,7 @@ class Summary:
 
 
 def summarise(run: RunRecord, folder: Path) -> Summary:
-    tables = [_throughput(run), _unchecked(run), _checks(run), _gates(run)]
+    tables = [_throughput(run), _unchecked(run), _fixes(run), _checks(run), _gates(run)]
     untrusted = "" if any(cell.trusted for cell in run.cells) else ", with no trusted cell"
     return Summary(
         heading=[f"Run {run.run_id}: {run.status}{untrusted}", _setting(run)],
@@ -89,6 +96,20 @@ def _mean(cells: list[CellRecord], metric: str) -> str:
     return f"{mean:,.1f}" if (mean := fmean(values)) >= 1 else f"{mean:.2g}"
 
 
+def _fixes(run: RunRecord) -> Table:
+    rows = [
+        [
+            fix.arm,
+            fix.name,
+            fix.state,
+            "-" if fix.calls is None else f"{fix.calls:,}",
+            fix.kernel or "-",
+        ]
+        for fix in run.fixes
+    ]
+    return Table("Fixes", ["arm", "fix", "state", "calls", "kernel loaded"], rows)
+
+
 def _checks(run: RunRecord) -> Table:
     columns = ["arm", "check", "outcome", "positions", "largest error", "limit"]
     return Table("Checks", columns, [_check_row(check) for check in run.checks])
@@ -133,10 +154,17 @@ def _notes(run: RunRecord) -> list[str]:
             f"This run is UNPINNED. It could not verify: {'; '.join(run.engine.unverified)}."
         )
     notes += [
-        f"Arm {arm} ran without {flag}: {reason}"
-        for arm in run.recipe.arms
-        for flag, reason in run.recipe.left_out(arm).items()
+        f"Fix {probe.name} failed for arm {probe.arm}, so no figure shows it: {probe.evidence}"
+        for probe in run.probes
+        if probe.verdict == "failed"
     ]
+    notes += [
+        f"Arm {check.arm} failed as expected: {check.reason}"
+        for check in run.checks
+        if (check.name, check.outcome) == (EXPECTED_FAILURE, "passed")
+    ]
+    if run.recipe.model.generator and not run.recipe.model.path:
+        notes.append("The model's weights are random, so its text means nothing.")
     if run.error:
         notes.append(f"It stopped early: {run.error}")
     if run.resumable:

@@ -1,15 +1,15 @@
 """A run's fingerprint and series.
 
 The fingerprint hashes all that decides a result, and holds no host name, path or port, so two
-teams can share one. The series leaves out the engine's version and the plugin.
+teams can share one. The series leaves out the engine's version, the plugin and fix states.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from pydantic import JsonValue
 
 from k3repro.core.files import json_sha256
-from k3repro.core.records import EngineRecord, Identity, MachineRecord, WeightsRecord
+from k3repro.core.records import EngineRecord, Identity, MachineRecord, ProbeRecord, WeightsRecord
 from k3repro.core.specs import Recipe
 
 
@@ -32,6 +32,7 @@ def recipe_parts(recipe: Recipe, machine: MachineRecord) -> dict[str, JsonValue]
             arm: recipe.settings(arm).model_dump(mode="json", exclude={"sources"})
             for arm in recipe.arms
         },
+        "fixes": {name: [*sorted(arm.fixes)] for name, arm in recipe.arms.items() if arm.fixes},
         "workloads": {
             name: workload.model_dump(mode="json", exclude_defaults=True, exclude={"sources"})
             for name, workload in recipe.workloads.items()
@@ -45,6 +46,7 @@ def identify(
     engine: EngineRecord,
     weights: WeightsRecord,
     draft: WeightsRecord | None = None,
+    probes: Sequence[ProbeRecord] = (),
 ) -> Identity:
     series = recipe_parts(recipe, machine) | {"weights": weights.sha256 or recipe.model.name}
     if draft:
@@ -55,6 +57,8 @@ def identify(
         "engine": {**engine.installed, **engine.versions},
         "plugin": engine.plugin_sha256,
     }
+    if probes:
+        parts["fix_states"] = {f"{probe.arm}/{probe.name}": probe.verdict for probe in probes}
     if engine.image:
         parts["image"] = engine.image.partition("@")[2]  # A mirror's name changes nothing.
     if engine.runtime == "host":  # Elsewhere they follow from the image and the recipe.

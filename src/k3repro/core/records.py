@@ -1,15 +1,17 @@
 """What a run leaves behind. These classes are the stored format; see docs/storage.md."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
-from k3repro.core.specs import CellKey, Recipe
+from k3repro.core.specs import CellKey, FixName, Recipe, Settings
 
 FORMAT_VERSION = 1
 UNCHECKED = "its server's output was never checked"
+EXPECTED_FAILURE = "expected-failure"
 UNGATED = "its run has not been gated yet"
 
 Status = Literal["running", "valid", "quarantined", "failed", "interrupted"]
@@ -130,13 +132,30 @@ class GateRecord(Record):
     reason: str | None = None
 
 
+class ProbeRecord(Record):
+    """What a fix's probe and self-test found, before any launch."""
+
+    arm: str
+    name: FixName
+    verdict: Literal["needed", "upstream", "not_applicable", "failed"]
+    evidence: str
+    hash: str | None
+
+
 class FixRecord(Record):
+    """A fix in one launch, as all of its schedulers reported it."""
+
     arm: str
     launch: int
     name: str
     state: Literal["applied", "upstream", "not_applicable", "failed"]
-    hash: str
-    calls: int
+    hash: str | None
+    calls: int | None
+    """Over all ranks. Upstream's own code is not counted."""
+    rank_calls: tuple[int, ...] = ()
+    evidence: str
+    kernel: str | None = None
+    """The fast kernel that AITER says it loaded."""
 
 
 class LaunchRecord(Record):
@@ -230,6 +249,16 @@ class Identity(Record):
     parts: dict[str, JsonValue]
 
 
+def without_failed_fixes(recipe: Recipe, probes: Iterable[ProbeRecord]) -> Recipe:
+    """The recipe as it is launched: a fix that failed takes its flags and variables along."""
+    arms = dict(recipe.arms)
+    for probe in probes:
+        if probe.verdict == "failed":
+            fixes = arms[probe.arm].fixes | {probe.name: Settings()}
+            arms[probe.arm] = arms[probe.arm].model_copy(update={"fixes": fixes})
+    return recipe.model_copy(update={"arms": arms})
+
+
 class RunRecord(Record):
     format_version: int = FORMAT_VERSION
     run_id: str
@@ -245,6 +274,7 @@ class RunRecord(Record):
     weights: WeightsRecord | None = None
     draft_weights: WeightsRecord | None = None
     identity: Identity | None = None
+    probes: tuple[ProbeRecord, ...] = ()
     launches: tuple[LaunchRecord, ...] = ()
     fixes: tuple[FixRecord, ...] = ()
     cells: tuple[CellRecord, ...] = ()
@@ -268,8 +298,24 @@ class RunRecord(Record):
 
     @property
     def pending_arms(self) -> list[str]:
-        arms = self.recipe.arm_order
-        return [arm for arm in arms if self.pending_cells(arm) and arm not in self.wrong_arms]
+        shown = {check.arm for check in self.checks if check.name == EXPECTED_FAILURE}
+        return [
+            arm
+            for arm in self.recipe.arm_order
+            if (self.pending_cells(arm) or self.recipe.arms[arm].expect_failure)
+            and arm not in self.wrong_arms | shown
+        ]
+
+    @property
+    def served_recipe(self) -> Recipe:
+        return without_failed_fixes(self.recipe, self.probes)
+
+    def why_arm_cannot_run(self, arm: str) -> str | None:
+        for probe in self.probes:
+            failed = probe.arm == arm and probe.verdict == "failed"
+            if failed and not self.recipe.arms[arm].can_run_without(probe.name):
+                return f"fix {probe.name} failed: {probe.evidence}"
+        return None
 
     @property
     def resumable(self) -> bool:

@@ -14,6 +14,7 @@ Tokens = Annotated[int, Field(ge=1, le=2**24)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 Scalar = bool | int | float | str
 Vendor = Literal["cpu", "amd", "nvidia"]
+FixName = Literal["top-k-renorm", "mla-head-pad"]
 Source = Literal["wafer", "upstream", "assumed"]
 Flags = dict[str, Scalar | list[Scalar]]
 """SGLang's options without their dashes. `true` passes a bare flag and `false` leaves it out."""
@@ -68,8 +69,6 @@ class Environment(Settings):
     """The GPU architectures that it is built for. None listed means any."""
     min_driver: int | None = Field(None, ge=1)
     """The lowest major version of NVIDIA's driver that its CUDA runs on."""
-    unsupported: dict[str, str] = {}
-    """Flags that this build cannot run, each with the reason. They are left out of every arm."""
 
     python: str = Field(">=3.11", pattern=r"^((==|>=|<=|<|>|!=)\d+(\.\d+)*(,\s*|$))+$")
     """venv: the Python versions that the locked packages have wheels for."""
@@ -120,6 +119,15 @@ class Server(Settings):
 
 class Arm(Settings):
     """One server launch."""
+
+    fixes: dict[FixName, Settings] = {}
+    """Each with the flags and variables that only work with it."""
+    expect_failure: str | None = Field(None, min_length=1)
+    """Text of the error that the server is meant to die of. Such an arm has no cells."""
+
+    def can_run_without(self, fix: FixName) -> bool:
+        """A fix with flags of its own switches a path on, so the arm can leave that path off."""
+        return bool(self.fixes[fix].flags)
 
 
 class Sampling(Spec):
@@ -198,22 +206,16 @@ class Recipe(Sourced):
         return sorted(self.arms, key=lambda arm: arm == BASELINE_ARM)
 
     def settings(self, arm: str) -> Settings:
-        """An arm's flags and variables, over the server's, over the environment's."""
-        layers = (self.environment, self.server, self.arms[arm])
-        left_out = self.left_out(arm)
+        """An arm's flags and variables: over its fixes', the server's and the environment's."""
+        layers = (self.environment, self.server, *self.arms[arm].fixes.values(), self.arms[arm])
+        flags = {name: value for layer in layers for name, value in layer.flags.items()}
         return Settings(
-            flags={name: value for name, value in self._flags(arm).items() if name not in left_out},
+            flags={name: value for name, value in flags.items() if value is not False},
             env={name: value for layer in layers for name, value in layer.env.items()},
         )
 
-    def left_out(self, arm: str) -> dict[str, str]:
-        """The arm's flags that its environment cannot run, each with the reason."""
-        unsupported = self.environment.unsupported
-        return {name: unsupported[name] for name in self._flags(arm) if name in unsupported}
-
-    def _flags(self, arm: str) -> Flags:
-        flags = self.environment.flags | self.server.flags | self.arms[arm].flags
-        return {name: value for name, value in flags.items() if value is not False}
+    def speculates(self, arm: str) -> bool:
+        return "speculative-algorithm" in self.settings(arm).flags
 
     @property
     def needs_engine(self) -> bool:
@@ -222,7 +224,7 @@ class Recipe(Sourced):
         return not self.server.endpoint or (logits is not None and not logits.reference_file)
 
     def draft_for(self, arm: str) -> Model | None:
-        return self.draft if "speculative-algorithm" in self.settings(arm).flags else None
+        return self.draft if self.speculates(arm) else None
 
     @property
     def models(self) -> list[Model]:
@@ -232,6 +234,8 @@ class Recipe(Sourced):
 
     def cells(self, arm: str) -> Iterator[CellKey]:
         """An arm's cells in order. Repeats interleave, so that drift hits every level alike."""
+        if self.arms[arm].expect_failure:
+            return
         for name, workload in self.workloads.items():
             for repeat in range(1, workload.repeats + 1):
                 for concurrency in workload.concurrency:

@@ -1,0 +1,1 @@
+"""Fixes: probed before the weights are fetched, and proven in every launch."""

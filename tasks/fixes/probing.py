@@ -1,0 +1,45 @@
+"""Probing each arm's fixes in the engine, on the real device."""
+
+from collections.abc import Iterator
+
+from k3repro.core.errors import InfrastructureError
+from k3repro.core.records import ProbeRecord
+from k3repro.core.secrets import redact_text
+from k3repro.core.specs import Recipe
+from k3repro.tasks.provision import weights
+from k3repro.tasks.provision.engine import Engine
+
+
+def probe_fixes(recipe: Recipe, engine: Engine) -> Iterator[ProbeRecord]:
+    """Each in a process of its own, since a wrong kernel call can take its process down."""
+    wanted = [(arm, name) for arm in recipe.arm_order for name in recipe.arms[arm].fixes]
+    if not wanted:
+        return
+    config = weights.read_config(weights.fetch_metadata(recipe.model), recipe.model)
+    for arm, name in wanted:
+        settings = recipe.settings(arm)
+        try:
+            answer = engine.call(
+                "probe",
+                f"Probing fix {name} for arm {arm}",
+                env=settings.env,
+                uses_gpus=True,
+                fix_name=name,
+                on_cpu=recipe.environment.vendor == "cpu",
+                flags=settings.flags,
+                model_config=config,
+            )
+        except InfrastructureError as error:
+            answer = {"verdict": "failed", "evidence": str(error), "hash": None}
+        answer["evidence"] = redact_text(answer["evidence"])
+        yield ProbeRecord(arm=arm, name=name, **answer)
+
+
+def consequence(recipe: Recipe, probe: ProbeRecord) -> str:
+    """What a probe means for its arm, as a sentence."""
+    if probe.verdict != "failed":
+        return f"{probe.verdict.replace('_', ' ')}: {probe.evidence}"
+    if recipe.arms[probe.arm].can_run_without(probe.name):
+        flags = ", ".join(recipe.arms[probe.arm].fixes[probe.name].flags)
+        return f"failed, so the arm goes on without it and without {flags}: {probe.evidence}"
+    return f"failed, so the arm cannot run: {probe.evidence}"

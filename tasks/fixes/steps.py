@@ -1,0 +1,42 @@
+"""Prefect tasks for the fixes: before the weights, and once a server is up."""
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from k3repro.core.errors import InfrastructureError
+from k3repro.core.progress import log
+from k3repro.core.records import WeightsRecord
+from k3repro.tasks.fixes import probing
+from k3repro.tasks.fixes.sampling import send_sampled_requests
+from k3repro.tasks.provision.engine import Engine
+from k3repro.tasks.provision.steps import download_task
+from k3repro.tasks.serve.server import Server
+from k3repro.tasks.store.run import Run
+
+
+@download_task
+def probe_fixes(run: Run, engine: Engine | None) -> None:
+    if engine is None or run.recipe.server.endpoint:
+        return
+    probes = []
+    for probe in probing.probe_fixes(run.recipe, engine):
+        say = log.warning if probe.verdict == "failed" else log.info
+        say("  %s", probing.consequence(run.recipe, probe))
+        probes.append(probe)
+    run.set_probes(probes)
+    stopped = [run.record.why_arm_cannot_run(arm) for arm in run.recipe.arms]
+    if all(stopped):
+        raise InfrastructureError(f"no arm can run: {stopped[0]}")
+
+
+@task(cache_policy=NO_CACHE, task_run_name="verify fixes {server.launch.arm}")
+def verify_fixes(run: Run, server: Server, weights: WeightsRecord) -> None:
+    """Make the fixed code run, so that a crash comes before the benchmark and not after it."""
+    arm = server.launch.arm
+    if run.recipe.speculates(arm):
+        send_sampled_requests(server.api, weights.vocab_size)
+    if server.reports:
+        server.reports.await_calls()
+        run.set_fixes(server.launch, server.reports.records())
+    if run.recipe.arms[arm].expect_failure:
+        run.add_expected_failure(arm, seen=None)
