@@ -1,6 +1,8 @@
 # Kimi K3's architecture at toy size, with seeded random weights. What it writes means nothing.
 generator: k3-mini
-seed: 0
+# With this seed, no token of the probes is so near a tie between experts that rounding could
+# decide it. A test holds that when a size changes.
+seed: 1
 context_tokens: 4096
 # The whole of its config.json, apart from the token ids and the data type.
 config:
