@@ -1,49 +1,32 @@
 """What SGLang needs in order to run on a plain CPU. Only CPU environments load this."""
 
 import functools
-import importlib.machinery
-import sys
-import types
-from collections.abc import Callable
-from typing import NoReturn
+import os
 
+from . import interpreter, k3
+from .stand_ins import allow_torchvision, stand_in_for_sgl_kernel, stand_in_for_vllm
 
-def prepare() -> None:
-    """Call before the first import of SGLang, in every process."""
-    allow_torchvision()
-    _stand_in("sgl_kernel")
+__all__ = ["allow_torchvision", "prepare"]
 
 
 @functools.cache
-def allow_torchvision() -> None:
-    """Let PyPI's torchvision be imported beside a CPU build of torch.
+def prepare() -> None:
+    """Call before the first import of SGLang, in every process."""
+    _refuse_a_gpu()
+    allow_torchvision()
+    stand_in_for_sgl_kernel()
+    if os.environ.get("TRITON_INTERPRET") == "1":
+        stand_in_for_vllm()
+        interpreter.install()
+        k3.install()
 
-    Its compiled operators need the CUDA build. No text model calls them, but its import registers
-    fakes for two of them, and fails unless their schemas exist.
-    """
+
+def _refuse_a_gpu() -> None:
+    """Unless told to use its CPU engine, SGLang takes the code paths of any GPU that torch sees."""
     import torch
 
-    if torch.__version__.endswith("+cpu"):
-        for operator in ("torchvision::nms", "torchvision::qnms"):
-            torch.library.define(operator, "(Tensor boxes, Tensor scores, float limit) -> Tensor")
-
-
-def _stand_in(package: str) -> None:
-    """Provide a compiled package whose every name can be imported, and raises if it is called.
-
-    SGLang's CPU mode imports its AMX kernels whether or not the processor can run them.
-    """
-
-    def lookup(name: str) -> Callable[..., NoReturn]:
-        if name.startswith("__"):
-            raise AttributeError(name)
-
-        def unavailable(*args: object, **kwargs: object) -> NoReturn:
-            raise NotImplementedError(f"{package}.{name} is a compiled kernel, which a CPU lacks")
-
-        return unavailable
-
-    module = types.ModuleType(package)
-    module.__spec__ = importlib.machinery.ModuleSpec(package, None, is_package=True)
-    vars(module).update(__path__=[], __getattr__=lookup)
-    sys.modules[package] = module
+    if os.environ.get("SGLANG_USE_CPU_ENGINE") != "1" and torch.cuda.is_available():
+        raise RuntimeError(
+            "k3repro's CPU support must not load on a GPU, and torch sees one; use a GPU "
+            'environment, or hide the GPU with CUDA_VISIBLE_DEVICES: "" in server.env'
+        )
