@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from k3repro.core.files import json_sha256, write_atomically
 from k3repro.core.paths import cache_dir
@@ -28,7 +29,7 @@ def flag_findings(
     reads = [mount for folder in folders for mount in weights.folders_to_mount(folder)]
     for arm in recipe.arm_order:
         rank = Rank(0, port=DEFAULT_PORT, interface="lo", address="127.0.0.1")
-        request = {
+        request: dict[str, Any] = {
             "arguments": server_arguments(recipe, arm, placement, rank),
             "resolve": True,
             "on_cpu": recipe.environment.vendor == "cpu",
