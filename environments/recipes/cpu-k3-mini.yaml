@@ -13,6 +13,8 @@ server:
     max-total-tokens: 4096
     max-running-requests: 4
     disable-radix-cache: true
+    # Nothing is compiled, so there is nothing to warm up.
+    skip-server-warmup: true
   env:
     # SGLang's CPU engine runs KDA only with AMX kernels. Without it, SGLang launches its Triton
     # kernels, and would look for a GPU to launch them on.
@@ -21,6 +23,8 @@ server:
     CUDA_VISIBLE_DEVICES: ""
     # The convolution's state is otherwise bfloat16, whatever the model's type.
     SGLANG_MAMBA_CONV_DTYPE: float32
+    # The interpreter is one thread of Python, and idle OpenMP threads would spin beside it.
+    OMP_NUM_THREADS: 1
     # Spares the import of every other model.
     SGLANG_EXTERNAL_MODEL_PACKAGE: k3repro_engine.cpu.models
 
@@ -29,8 +33,8 @@ arms:
 
 workloads:
   sweep:
-    input_tokens: 32
-    output_tokens: 8
+    input_tokens: 16
+    output_tokens: 4
     concurrency: [1, 2]
     requests_per_stream: 2
     warmup_tokens: 2

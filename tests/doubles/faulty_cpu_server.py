@@ -20,14 +20,13 @@ def undone(workaround):
     from triton import language
     from triton.runtime.interpreter import InterpreterBuilder
 
-    def unwrapped(owner, name):
-        return mock.patch.object(owner, name, getattr(owner, name).__wrapped__)
-
-    return {
-        "scale_routed_experts": unwrapped(fused_moe_native, "moe_forward_native"),
-        "multiply_bfloat16_by_value": unwrapped(InterpreterBuilder, "create_dot"),
-        "keep_kda_prefill_in_float32": mock.patch.object(chunk_intra, "tl", language),
+    if workaround == "keep_kda_prefill_in_float32":
+        return mock.patch.object(chunk_intra, "tl", language)
+    owner, name = {
+        "scale_routed_experts": (fused_moe_native, "moe_forward_native"),
+        "multiply_bfloat16_by_value": (InterpreterBuilder, "create_dot"),
     }[workaround]
+    return mock.patch.object(owner, name, getattr(owner, name).__wrapped__)
 
 
 def obey_the_file(kimi_k3):
