@@ -9,7 +9,7 @@ from k3repro.core.errors import BadInput, suggestion
 Kind = Literal["recipe", "environment", "model", "hardware"]
 
 ROOT = Path(__file__).parent
-DEFAULT_RECIPE = "cpu-smoke"
+DEFAULT_RECIPE = "cpu-k3-mini"
 
 _FOLDERS: dict[Kind, str] = {
     "recipe": "recipes",

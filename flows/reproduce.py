@@ -25,7 +25,7 @@ def reproduce(
     """Serve a model, check it, benchmark it, gate the data and store the run.
 
     Args:
-        recipe: A shipped recipe's name, or the path of a YAML file.
+        recipe: A shipped recipe's name, or the path of a YAML file. The default is cpu-k3-mini.
         overrides: KEY=VALUE settings, as `--set` takes them.
         resume: The id of a run that stopped early, to measure only what it lacks.
     """

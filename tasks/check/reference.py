@@ -30,7 +30,7 @@ def reference_from_file(path: Path, model: Model, weights: WeightsRecord) -> Ref
     return reference
 
 
-def reference_from_transformers(
+def computed_reference(
     check: LogitCheck, model: Model, weights: WeightsRecord, engine: Engine, built: EngineRecord
 ) -> Reference:
     request = {

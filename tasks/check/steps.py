@@ -8,7 +8,7 @@ from prefect.cache_policies import NO_CACHE
 from k3repro.core.records import WeightsRecord
 from k3repro.core.reference import Reference
 from k3repro.tasks.check.logits import check_logits
-from k3repro.tasks.check.reference import reference_from_file, reference_from_transformers
+from k3repro.tasks.check.reference import computed_reference, reference_from_file
 from k3repro.tasks.provision.engine import Engine, inspect_engine
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.store.run import Run
@@ -26,7 +26,7 @@ def prepare_reference(run: Run, engine: Engine | None, weights: WeightsRecord) -
         assert engine is not None
         built = inspect_engine(engine) if run.recipe.server.endpoint else run.record.engine
         assert built is not None
-        reference = reference_from_transformers(logits, model, weights, engine, built)
+        reference = computed_reference(logits, model, weights, engine, built)
     run.keep_reference(reference)
     return reference
 

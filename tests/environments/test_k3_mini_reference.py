@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from k3repro.environments.loader import load_recipe
-from k3repro.tasks.check.reference import reference_from_transformers
+from k3repro.tasks.check.reference import computed_reference
 from k3repro.tasks.provision.engine import inspect_engine, provision_engine
 from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.provision.weights import fetch_weights
@@ -31,7 +31,7 @@ def found(tmp_path_factory):
         engine = provision_engine(recipe.environment)
         generate_models(recipe, engine)
         weights = fetch_weights(recipe.model)
-        reference = reference_from_transformers(
+        reference = computed_reference(
             recipe.checks.logits, recipe.model, weights, engine, inspect_engine(engine)
         )
         command = engine.command(MEASUREMENTS.stem, ["in.json", "out.json"], {}, name="measure")

@@ -11,7 +11,7 @@ import pytest
 from k3repro.core.records import LaunchRecord
 from k3repro.environments.loader import load_recipe
 from k3repro.tasks.check.logits import check_logits
-from k3repro.tasks.check.reference import reference_from_transformers
+from k3repro.tasks.check.reference import computed_reference
 from k3repro.tasks.process import ports
 from k3repro.tasks.process.supervised import supervised
 from k3repro.tasks.provision.engine import inspect_engine, provision_engine
@@ -51,7 +51,7 @@ def check_without(tmp_path_factory):
         engine = provision_engine(recipe.environment)
         generate_models(recipe, engine)
         weights = fetch_weights(recipe.model)
-        reference = reference_from_transformers(
+        reference = computed_reference(
             recipe.checks.logits, recipe.model, weights, engine, inspect_engine(engine)
         )
     reference = reference.model_copy(update={"probes": reference.probes[:1]})

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from k3repro.environments.loader import load_recipe
-from k3repro.tasks.check.reference import reference_from_transformers
+from k3repro.tasks.check.reference import computed_reference
 from k3repro.tasks.provision.engine import inspect_engine, provision_engine
 from k3repro.tasks.provision.weights import fetch_weights
 
@@ -28,7 +28,7 @@ def flip_one_sign(shard, tensor):
 def test_one_perturbed_weight_fails_the_logit_checks(run_flow, user_cache, tmp_path):
     recipe = load_recipe("cpu-smoke")
     engine, weights = provision_engine(recipe.environment), fetch_weights(recipe.model)
-    reference = reference_from_transformers(
+    reference = computed_reference(
         recipe.checks.logits, recipe.model, weights, engine, inspect_engine(engine)
     )
     (tmp_path / "reference.json").write_text(reference.model_dump_json())

@@ -22,7 +22,7 @@ def run(
 ) -> int:
     """Serve, check, benchmark, gate and store a recipe.
 
-    RECIPE is a shipped name (see `k3repro list`) or a YAML file. The default is cpu-smoke.
+    RECIPE is a shipped name (see `k3repro list`) or a YAML file. The default is cpu-k3-mini.
     """
     from k3repro.cli.output import print_run
     from k3repro.core.paths import home_dir

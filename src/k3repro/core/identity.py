@@ -53,7 +53,7 @@ def identify(
         series["draft_weights"] = draft.sha256
     if engine.unverified:
         series["unverified"] = list(engine.unverified)
-    parts = series | {
+    parts: dict[str, JsonValue] = series | {
         "engine": {**engine.installed, **engine.versions},
         "plugin": engine.plugin_sha256,
     }
