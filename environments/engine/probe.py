@@ -21,9 +21,13 @@ def probe(
             fix.apply()
             fix.self_test(target)
     except Exception as error:  # On code that it has never seen, a fix can fail in any way.
-        traceback.print_exc()
         cause = str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
-        return {"verdict": "failed", "evidence": cause, "hash": fix.content_hash}
+        return {
+            "verdict": "failed",
+            "evidence": cause,
+            "hash": fix.content_hash,
+            "traceback": traceback.format_exc(),
+        }
     return {"verdict": found.verdict, "evidence": found.evidence, "hash": fix.content_hash}
 
 

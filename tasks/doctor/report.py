@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from k3repro.analysis.summary import consequence
 from k3repro.core.errors import K3ReproError
 from k3repro.core.records import without_failed_fixes
 from k3repro.core.specs import Recipe
@@ -9,7 +10,7 @@ from k3repro.environments.pins import loose_image
 from k3repro.tasks.doctor.findings import Finding, problem
 from k3repro.tasks.doctor.flags import flag_findings
 from k3repro.tasks.doctor.preflight import Examination, examine_machine
-from k3repro.tasks.fixes.probing import consequence, probe_fixes
+from k3repro.tasks.fixes.probing import probe_fixes
 from k3repro.tasks.provision.engine import describe_engine, inspect_engine, require_locked
 from k3repro.tasks.provision.generated import generate_models
 

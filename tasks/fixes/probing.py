@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.records import ProbeRecord
-from k3repro.core.secrets import redact_text
+from k3repro.core.secrets import redact_json
 from k3repro.core.specs import Recipe
 from k3repro.tasks.provision import weights
 from k3repro.tasks.provision.engine import Engine
@@ -31,15 +31,4 @@ def probe_fixes(recipe: Recipe, engine: Engine) -> Iterator[ProbeRecord]:
             )
         except InfrastructureError as error:
             answer = {"verdict": "failed", "evidence": str(error), "hash": None}
-        answer["evidence"] = redact_text(answer["evidence"])
-        yield ProbeRecord(arm=arm, name=name, **answer)
-
-
-def consequence(recipe: Recipe, probe: ProbeRecord) -> str:
-    """What a probe means for its arm, as a sentence."""
-    if probe.verdict != "failed":
-        return f"{probe.verdict.replace('_', ' ')}: {probe.evidence}"
-    if recipe.arms[probe.arm].can_run_without(probe.name):
-        flags = ", ".join(recipe.arms[probe.arm].fixes[probe.name].flags)
-        return f"failed, so the arm goes on without it and without {flags}: {probe.evidence}"
-    return f"failed, so the arm cannot run: {probe.evidence}"
+        yield ProbeRecord.model_validate(redact_json({"arm": arm, "name": name, **answer}))

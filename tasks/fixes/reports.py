@@ -71,13 +71,18 @@ class Reports:
         self._await(lambda: all(fix.calls for fix in self.records() if fix.state == "applied"))
 
     def records(self) -> list[FixRecord]:
-        return [self._record(probe) for probe in self.probes]
+        """A server that never started says nothing about the fixes whose probes passed."""
+        started = self.log_path.exists()
+        return [self._record(p) for p in self.probes if started or p.verdict == "failed"]
 
     def _record(self, probe: ProbeRecord) -> FixRecord:
         ranks = [r.fixes[probe.name] for r in self._all() if probe.name in r.fixes]
-        whole = len(ranks) >= self.schedulers_per_node * len(self.folders)
-        applied = whole and all(rank.state == "applied" for rank in ranks)
+        expected = self.schedulers_per_node * len(self.folders)
+        applied = len(ranks) >= expected and all(rank.state == "applied" for rank in ranks)
         needed = probe.verdict == "needed"
+        short = (
+            f"{len(ranks)} of {expected} schedulers reported it" if needed and not applied else ""
+        )
         return FixRecord(
             arm=self.launch.arm,
             launch=self.launch.number,
@@ -88,7 +93,7 @@ class Reports:
             hash=probe.hash,
             calls=sum(rank.calls for rank in ranks) if needed else None,
             rank_calls=tuple(rank.calls for rank in ranks) if needed else (),
-            evidence=next((rank.error for rank in ranks if rank.error), probe.evidence),
+            evidence=next((rank.error for rank in ranks if rank.error), short or probe.evidence),
             kernel=self._kernel(probe.name),
         )
 

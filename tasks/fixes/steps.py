@@ -3,6 +3,7 @@
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from k3repro.analysis.summary import consequence
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.progress import log
 from k3repro.core.records import WeightsRecord
@@ -21,7 +22,7 @@ def probe_fixes(run: Run, engine: Engine | None) -> None:
     probes = []
     for probe in probing.probe_fixes(run.recipe, engine):
         say = log.warning if probe.verdict == "failed" else log.info
-        say("  %s", probing.consequence(run.recipe, probe))
+        say("  %s", consequence(run.recipe, probe))
         probes.append(probe)
     run.set_probes(probes)
     stopped = [run.record.why_arm_cannot_run(arm) for arm in run.recipe.arms]
@@ -33,9 +34,9 @@ def probe_fixes(run: Run, engine: Engine | None) -> None:
 def verify_fixes(run: Run, server: Server, weights: WeightsRecord) -> None:
     """Make the fixed code run, so that a crash comes before the benchmark and not after it."""
     arm = server.launch.arm
-    if run.recipe.speculates(arm):
-        send_sampled_requests(server.api, weights.vocab_size)
-    if server.reports:
+    if server.reports:  # An endpoint is the user's own server, and not ours to crash.
+        if run.recipe.speculates(arm):
+            send_sampled_requests(server.api, weights.vocab_size)
         server.reports.await_calls()
         run.set_fixes(server.launch, server.reports.records())
     if run.recipe.arms[arm].expect_failure:

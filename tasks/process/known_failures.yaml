@@ -8,8 +8,9 @@
 - name: the sampling crash in speculative decoding
   line: "^NameError: name 'top_[kp]_renorm_probs?' is not defined"
   remedy: &renorm >-
-    This ROCm build lacks a kernel that DSpark needs for top-k or top-p sampling. Use a build that
-    has it (--set environment=rocm-current), or keep the workloads at temperature 0.
+    This ROCm build lacks a kernel that DSpark needs for top-k or top-p sampling. Give the arm the fix
+    (--set 'arms.ARM.fixes.top-k-renorm={}'), or use a build that has it
+    (--set environment=rocm-current).
 
 - name: the sampling crash in speculative decoding
   line: "^TypeError: 'NoneType' object is not callable"
@@ -19,8 +20,9 @@
 - name: AITER's limit on attention heads
   line: '^AssertionError: Aiter MLA supports num_head of'
   remedy: >-
-    This build's AITER backend cannot take the model's heads per GPU (Kimi K3 has 12 at TP8). Use a
-    build that pads them (--set environment=rocm-current), or use Triton
+    This build's AITER backend cannot take the model's heads per GPU (Kimi K3 has 12 at TP8). Give
+    the arm the mla-head-pad fix, use a build that pads them (--set environment=rocm-current),
+    or use Triton
     (--set server.flags.attention-backend=triton, and
     --set arms.ARM.flags.prefill-attention-backend=triton for an arm that selects AITER).
 

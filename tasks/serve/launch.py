@@ -24,6 +24,7 @@ from k3repro.tasks.store.run import Run
 # The plugin writes twice a second. NFS may show another node's file a minute late.
 _REPORT_LAG_S = 3
 _SHARED_REPORT_LAG_S = 90
+_LOAD_BEGAN = b"Load weight begin"
 
 
 @contextmanager
@@ -112,8 +113,13 @@ def _await_server(run: Run, api: Api, ranks: Ranks, reports: Reports, name: str)
 
 def _await_ready(api: Api, ranks: Ranks, reports: Reports, timeout_s: float) -> None:
     deadline = time.monotonic() + timeout_s
+    counted = False
     while not api.is_ready():
         reports.require_no_failure()
+        # Every scheduler has started by then, so a missing plugin need not wait for the load.
+        if not counted and ranks.has_logged(_LOAD_BEGAN):
+            reports.require_complete()
+            counted = True
         if ranks.has_died(within_s=0.25):
             raise ServerError("it never became ready")
         if time.monotonic() > deadline:

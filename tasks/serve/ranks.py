@@ -24,6 +24,9 @@ class Ranks:
     def progress(self) -> str:
         return last_log_line(self.log_paths[0])
 
+    def has_logged(self, text: bytes) -> bool:
+        return text in self.log_paths[0].read_bytes()
+
     def has_died(self, within_s: float = 0) -> bool:
         return self._died.wait(within_s)
 

@@ -89,8 +89,12 @@ class Run:
         found = identity.identify(
             run.recipe, run.machine, run.engine, run.weights, run.draft_weights, run.probes
         )
-        if run.identity and run.identity.fingerprint != found.fingerprint:
-            raise changed_fingerprint(run.run_id, run.identity.parts, found.parts)
+        if run.identity:
+            # A probe may fail once and pass later. That matters only to an arm with cells.
+            measured = {cell.key.arm for cell in run.cells}
+            old, new = (identity.as_measured(one, measured) for one in (run.identity, found))
+            if old != new:
+                raise changed_fingerprint(run.run_id, old, new)
         self._change(identity=found)
         if not self.is_open:
             self.open()

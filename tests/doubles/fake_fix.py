@@ -21,7 +21,9 @@ class Scripted(Fix):
     def probe(self, target):
         if self.script == "unknown-code":
             raise Refusal("this is not the code that it mends")
-        if self.script == "segfault":
+        if self.script == "segfault" or (
+            self.script.startswith("/") and Path(self.script).exists()
+        ):
             os.abort()
         return Probe("upstream" if self.script == "upstream" else "needed", "the fake said so")
 

@@ -304,6 +304,7 @@ def main():
     begin_process(options)
     for rank in range(options.tp_size // options.nnodes):
         start_scheduler(options, rank)
+    print("Load weight begin. avail mem=1.00 GB", flush=True)
     if options.prefill_attention_backend == "aiter":
         print("[aiter] LoadKernel: _ZN5aiter26mla_pfl_bf16_a16w16_causalE hsaco: /hsa/mla.co")
     if "deaf" in options.fault:

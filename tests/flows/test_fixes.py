@@ -75,7 +75,7 @@ def test_a_needed_fix_that_fails_or_misses_a_rank_stops_its_arm(run_arms):
         wrong=arm("wrong"),
         crash=arm("segfault"),
         late=arm("fails-in-server"),
-        missing=arm(more="flags: {fault: rank-1-has-no-plugin}"),
+        missing=arm(more="flags: {fault: [rank-1-has-no-plugin, never-ready]}"),
         fine=arm(),
     )
     assert record.status == "failed"
@@ -96,7 +96,24 @@ def test_without_the_padding_the_arm_goes_on_and_says_so(run_arms, home):
     assert record.status == "valid"
     assert states(record)["tuned", "mla-head-pad"] == "failed"
     assert "--prefill-attention-backend" not in record.launches[0].command
-    assert any("Fix mla-head-pad failed for arm tuned" in n for n in summarise(record, home).notes)
+    assert any("without prefill-attention-backend" in n for n in summarise(record, home).notes)
+    assert "in probe" in record.probes[1].traceback
+
+
+def test_an_arm_that_would_repeat_another_without_its_fix_is_not_launched(run_arms):
+    refused = "env: {FAKE_MLA_HEAD_PAD: unknown-code}"
+    record = run_arms(padded=f"fixes: {{{PAD}}}, {refused}", plain=refused)
+    assert "would only repeat arm plain" in record.error
+    assert [cell.key.arm for cell in record.cells] == ["plain"]
+
+
+def test_a_probe_that_failed_once_does_not_block_a_resume(run_arms, run_flow, tmp_path):
+    (tmp_path / "outage").touch()
+    first = run_arms(tuned=arm(f"{tmp_path / 'outage'}", "needed"), plain="")
+    assert states(first) == {("tuned", "top-k-renorm"): "failed"}
+    (tmp_path / "outage").unlink()
+    record = run_flow(None, resume=first.run_id)
+    assert (record.status, [cell.key.arm for cell in record.cells]) == ("valid", ["plain", "tuned"])
 
 
 def test_an_applied_fix_that_never_ran_fails_a_gate(run_arms):

@@ -64,6 +64,7 @@ def test_simulation_that_only_the_server_sees_is_refused(run_flow, toy, on_host,
 
 def test_an_endpoint_is_measured_as_the_arm_that_it_runs(run_flow, toy, fake_server, home):
     server = fake_server("--speculative-algorithm", "DSPARK", "--page-size", 64)
+    server.RequestHandlerClass = type("Untouched", (server.RequestHandlerClass,), {"sample": None})
     (toy.with_name("model") / "model.safetensors").unlink()
     record = run_flow(
         toy,

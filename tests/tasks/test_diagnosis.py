@@ -45,7 +45,7 @@ def log(tmp_path):
         ("RuntimeError: Rank 0 scheduler died during initialization (exit code: -9).", "more RAM"),
         ("Subprocess scheduler_0 (pid=7) crashed with exit code -9.", "more RAM"),
         ("slurmstepd: error: Detected 1 oom_kill event in StepId=4.0.", "more RAM"),
-        (BUILDER + "NameError: name 'top_k_renorm_prob' is not defined. Did you mean: 'top_p_renorm_prob'?", "temperature 0"),
+        (BUILDER + "NameError: name 'top_k_renorm_prob' is not defined. Did you mean: 'top_p_renorm_prob'?", "fixes.top-k-renorm"),
         (BUILDER + NOT_CALLABLE, "environment=rocm-current"),
         ("AssertionError: Aiter MLA supports num_head of 4, 8, or multiples of 16 in [16, 128].", "server.flags.attention-backend=triton"),
         (COLLECTIVE, "server.interface"),

@@ -13,8 +13,10 @@ from k3repro.core.records import (
     CellRecord,
     CheckRecord,
     Outcome,
+    ProbeRecord,
     RunRecord,
 )
+from k3repro.core.specs import Recipe
 from k3repro.core.trust import failures
 
 _SHOWN_FAILURES = 12
@@ -154,9 +156,14 @@ def _notes(run: RunRecord) -> list[str]:
             f"This run is UNPINNED. It could not verify: {'; '.join(run.engine.unverified)}."
         )
     notes += [
-        f"Fix {probe.name} failed for arm {probe.arm}, so no figure shows it: {probe.evidence}"
+        f"Fix {probe.name} of arm {probe.arm} {consequence(run.recipe, probe)}"
         for probe in run.probes
         if probe.verdict == "failed"
+    ]
+    notes += [
+        f"Arm {fix.arm} left {fix.name} to upstream, and its log does not show the fast kernel."
+        for fix in run.fixes
+        if (fix.name, fix.state, fix.kernel) == ("mla-head-pad", "upstream", None)
     ]
     notes += [
         f"Arm {check.arm} failed as expected: {check.reason}"
@@ -172,6 +179,16 @@ def _notes(run: RunRecord) -> list[str]:
     if run.recipe.hardware.vendor == "cpu":
         notes.append("This ran on a CPU. Its speed says nothing about Kimi K3 on a GPU.")
     return notes
+
+
+def consequence(recipe: Recipe, probe: ProbeRecord) -> str:
+    """What a probe means for its arm."""
+    if probe.verdict != "failed":
+        return f"{probe.verdict.replace('_', ' ')}: {probe.evidence}"
+    if recipe.arms[probe.arm].can_run_without(probe.name):
+        flags = ", ".join(recipe.arms[probe.arm].fixes[probe.name].flags)
+        return f"failed, so the arm keeps its ordinary backend, without {flags}: {probe.evidence}"
+    return f"failed, so the arm cannot run: {probe.evidence}"
 
 
 def as_markdown(summary: Summary) -> str:

@@ -4,7 +4,7 @@ The fingerprint hashes all that decides a result, and holds no host name, path o
 teams can share one. The series leaves out the engine's version, the plugin and fix states.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from pydantic import JsonValue
 
@@ -64,6 +64,15 @@ def identify(
     if engine.runtime == "host":  # Elsewhere they follow from the image and the recipe.
         parts["variables"] = dict(engine.variables)
     return Identity(fingerprint=json_sha256(parts), series=json_sha256(series), parts=parts)
+
+
+def as_measured(identity: Identity, arms: Collection[str]) -> dict[str, JsonValue]:
+    """Its parts, with the fix states of these arms only."""
+    states = identity.parts.get("fix_states")
+    if not isinstance(states, dict):
+        return identity.parts
+    kept = {key: state for key, state in states.items() if key.partition("/")[0] in arms}
+    return identity.parts | {"fix_states": kept}
 
 
 def differences(

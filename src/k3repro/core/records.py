@@ -140,6 +140,8 @@ class ProbeRecord(Record):
     verdict: Literal["needed", "upstream", "not_applicable", "failed"]
     evidence: str
     hash: str | None
+    traceback: str | None = None
+    """Where it failed, so that nobody has to rent the node again to find out."""
 
 
 class FixRecord(Record):
@@ -311,10 +313,17 @@ class RunRecord(Record):
         return without_failed_fixes(self.recipe, self.probes)
 
     def why_arm_cannot_run(self, arm: str) -> str | None:
+        served = self.served_recipe
         for probe in self.probes:
-            failed = probe.arm == arm and probe.verdict == "failed"
-            if failed and not self.recipe.arms[arm].can_run_without(probe.name):
-                return f"fix {probe.name} failed: {probe.evidence}"
+            if (probe.arm, probe.verdict) != (arm, "failed"):
+                continue
+            cause = f"fix {probe.name} failed: {probe.evidence}"
+            if not self.recipe.arms[arm].can_run_without(probe.name):
+                return cause
+            for other, spec in served.arms.items():
+                same_fixes = spec.fixes.keys() == served.arms[arm].fixes.keys() - {probe.name}
+                if same_fixes and served.settings(other) == served.settings(arm):
+                    return f"{cause}; without it, this arm would only repeat arm {other}"
         return None
 
     @property
