@@ -38,4 +38,5 @@ def as_error(findings: Iterable[Finding]) -> K3ReproError | None:
     lines = [f"{finding.topic}: {finding.detail}" for finding in problems]
     if len(lines) == 1:
         return kind(lines[0])
-    return kind(f"{len(lines)} problems" + "".join(f"\n  - {line}" for line in lines))
+    bullets = ("\n  - " + line.replace("\n", "\n    ") for line in lines)
+    return kind(f"{len(lines)} problems" + "".join(bullets))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from k3repro.analysis.summary import consequence
+from k3repro.analysis.notes import consequence
 from k3repro.core.errors import K3ReproError
 from k3repro.core.records import without_failed_fixes
 from k3repro.core.specs import Recipe

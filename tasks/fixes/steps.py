@@ -3,7 +3,7 @@
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from k3repro.analysis.summary import consequence
+from k3repro.analysis.notes import consequence
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.progress import log
 from k3repro.core.records import WeightsRecord

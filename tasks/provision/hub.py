@@ -224,6 +224,6 @@ def _explain(error: Exception, repo: str, revision: str) -> K3ReproError:
     if token := get_token():
         cause = cause.replace(token, REDACTED)
     return DownloadError(
-        f"{repo} could not be downloaded: {redact_text(cause)}\n"
-        "Run again to go on from where it stopped, or name a folder with --set model.path=DIR"
+        f"{repo} could not be downloaded: {redact_text(cause)}; check the network and run again, "
+        "which keeps what has arrived, or name a folder with --set model.path=DIR"
     )

@@ -7,19 +7,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import get_args
 
+from k3repro.analysis.notes import run_notes
 from k3repro.core.records import (
-    EXPECTED_FAILURE,
     UNCHECKED,
     CellRecord,
     CheckRecord,
     Outcome,
-    ProbeRecord,
     RunRecord,
 )
-from k3repro.core.specs import Recipe
-from k3repro.core.trust import failures
 
-_SHOWN_FAILURES = 12
 _METRICS = {
     "output tok/s": "output_tok_s",
     "TTFT p50 ms": "ttft_p50_ms",
@@ -49,7 +45,7 @@ def summarise(run: RunRecord, folder: Path) -> Summary:
     return Summary(
         heading=[f"Run {run.run_id}: {run.status}{untrusted}", _setting(run)],
         tables=[table for table in tables if table.rows],
-        notes=[*_notes(run), f"Stored in {folder}"],
+        notes=[*run_notes(run), f"Stored in {folder}"],
     )
 
 
@@ -131,64 +127,6 @@ def _gates(run: RunRecord) -> Table:
         for name in dict.fromkeys(gate.name for gate in run.gates)
     ]
     return Table("Gates", ["gate", *outcomes], rows)
-
-
-def _notes(run: RunRecord) -> list[str]:
-    failed = failures(run)
-    notes = failed[:_SHOWN_FAILURES]
-    if len(failed) > _SHOWN_FAILURES:
-        notes.append(f"... and {len(failed) - _SHOWN_FAILURES} more: k3repro query failures")
-    reasons = [
-        *(f"Cells excluded because {cell.excluded_by}" for cell in run.cells if not cell.trusted),
-        *(f"Cells skipped because {cell.reason}" for cell in run.skipped_cells),
-        *(f"Checks skipped because {c.reason}" for c in run.checks if c.outcome == "skipped"),
-    ]
-    notes += [f"{reason}: {count}" for reason, count in Counter(reasons).items()]
-    if any(cell.metrics.accept_length for cell in run.cells):
-        notes.append(
-            "The prompts are random token ids, on which a draft is accepted far more often than "
-            "on real text. Read each speed together with its accept length."
-        )
-    if len(run.machine.nodes) > 1 and not all(node.has_rdma for node in run.machine.nodes):
-        notes.append("The nodes had no RDMA devices, so the ranks talked over TCP.")
-    if run.engine and not run.engine.pinned:
-        notes.append(
-            f"This run is UNPINNED. It could not verify: {'; '.join(run.engine.unverified)}."
-        )
-    notes += [
-        f"Fix {probe.name} of arm {probe.arm} {consequence(run.recipe, probe)}"
-        for probe in run.probes
-        if probe.verdict == "failed"
-    ]
-    notes += [
-        f"Arm {fix.arm} left {fix.name} to upstream, and its log does not show the fast kernel."
-        for fix in run.fixes
-        if (fix.name, fix.state, fix.kernel) == ("mla-head-pad", "upstream", None)
-    ]
-    notes += [
-        f"Arm {check.arm} failed as expected: {check.reason}"
-        for check in run.checks
-        if (check.name, check.outcome) == (EXPECTED_FAILURE, "passed")
-    ]
-    if run.recipe.model.generator and not run.recipe.model.path:
-        notes.append("The model's weights are random, so its text means nothing.")
-    if run.error:
-        notes.append(f"It stopped early: {run.error}")
-    if run.resumable:
-        notes.append(f"To measure what it lacks: k3repro run --resume {run.run_id}")
-    if run.recipe.hardware.vendor == "cpu":
-        notes.append("This ran on a CPU. Its speed says nothing about Kimi K3 on a GPU.")
-    return notes
-
-
-def consequence(recipe: Recipe, probe: ProbeRecord) -> str:
-    """What a probe means for its arm."""
-    if probe.verdict != "failed":
-        return f"{probe.verdict.replace('_', ' ')}: {probe.evidence}"
-    if recipe.arms[probe.arm].can_run_without(probe.name):
-        flags = ", ".join(recipe.arms[probe.arm].fixes[probe.name].flags)
-        return f"failed, so the arm keeps its ordinary backend, without {flags}: {probe.evidence}"
-    return f"failed, so the arm cannot run: {probe.evidence}"
 
 
 def as_markdown(summary: Summary) -> str:
