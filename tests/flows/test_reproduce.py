@@ -89,7 +89,7 @@ def test_a_failed_server_is_explained_and_the_next_arm_runs(run_flow, toy):
 
 @pytest.mark.parametrize(
     ("survived", "where"),
-    [(0, "on one request of 900 in and 4 out"), (1, "in cell baseline/in900")],
+    [(0, "one request of 900 in and 4 out failed"), (1, "in cell baseline/in900")],
 )
 def test_a_death_on_a_long_prompt_is_named_and_keeps_finished_cells(run_flow, toy, survived, where):
     crash = f"server.flags={{crash-input-tokens: 900, crash-after: {survived}}}"
