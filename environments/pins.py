@@ -7,10 +7,10 @@ from pathlib import Path
 
 from k3repro.core.errors import BadInput
 from k3repro.core.files import locked, write_atomically
-from k3repro.core.specs import Environment, Model, Recipe
+from k3repro.core.specs import COMMIT_PATTERN, DIGEST_PATTERN, Environment, Model, Recipe, is_commit
 from k3repro.environments.tree import read_text
 
-_PIN = {"images": r"sha256:[0-9a-f]{64}", "revisions": r"[0-9a-f]{40}"}
+_PIN = {"images": DIGEST_PATTERN, "revisions": COMMIT_PATTERN}
 
 Saved = dict[str, dict[str, str]]
 
@@ -52,11 +52,7 @@ def loose_image(recipe: Recipe) -> str | None:
 
 def loose_revision(model: Model) -> str | None:
     """`repo@branch`, for a model that comes from the hub at no fixed commit."""
-    fixed = (
-        model.path is not None
-        or model.repo is None
-        or re.fullmatch(_PIN["revisions"], model.revision)
-    )
+    fixed = model.path is not None or model.repo is None or is_commit(model.revision)
     return None if fixed else f"{model.repo}@{model.revision}"
 
 

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from k3repro.core.errors import ServerError
@@ -68,33 +69,42 @@ class Reports:
             )
 
     def await_calls(self) -> None:
-        self._await(lambda: all(fix.calls for fix in self.records() if fix.state == "applied"))
+        def all_ran() -> bool:
+            return all(
+                fix.calls for fix in map(self._record, self.probes) if fix.state == "applied"
+            )
+
+        self._await(all_ran)
 
     def records(self) -> list[FixRecord]:
         """A server that never started says nothing about the fixes whose probes passed."""
         started = self.log_path.exists()
-        return [self._record(p) for p in self.probes if started or p.verdict == "failed"]
+        return [
+            self._record(probe).model_copy(update={"kernel": self._kernel(probe.name)})
+            for probe in self.probes
+            if started or probe.verdict == "failed"
+        ]
 
     def _record(self, probe: ProbeRecord) -> FixRecord:
-        ranks = [r.fixes[probe.name] for r in self._all() if probe.name in r.fixes]
-        expected = self.schedulers_per_node * len(self.folders)
-        applied = len(ranks) >= expected and all(rank.state == "applied" for rank in ranks)
-        needed = probe.verdict == "needed"
-        short = (
-            f"{len(ranks)} of {expected} schedulers reported it" if needed and not applied else ""
-        )
-        return FixRecord(
+        """From the reports alone, so that polling it never reads the server's log."""
+        record = partial(
+            FixRecord,
             arm=self.launch.arm,
             launch=self.launch.number,
             name=probe.name,
-            state=("applied" if applied else "failed")
-            if probe.verdict == "needed"
-            else probe.verdict,
             hash=probe.hash,
-            calls=sum(rank.calls for rank in ranks) if needed else None,
-            rank_calls=tuple(rank.calls for rank in ranks) if needed else (),
-            evidence=next((rank.error for rank in ranks if rank.error), short or probe.evidence),
-            kernel=self._kernel(probe.name),
+        )
+        if probe.verdict != "needed":
+            return record(state=probe.verdict, calls=None, evidence=probe.evidence)
+        ranks = [r.fixes[probe.name] for r in self._all() if probe.name in r.fixes]
+        expected = self.schedulers_per_node * len(self.folders)
+        applied = len(ranks) >= expected and all(rank.state == "applied" for rank in ranks)
+        seen = probe.evidence if applied else f"{len(ranks)} of {expected} schedulers reported it"
+        return record(
+            state="applied" if applied else "failed",
+            calls=sum(rank.calls for rank in ranks),
+            rank_calls=tuple(rank.calls for rank in ranks),
+            evidence=next((rank.error for rank in ranks if rank.error), seen),
         )
 
     def _kernel(self, name: str) -> str | None:

@@ -18,8 +18,8 @@ from k3repro.core.files import locked, write_atomically
 from k3repro.core.paths import cache_dir
 from k3repro.core.progress import format_size, log, step
 from k3repro.core.secrets import REDACTED, redact_text
+from k3repro.core.specs import is_commit
 from k3repro.tasks.provision import hub_cache, transfer
-from k3repro.tasks.provision.hub_cache import is_commit as is_commit
 from k3repro.tasks.provision.meter import Meter
 from k3repro.tasks.provision.shards import MODEL_FILES, is_shard
 from k3repro.tasks.provision.threads import in_parallel, within

@@ -17,17 +17,13 @@ from huggingface_hub import constants
 from k3repro.core.errors import BadInput
 from k3repro.core.files import write_atomically
 from k3repro.core.paths import cache_dir
-from k3repro.core.specs import Model
+from k3repro.core.specs import Model, is_commit
 from k3repro.tasks.provision.shards import list_files
 
 Part = Literal["whole", "metadata"]
 
 _PREFIX = "models--"
 _MOST_LINKS = 40  # As in Linux.
-
-
-def is_commit(revision: str) -> bool:
-    return bool(re.fullmatch("[0-9a-f]{40}", revision))
 
 
 def own_root(repo: str) -> Path:

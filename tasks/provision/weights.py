@@ -12,7 +12,7 @@ from k3repro.core.files import file_sha256, json_sha256
 from k3repro.core.identity import differences
 from k3repro.core.progress import log
 from k3repro.core.records import WeightsRecord
-from k3repro.core.specs import Model
+from k3repro.core.specs import Model, is_commit
 from k3repro.tasks.provision import generated, hub, hub_cache, shards
 from k3repro.tasks.provision.hashes import hash_files
 from k3repro.tasks.provision.hub_cache import folders_to_mount as folders_to_mount
@@ -29,7 +29,7 @@ def fetch_weights(model: Model, *, tokenizer: bool = True) -> WeightsRecord:
     else:
         folder, hashes = _download(model, tokenizer)
     commit = hub_cache.commit_of(folder)
-    if commit and hub_cache.is_commit(model.revision) and commit != model.revision:
+    if commit and is_commit(model.revision) and commit != model.revision:
         log.warning("%s is not the revision that the recipe pins, %s", folder, model.revision)
     return WeightsRecord(
         path=str(folder),
@@ -143,7 +143,7 @@ def _users_folder(model: Model, tokenizer: bool | None = None) -> Path | None:
     if model.path is not None:
         return hub_cache.named_folder(model)
     assert model.repo is not None
-    if not hub_cache.is_commit(model.revision) or hub_cache.holds(_own_snapshot(model), "whole"):
+    if not is_commit(model.revision) or hub_cache.holds(_own_snapshot(model), "whole"):
         return None
     snapshot = hub_cache.snapshot_in(hub_cache.user_root(model.repo), model.revision)
     try:

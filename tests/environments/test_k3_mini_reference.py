@@ -8,11 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from k3repro.environments.loader import load_recipe
-from k3repro.tasks.check.reference import computed_reference
-from k3repro.tasks.provision.engine import inspect_engine, provision_engine
-from k3repro.tasks.provision.generated import generate_models
-from k3repro.tasks.provision.weights import fetch_weights
 from tests.conftest import USER_CACHE
+from tests.engines import provision_with_reference
 
 pytestmark = pytest.mark.engine
 
@@ -28,12 +25,7 @@ def found(tmp_path_factory):
     recipe, folder = load_recipe("cpu-k3-mini"), tmp_path_factory.mktemp("k3-mini")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("K3REPRO_CACHE", str(USER_CACHE))
-        engine = provision_engine(recipe.environment)
-        generate_models(recipe, engine)
-        weights = fetch_weights(recipe.model)
-        reference = computed_reference(
-            recipe.checks.logits, recipe.model, weights, engine, inspect_engine(engine)
-        )
+        engine, weights, reference = provision_with_reference(recipe)
         command = engine.command(MEASUREMENTS.stem, ["in.json", "out.json"], {}, name="measure")
     sequences = [probe.token_ids for probe in reference.probes]
     request = {

@@ -11,15 +11,13 @@ import pytest
 from k3repro.core.records import LaunchRecord
 from k3repro.environments.loader import load_recipe
 from k3repro.tasks.check.logits import check_logits
-from k3repro.tasks.check.reference import computed_reference
 from k3repro.tasks.process import ports
 from k3repro.tasks.process.supervised import supervised
-from k3repro.tasks.provision.engine import inspect_engine, provision_engine
-from k3repro.tasks.provision.generated import generate_models
-from k3repro.tasks.provision.weights import fetch_weights
+from k3repro.tasks.provision.engine import provision_engine
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.command import Placement, Rank, server_command
 from tests.conftest import USER_CACHE
+from tests.engines import provision_with_reference
 
 pytestmark = pytest.mark.engine
 
@@ -48,12 +46,7 @@ def check_without(tmp_path_factory):
     undone.touch()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("K3REPRO_CACHE", str(USER_CACHE))
-        engine = provision_engine(recipe.environment)
-        generate_models(recipe, engine)
-        weights = fetch_weights(recipe.model)
-        reference = computed_reference(
-            recipe.checks.logits, recipe.model, weights, engine, inspect_engine(engine)
-        )
+        engine, weights, reference = provision_with_reference(recipe)
     reference = reference.model_copy(update={"probes": reference.probes[:1]})
 
     port, nccl_port = ports.free_ports(2)

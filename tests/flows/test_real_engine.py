@@ -8,9 +8,7 @@ import numpy as np
 import pytest
 
 from k3repro.environments.loader import load_recipe
-from k3repro.tasks.check.reference import computed_reference
-from k3repro.tasks.provision.engine import inspect_engine, provision_engine
-from k3repro.tasks.provision.weights import fetch_weights
+from tests.engines import provision_with_reference
 
 pytestmark = pytest.mark.engine
 
@@ -27,10 +25,7 @@ def flip_one_sign(shard, tensor):
 
 def test_one_perturbed_weight_fails_the_logit_checks(run_flow, user_cache, tmp_path):
     recipe = load_recipe("cpu-smoke")
-    engine, weights = provision_engine(recipe.environment), fetch_weights(recipe.model)
-    reference = computed_reference(
-        recipe.checks.logits, recipe.model, weights, engine, inspect_engine(engine)
-    )
+    _, weights, reference = provision_with_reference(recipe)
     (tmp_path / "reference.json").write_text(reference.model_dump_json())
     perturbed = shutil.copytree(weights.path, tmp_path / "perturbed")
     flip_one_sign(perturbed / "model.safetensors", "model.layers.15.mlp.down_proj.weight")

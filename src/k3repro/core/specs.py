@@ -1,12 +1,15 @@
 """What a user asks for. Specs are frozen, and validated once, by `environments.loader`."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, StringConstraints
 
 BASELINE_ARM = "baseline"
+COMMIT_PATTERN = r"[0-9a-f]{40}"
+DIGEST_PATTERN = r"sha256:[0-9a-f]{64}"
 COMPUTED_REFERENCES = ("transformers", "plain-k3")
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
@@ -18,6 +21,10 @@ FixName = Literal["top-k-renorm", "mla-head-pad"]
 Source = Literal["wafer", "upstream", "assumed"]
 Flags = dict[str, Scalar | list[Scalar]]
 """SGLang's options without their dashes. `true` passes a bare flag and `false` leaves it out."""
+
+
+def is_commit(revision: str) -> bool:
+    return bool(re.fullmatch(COMMIT_PATTERN, revision))
 
 
 class Spec(BaseModel):
@@ -81,7 +88,7 @@ class Environment(Settings):
     """container and host: the Python that has SGLang."""
     image: str | None = Field(None, pattern=r"^[a-z0-9][\w.:/-]*$")
     """container: a repository and tag. It runs by `digest`, which `k3repro lock` finds."""
-    digest: str | None = Field(None, pattern=r"^sha256:[0-9a-f]{64}$")
+    digest: str | None = Field(None, pattern=f"^{DIGEST_PATTERN}$")
     container_tool: Literal["auto", "docker", "podman"] = "auto"
     container_options: list[str] = []
     jit_paths: list[Annotated[str, StringConstraints(pattern=r"^/[\w./-]+$")]] = []

@@ -1,0 +1,19 @@
+"""Real engines, made ready without a flow."""
+
+from k3repro.tasks.check.reference import computed_reference
+from k3repro.tasks.provision.engine import inspect_engine, provision_engine
+from k3repro.tasks.provision.generated import generate_models
+from k3repro.tasks.provision.weights import fetch_weights
+
+
+def provision_with_reference(recipe):
+    """The engine, the weights and the reference that a run of the recipe would use."""
+    engine = provision_engine(recipe.environment)
+    generate_models(recipe, engine)
+    weights = fetch_weights(recipe.model)
+    built = inspect_engine(engine)
+    return (
+        engine,
+        weights,
+        computed_reference(recipe.checks.logits, recipe.model, weights, engine, built),
+    )
