@@ -18,6 +18,11 @@ class Request:
     input_tokens: int
     output_tokens: int
     body: bytes
+    arrival_s: float | None = None
+    """When it is due, since the cell began. Without it, it goes when a stream is free."""
+    follows: bool = False
+    """It is the next turn of the request before it, and goes when that one has ended."""
+    shared_tokens: int = 0
 
 
 def encode_request(token_ids: list[int], output_tokens: int, sampling: Sampling) -> Request:

@@ -126,7 +126,7 @@ def _disk(folder: Path, variable: str, needed_bytes: int) -> str:
 
 def _memory_findings(recipe: Recipe) -> Iterator[Finding]:
     """The plan is an estimate, so only weights that cannot load stop a run."""
-    needed = max(w.held_tokens * max(w.concurrency) for w in recipe.workloads.values())
+    needed = max(w.held_tokens * w.most_streams for w in recipe.workloads.values())
     for arm in recipe.arms:
         if plan := plan_memory(recipe, arm):
             roomy = plan.cache_tokens >= needed

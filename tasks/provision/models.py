@@ -17,5 +17,5 @@ def fetch_models(recipe: Recipe) -> tuple[WeightsRecord, WeightsRecord | None]:
             draft = weights.fetch_weights(recipe.models[1], tokenizer=False)
         target = weights.fetch_weights(recipe.model)
     for workload in recipe.workloads.values():
-        require_enough_tokens(workload.requests_at(max(workload.concurrency)), target.vocab_size)
+        require_enough_tokens(workload.most_requests, target.vocab_size)
     return target, draft

@@ -7,9 +7,11 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
+from k3repro.core.headroom import client_limit
+from k3repro.core.schedule import Seen, planned_cells
 from k3repro.core.specs import CellKey, FixName, Recipe, Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 UNCHECKED = "its server's output was never checked"
 EXPECTED_FAILURE = "expected-failure"
 UNGATED = "its run has not been gated yet"
@@ -35,6 +37,19 @@ class RequestRecord:
     chunk_times_s: tuple[float, ...] = ()
     """When each event that carried tokens arrived."""
     chunk_tokens: tuple[int, ...] = ()
+    scheduled_s: float | None = None
+    """When it was due, if it arrived by the clock."""
+    shared_tokens: int = 0
+    """The longest start that its prompt has in common with another of its cell."""
+
+    @property
+    def start_s(self) -> float:
+        """Latency counts from here, so that a client that falls behind cannot hide a queue."""
+        return self.sent_s if self.scheduled_s is None else self.scheduled_s
+
+    @property
+    def latency_ms(self) -> float:
+        return (self.finished_s - self.start_s) * 1000
 
     @property
     def ok(self) -> bool:
@@ -54,7 +69,7 @@ class RequestRecord:
 
     @property
     def ttft_ms(self) -> float | None:
-        return (self.chunk_times_s[0] - self.sent_s) * 1000 if self.chunk_times_s else None
+        return (self.chunk_times_s[0] - self.start_s) * 1000 if self.chunk_times_s else None
 
     @property
     def tpot_ms(self) -> float | None:
@@ -67,6 +82,17 @@ class RequestRecord:
 class Record(BaseModel):
     # A NaN must survive storage as what it is, for the gates to see.
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
+
+
+@dataclass(frozen=True)
+class ClientUsage:
+    """What the load generator saw of itself during one cell."""
+
+    cpu_share: float
+    """Its thread's CPU time over the cell's duration."""
+    lag_mean_ms: float
+    """How long something that happened at a random moment waited to be noticed."""
+    lag_max_ms: float
 
 
 class CellMetrics(Record):
@@ -85,6 +111,44 @@ class CellMetrics(Record):
     tpot_p50_ms: float | None
     tpot_p99_ms: float | None
     accept_length: float | None
+    error_rate: float | None = None
+    requests_s: float | None = None
+    total_tok_s: float | None = None
+    steady_total_tok_s: float | None = None
+    stream_tok_s: float | None = None
+    prefill_tok_s: float | None = None
+    ttft_mean_ms: float | None = None
+    ttft_p90_ms: float | None = None
+    tpot_mean_ms: float | None = None
+    tpot_p90_ms: float | None = None
+    gap_p50_ms: float | None = None
+    gap_p90_ms: float | None = None
+    gap_p99_ms: float | None = None
+    gap_max_ms: float | None = None
+    latency_p50_ms: float | None = None
+    latency_p90_ms: float | None = None
+    latency_p99_ms: float | None = None
+    slo_attainment: float | None = None
+    goodput_requests_s: float | None = None
+    goodput_tok_s: float | None = None
+    mean_concurrency: float | None = None
+    max_concurrency: int | None = None
+
+
+class PowerMetrics(Record):
+    """Computed by `core.telemetry`. A figure over all GPUs is None unless every one was read."""
+
+    power_w: float | None = None
+    """Of all GPUs together, as the mean over the cell."""
+    energy_j: float | None = None
+    gpu_memory_gib: float | None = None
+    """The most that one GPU had in use."""
+    gpu_clock_mhz: float | None = None
+    """The mean of the slowest GPU."""
+    gpu_temperature_c: float | None = None
+    """The highest."""
+    host_memory_gib: float | None = None
+    """The most that one node had in use."""
 
 
 class CellRecord(Record):
@@ -95,6 +159,19 @@ class CellRecord(Record):
     metrics: CellMetrics
     excluded_by: str | None = UNGATED
     """Why the cell is not trusted."""
+    client: ClientUsage | None = None
+    power: PowerMetrics = PowerMetrics()
+
+    @property
+    def seen(self) -> Seen:
+        """What the schedule needs to know of it, long before it is gated."""
+        metrics = self.metrics
+        limited = self.client and client_limit(self.client, metrics)
+        return Seen(
+            duration_s=metrics.duration_s or 0,
+            output_tok_s=None if limited or metrics.failed_requests else metrics.output_tok_s,
+            slo_attainment=None if limited else metrics.slo_attainment,
+        )
 
     @property
     def trusted(self) -> bool:
@@ -290,8 +367,16 @@ class RunRecord(Record):
         return self.status in ("valid", "quarantined")
 
     def pending_cells(self, arm: str) -> list[CellKey]:
-        done = {cell.key for cell in self.cells} | {cell.key for cell in self.skipped_cells}
-        return [key for key in self.recipe.cells(arm) if key not in done]
+        """Those that are known by now. Measuring one can bring up others."""
+        if self.recipe.arms[arm].expect_failure:
+            return []
+        seen = self.seen
+        return [key for key in planned_cells(arm, self.recipe.workloads, seen) if key not in seen]
+
+    @property
+    def seen(self) -> dict[CellKey, Seen]:
+        skipped = {cell.key: Seen() for cell in self.skipped_cells}
+        return skipped | {cell.key: cell.seen for cell in self.cells}
 
     @property
     def wrong_arms(self) -> set[str]:

@@ -5,35 +5,35 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, StringConstraints
+from pydantic import Field, JsonValue, StringConstraints
+
+from k3repro.core.schedule import planned_cells
+from k3repro.core.spec_base import Name as Name
+from k3repro.core.spec_base import Seconds as Seconds
+from k3repro.core.spec_base import Source as Source
+from k3repro.core.spec_base import Sourced as Sourced
+from k3repro.core.spec_base import Spec as Spec
+from k3repro.core.spec_base import Tokens as Tokens
+from k3repro.core.spec_base import duration_s
+from k3repro.core.workloads import CellKey as CellKey
+from k3repro.core.workloads import Corpus
+from k3repro.core.workloads import Sampling as Sampling
+from k3repro.core.workloads import Workload as Workload
 
 BASELINE_ARM = "baseline"
 COMMIT_PATTERN = r"[0-9a-f]{40}"
 DIGEST_PATTERN = r"sha256:[0-9a-f]{64}"
 COMPUTED_REFERENCES = ("transformers", "plain-k3")
 
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
-Tokens = Annotated[int, Field(ge=1, le=2**24)]
-Seconds = Annotated[float, Field(gt=0, le=86_400)]
 Scalar = bool | int | float | str
 Vendor = Literal["cpu", "amd", "nvidia"]
 FixName = Literal["top-k-renorm", "mla-head-pad"]
-Source = Literal["wafer", "upstream", "assumed"]
 Flags = dict[str, Scalar | list[Scalar]]
 """SGLang's options without their dashes. `true` passes a bare flag and `false` leaves it out."""
 
 
 def is_commit(revision: str) -> bool:
     return bool(re.fullmatch(COMMIT_PATTERN, revision))
-
-
-class Spec(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
-
-
-class Sourced(Spec):
-    sources: dict[str, Source] = {}
-    """Who chose a key, flag or variable of this mapping. Changing a value drops its entry."""
 
 
 class Settings(Sourced):
@@ -137,32 +137,6 @@ class Arm(Settings):
         return bool(self.fixes[fix].flags)
 
 
-class Sampling(Spec):
-    temperature: float = Field(0, ge=0, le=100)
-    top_p: float = Field(1, gt=0, le=1)
-    top_k: int | None = Field(None, ge=1)
-    ignore_eos: bool = True
-
-
-class Workload(Sourced):
-    input_tokens: Tokens
-    output_tokens: Tokens
-    concurrency: list[Annotated[int, Field(ge=1, le=4096)]] = Field(min_length=1, max_length=64)
-    requests_per_stream: int = Field(2, ge=1, le=10_000)
-    repeats: int = Field(1, ge=1, le=100)
-    warmup_tokens: int = Field(8, ge=0, le=2**24)
-    """Output length of the untimed wave before a concurrency's first cell. 0 sends none."""
-    sampling: Sampling = Sampling()
-
-    @property
-    def held_tokens(self) -> int:
-        """What one request is sure to occupy in the KV cache by its end."""
-        return self.input_tokens + (self.output_tokens if self.sampling.ignore_eos else 1)
-
-    def requests_at(self, concurrency: int) -> int:
-        return concurrency * self.requests_per_stream
-
-
 class LogitCheck(Spec):
     reference: str = "transformers"
     """What computes it, one of `COMPUTED_REFERENCES`, or the path of a reference file."""
@@ -179,16 +153,23 @@ class Checks(Spec):
     logits: LogitCheck | None = None
 
 
-class CellKey(Spec):
-    """Names one timed measurement within a run."""
+class Speeds(Spec):
+    """What an arm is expected to do. It sizes a plan and a budget, and is never a result."""
 
-    arm: str
-    workload: str
-    concurrency: int
-    repeat: int
+    stream_tok_s: float = Field(gt=0, le=1e9)
+    """Output at concurrency 1."""
+    peak_tok_s: float = Field(gt=0, le=1e9)
+    peak_concurrency: int = Field(ge=1, le=4096)
+    at_input_tokens: Tokens = 1024
+    """The prompt's length at those speeds. What a longer one adds is timed at `prefill_tok_s`."""
+    prefill_tok_s: float = Field(gt=0, le=1e9)
 
-    def __str__(self) -> str:
-        return f"{self.arm}/{self.workload} c={self.concurrency} repeat {self.repeat}"
+
+class Expected(Spec):
+    load_s: Seconds = 1800
+    plain: Speeds | None = None
+    speculative: Speeds | None = None
+    """For the arms that speculate. Without it they are planned as plain."""
 
 
 class Recipe(Sourced):
@@ -205,7 +186,20 @@ class Recipe(Sourced):
     server: Server = Server()
     arms: dict[Name, Arm] = Field(min_length=1, max_length=32)
     workloads: dict[Name, Workload] = Field(min_length=1, max_length=64)
+    corpus: Corpus | None = None
+    """For the workloads with `prompts: text`. The loader gives them the shipped one."""
     checks: Checks = Checks()
+    expected: Expected = Expected()
+    budget: str | None = Field(None, max_length=40)
+    """The most time that the run may take, such as 5h."""
+
+    @property
+    def budget_s(self) -> float | None:
+        return duration_s(self.budget) if self.budget else None
+
+    @property
+    def uses_text(self) -> bool:
+        return any(workload.prompts == "text" for workload in self.workloads.values())
 
     @property
     def arm_order(self) -> list[str]:
@@ -240,10 +234,6 @@ class Recipe(Sourced):
         return [self.model, self.draft] if drafted and self.draft else [self.model]
 
     def cells(self, arm: str) -> Iterator[CellKey]:
-        """An arm's cells in order. Repeats interleave, so that drift hits every level alike."""
-        if self.arms[arm].expect_failure:
-            return
-        for name, workload in self.workloads.items():
-            for repeat in range(1, workload.repeats + 1):
-                for concurrency in workload.concurrency:
-                    yield CellKey(arm=arm, workload=name, concurrency=concurrency, repeat=repeat)
+        """Those of an arm's cells that depend on no measurement, in order."""
+        if not self.arms[arm].expect_failure:
+            yield from planned_cells(arm, self.workloads, {})

@@ -1,0 +1,47 @@
+"""A row of the `cells` view. `bench` prints the same one, without a warehouse."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from k3repro.core.records import CellRecord, MachineRecord
+from k3repro.core.workloads import Workload
+
+_CLIENT = ("cpu_share", "lag_mean_ms", "lag_max_ms")
+_SHARED_OUT = ("output_tok_s", "total_tok_s", "steady_output_tok_s", "steady_total_tok_s")
+
+
+def cell_row(
+    cell: CellRecord, workload: Workload, machine: MachineRecord | None = None
+) -> dict[str, object]:
+    """GPUs and nodes are those that were counted on the machine, never those in a flag."""
+    metrics, energy_j = cell.metrics.model_dump(), cell.power.energy_j
+    counts = {"gpu": machine and machine.gpu_count, "node": machine and machine.node_count}
+    client = asdict(cell.client) if cell.client else {}
+    tokens = cell.metrics.output_tokens_total
+    return {
+        **cell.key.model_dump(),
+        "scout": cell.key.is_scout,
+        "launch": cell.launch,
+        "started_at": as_utc(cell.started_at),
+        "prompts": workload.prompts,
+        "input_tokens": workload.input_tokens if workload.is_uniform else None,
+        "output_tokens": workload.output_tokens if workload.is_uniform else None,
+        "temperature": workload.sampling.temperature,
+        "top_p": workload.sampling.top_p,
+        **metrics,
+        **{
+            f"{name}_per_{unit}": metrics[name] / count if metrics[name] and count else None
+            for name in _SHARED_OUT
+            for unit, count in counts.items()
+        },
+        **cell.power.model_dump(),
+        "joules_per_token": energy_j / tokens if energy_j and tokens else None,
+        **{f"client_{name}": client.get(name) for name in _CLIENT},
+        "trusted": cell.trusted,
+        "excluded_by": cell.excluded_by,
+        "prompts_sha256": cell.prompts_sha256,
+    }
+
+
+def as_utc(moment: datetime | None) -> datetime | None:
+    return moment and moment.astimezone(UTC).replace(tzinfo=None)
