@@ -12,7 +12,7 @@ Seconds = Annotated[float, Field(gt=0, le=86_400)]
 Source = Literal["wafer", "upstream", "assumed"]
 
 _PART = re.compile(
-    r"(\d{1,7}(?:\.\d+)?)\s*(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ecs?)?)\s*", re.I
+    r"(\d{1,7}(?:\.\d+)?)\s*(h(?:ours?|rs?)?|m(?:ins?|inutes?)?|s)\s*", re.I
 )
 _UNIT_S = {"h": 3600, "m": 60, "s": 1}
 
