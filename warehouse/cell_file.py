@@ -15,12 +15,13 @@ from k3repro.core.records import CellRecord, RequestRecord
 
 _CELL_METADATA = b"k3repro.cell"
 
-_KEY_COLUMNS = {
+KEY_COLUMNS = {
     "run_id": pa.string(),
     "arm": pa.string(),
     "workload": pa.string(),
     "concurrency": pa.int32(),
     "repeat": pa.int32(),
+    "rate": pa.float64(),
 }
 REQUEST_COLUMNS = {
     "request_index": pa.int32(),
@@ -40,6 +41,8 @@ REQUEST_COLUMNS = {
     "tpot_ms": pa.float64(),
     "chunk_times_s": pa.list_(pa.float64()),
     "chunk_tokens": pa.list_(pa.int64()),
+    "scheduled_s": pa.float64(),
+    "shared_tokens": pa.int64(),
 }
 
 
@@ -47,10 +50,10 @@ def write_cell(
     path: Path, run_id: str, cell: CellRecord, requests: Sequence[RequestRecord]
 ) -> None:
     key = {"run_id": run_id, **cell.key.model_dump()}
-    columns = {name: [key[name]] * len(requests) for name in _KEY_COLUMNS} | {
+    columns = {name: [key[name]] * len(requests) for name in KEY_COLUMNS} | {
         name: [getattr(request, name) for request in requests] for name in REQUEST_COLUMNS
     }
-    schema = pa.schema(_KEY_COLUMNS | REQUEST_COLUMNS, {_CELL_METADATA: cell.model_dump_json()})
+    schema = pa.schema(KEY_COLUMNS | REQUEST_COLUMNS, {_CELL_METADATA: cell.model_dump_json()})
     buffer = pa.BufferOutputStream()
     pq.write_table(pa.table(columns, schema=schema), buffer, compression="zstd")
     write_atomically(path, buffer.getvalue().to_pybytes())
@@ -61,7 +64,10 @@ def read_cell(path: Path) -> CellRecord:
 
 
 def read_requests(path: Path) -> list[RequestRecord]:
-    rows = pq.ParquetFile(path).read().select([f.name for f in fields(RequestRecord)]).to_pylist()
+    table = pq.ParquetFile(path).read()
+    # A file of an earlier format lacks the fields that have been added since, with defaults.
+    names = [field.name for field in fields(RequestRecord) if field.name in table.column_names]
+    rows = table.select(names).to_pylist()
     for row in rows:
         row.update({name: tuple(row[name]) for name in ("chunk_times_s", "chunk_tokens")})
     return [RequestRecord(**row) for row in rows]

@@ -1,0 +1,55 @@
+"""Intervals from few repeats. Pure functions."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, linear_regression, stdev
+
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An estimate with its 95% interval. One value alone has none."""
+
+    mean: float
+    low: float | None
+    high: float | None
+    n: int
+
+    @property
+    def half_width(self) -> float | None:
+        return None if self.low is None or self.high is None else (self.high - self.low) / 2
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.half_width is not None and abs(self.mean) > self.half_width
+
+
+@functools.cache
+def t_quantile(degrees: float) -> float:
+    """How many standard errors the interval reaches to either side."""
+    from scipy.special import stdtrit  # It takes longer to import than most commands to run.
+
+    return float(stdtrit(degrees, (1 + CONFIDENCE) / 2))
+
+
+def mean_interval(values: Sequence[float]) -> Interval:
+    """Student's interval. The values must be independent, as repeats are and requests are not."""
+    mean, n = fmean(values), len(values)
+    if n < 2:
+        return Interval(mean, None, None, n)
+    squares = math.fsum((value - mean) ** 2 for value in values)
+    reach = t_quantile(n - 1) * math.sqrt(squares / (n - 1) / n)
+    return Interval(mean, mean - reach, mean + reach, n)
+
+
+def slope_interval(xs: Sequence[float], ys: Sequence[float]) -> Interval:
+    """The least-squares slope through at least two points."""
+    (slope, intercept), n = linear_regression(xs, ys), len(xs)
+    if n < 3:
+        return Interval(slope, None, None, n)
+    squares = math.fsum((y - slope * x - intercept) ** 2 for x, y in zip(xs, ys, strict=True))
+    reach = t_quantile(n - 2) * math.sqrt(squares / (n - 2) / (n - 1)) / stdev(xs)
+    return Interval(slope, slope - reach, slope + reach, n)
