@@ -16,6 +16,15 @@ _GET_ACCESS = "join the groups render and video, or give the container or job /d
 
 
 def read() -> list[GpuRecord]:
+    return [device.record for device in _visible_devices()]
+
+
+def cards() -> list[Path]:
+    """amdgpu's folder for each GPU that `read` gives."""
+    return [device.handle for device in _visible_devices()]
+
+
+def _visible_devices() -> list[Device]:
     topology = SYS / "class/kfd/kfd/topology/nodes"
     if not topology.is_dir():
         raise InfrastructureError(
@@ -31,7 +40,7 @@ def read() -> list[GpuRecord]:
     # HIP numbers what the ROCm runtime leaves, and reads CUDA's variable in place of its own.
     devices = visible(devices, "ROCR_VISIBLE_DEVICES")
     hip = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
-    return [device.record for device in visible(devices, hip)]
+    return visible(devices, hip)
 
 
 def _device(node: Path) -> Device | None:
@@ -47,15 +56,15 @@ def _device(node: Path) -> Device | None:
     total = sum(b.get("size_in_bytes", 0) for b in banks if b.get("heap_type") in _VRAM_HEAPS)
     record = GpuRecord(
         # Only some cards have a product name.
-        name=_text(card / "product_name") or f"AMD GPU {pci_id}",
+        name=kernel_text(card / "product_name") or f"AMD GPU {pci_id}",
         pci_id=pci_id,
         architecture=_architecture(properties.get("gfx_target_version", 0)),
         memory_gib=round(total / 2**30, 2) if total else None,
         free_memory_gib=_free_gib(card, total),
         # The kernel's own amdgpu, unlike AMD's packaged one, has no version.
-        driver=_text(SYS / "module/amdgpu/version") or None,
+        driver=kernel_text(SYS / "module/amdgpu/version") or None,
     )
-    return Device(f"GPU-{properties.get('unique_id', 0):016x}", record)
+    return Device(f"GPU-{properties.get('unique_id', 0):016x}", record, card)
 
 
 def _architecture(version: int) -> str | None:
@@ -65,18 +74,21 @@ def _architecture(version: int) -> str | None:
 
 
 def _free_gib(card: Path, total_bytes: int) -> float | None:
-    whole, used = _text(card / "mem_info_vram_total"), _text(card / "mem_info_vram_used")
+    whole, used = (
+        kernel_text(card / "mem_info_vram_total"),
+        kernel_text(card / "mem_info_vram_used"),
+    )
     if not (whole.isdecimal() and used.isdecimal()):
         return None
     return round(min(int(whole) - int(used), total_bytes or int(whole)) / 2**30, 2)
 
 
 def _properties(folder: Path) -> dict[str, int]:
-    pairs = (line.partition(" ") for line in _text(folder / "properties").splitlines())
+    pairs = (line.partition(" ") for line in kernel_text(folder / "properties").splitlines())
     return {name: int(value) for name, _, value in pairs if value.isdecimal()}
 
 
-def _text(path: Path) -> str:
+def kernel_text(path: Path) -> str:
     """Empty where the kernel refuses, as it does for a GPU outside this process's cgroup."""
     try:
         return path.read_text(errors="replace").strip()

@@ -20,21 +20,30 @@ _REMEDIES = {
 
 def read() -> list[GpuRecord]:
     try:
+        return [device.record for device in _open_devices()]
+    finally:
+        optional(pynvml.nvmlShutdown)
+
+
+def open_handles() -> list[object]:
+    """NVML's handle for each GPU that `read` gives. NVML stays open, so that they stay valid."""
+    return [device.handle for device in _open_devices()]
+
+
+def _open_devices() -> list[Device]:
+    try:
         pynvml.nvmlInit()
-        try:
-            devices = _devices()
-        finally:
-            _optional(pynvml.nvmlShutdown)
+        devices = _devices()
     except pynvml.NVMLError as error:
         remedy = _REMEDIES.get(error.value, "see what nvidia-smi and dmesg report")
         raise InfrastructureError(f"NVIDIA's driver cannot be used ({error}); {remedy}") from None
     if not devices:
         raise InfrastructureError(f"NVIDIA's driver shows this process no GPU; {_GIVE_GPUS}")
-    return [device.record for device in visible(devices, "CUDA_VISIBLE_DEVICES")]
+    return visible(devices, "CUDA_VISIBLE_DEVICES")
 
 
 def _devices() -> list[Device]:
-    driver = _optional(pynvml.nvmlSystemGetDriverVersion)
+    driver = optional(pynvml.nvmlSystemGetDriverVersion)
     devices = []
     for index in range(pynvml.nvmlDeviceGetCount()):
         try:
@@ -44,14 +53,14 @@ def _devices() -> list[Device]:
             if error.value == pynvml.NVML_ERROR_NO_PERMISSION:
                 continue
             raise
-        devices.append(Device(pynvml.nvmlDeviceGetUUID(handle), _record(handle, driver)))
+        devices.append(Device(pynvml.nvmlDeviceGetUUID(handle), _record(handle, driver), handle))
     return devices
 
 
 def _record(handle: object, driver: str | None) -> GpuRecord:
-    pci = _optional(pynvml.nvmlDeviceGetPciInfo, handle)
-    memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    capability = _optional(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
+    pci = optional(pynvml.nvmlDeviceGetPciInfo, handle)
+    memory = optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    capability = optional(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
     return GpuRecord(
         name=pynvml.nvmlDeviceGetName(handle),
         # The vendor's id is the lower 16 bits.
@@ -63,7 +72,7 @@ def _record(handle: object, driver: str | None) -> GpuRecord:
     )
 
 
-def _optional(query: Callable[..., Any], *arguments: object) -> Any:
+def optional(query: Callable[..., Any], *arguments: object) -> Any:
     """Virtual and partitioned GPUs refuse some queries."""
     try:
         return query(*arguments)

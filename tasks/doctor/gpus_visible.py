@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import Any
 
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.records import GpuRecord
@@ -11,6 +12,8 @@ from k3repro.core.records import GpuRecord
 class Device:
     uuid: str
     record: GpuRecord
+    handle: Any = None
+    """What its sensors are read through."""
 
 
 def visible(devices: list[Device], variable: str) -> list[Device]:

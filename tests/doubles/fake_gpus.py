@@ -1,5 +1,7 @@
 """What the vendors' drivers show of a machine with GPUs."""
 
+import time
+
 import pynvml
 
 MIB = 2**20
@@ -7,7 +9,10 @@ MI355X_BYTES = 309_220_868_096
 
 
 class FakeNvml:
-    """pynvml's own errors and structures, in front of B300s. GPU n has n GiB in use."""
+    """pynvml's own errors and structures, in front of B300s.
+
+    GPU n has n GiB in use and draws 1000 + n watts. Its mean of the last second is 900 W.
+    """
 
     def __init__(self, count=8):
         self.count = count
@@ -30,7 +35,7 @@ class FakeNvml:
         self.sessions += 1
 
     def nvmlShutdown(self):
-        self.sessions -= 1
+        self.sessions = self._answer("shutdown", None, self.sessions - 1)
 
     def nvmlSystemGetDriverVersion(self):
         return self._answer("driver", None, "580.95.05")
@@ -57,9 +62,32 @@ class FakeNvml:
         total, used = 275_040 * MIB, index * 1024 * MIB
         return self._answer("memory", index, pynvml.c_nvmlMemory_t(total, total - used, used))
 
+    def nvmlDeviceGetTotalEnergyConsumption(self, index):
+        return self._answer("energy", index, round(time.monotonic() * (1000 + index) * 1000))
+
+    def nvmlDeviceGetPowerUsage(self, index):
+        return self._answer("power", index, 900_000)
+
+    def nvmlDeviceGetFieldValues(self, index, ids):
+        assert ids == [pynvml.NVML_FI_DEV_POWER_INSTANT]
+        fields = (pynvml.c_nvmlFieldValue_t * 1)()
+        fields[0].nvmlReturn = self.failures.get("instant", pynvml.NVML_SUCCESS)
+        fields[0].value.uiVal = (1000 + index) * 1000
+        return self._answer("fields", index, fields)
+
+    def nvmlDeviceGetClockInfo(self, index, kind):
+        clocks = {pynvml.NVML_CLOCK_SM: 2032, pynvml.NVML_CLOCK_MEM: 3996}
+        return self._answer("clock", index, clocks[kind])
+
+    def nvmlDeviceGetTemperature(self, index, sensor):
+        return self._answer("temperature", index, {pynvml.NVML_TEMPERATURE_GPU: 60 + index}[sensor])
+
 
 def write_amd_machine(root, count=10):
-    """sys/ and dev/ of a machine with two CPUs and MI355Xs. GPU n has n GiB in use."""
+    """sys/ and dev/ of a machine with two CPUs and MI355Xs.
+
+    GPU n has n GiB in use and draws 1000 + n watts.
+    """
     nodes = "sys/class/kfd/kfd/topology/nodes"
     files = {"dev/kfd": "", "sys/module/amdgpu/version": "6.14.14\n"}
     for cpu in range(2):
@@ -78,8 +106,17 @@ def write_amd_machine(root, count=10):
             f"{card}/product_name": "AMD Instinct MI355 OAM\n",
             f"{card}/mem_info_vram_total": f"{MI355X_BYTES}\n",
             f"{card}/mem_info_vram_used": f"{gpu * 1024 * MIB}\n",
+            f"{card}/current_compute_partition": "SPX\n",
             f"dev/dri/renderD{minor}": "",
         }
+        sensors = {
+            "power1_input": (1000 + gpu) * 10**6,
+            "freq1_input": 2400 * 10**6,
+            "freq2_input": 2000 * 10**6,
+            "temp2_input": (60 + gpu) * 1000,
+            "temp3_input": 45_000,
+        }
+        files |= {f"{card}/hwmon/hwmon{gpu}/{name}": f"{n}\n" for name, n in sensors.items()}
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
