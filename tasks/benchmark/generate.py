@@ -1,28 +1,17 @@
-"""SGLang's streaming `/generate`: what to send, and what its events mean."""
+"""SGLang's streaming `/generate`: what to send, and what its events mean.
 
-from dataclasses import dataclass, field
+`completion_tokens` is the running total, with or without `--incremental-streaming-output`. That
+flag only makes `text` and `output_ids` hold what is new, instead of the whole answer so far.
+"""
 
 import msgspec
 
-from k3repro.core.records import RequestRecord
-from k3repro.core.secrets import redact_text
-from k3repro.core.specs import Sampling
+from k3repro.core.workloads import Sampling
+from k3repro.tasks.benchmark.answer import CUT, Dialect, Request, Tally
+
+__all__ = ["GENERATE", "PATH", "Answer", "KeptAnswer", "Request", "encode_request"]
 
 PATH = "/generate"
-
-
-@dataclass(frozen=True)
-class Request:
-    """Encoded before the clock starts."""
-
-    input_tokens: int
-    output_tokens: int
-    body: bytes
-    arrival_s: float | None = None
-    """When it is due, since the cell began. Without it, it goes when a stream is free."""
-    follows: bool = False
-    """It is the next turn of the request before it, and goes when that one has ended."""
-    shared_tokens: int = 0
 
 
 def encode_request(token_ids: list[int], output_tokens: int, sampling: Sampling) -> Request:
@@ -37,79 +26,84 @@ def encode_request(token_ids: list[int], output_tokens: int, sampling: Sampling)
     return Request(len(token_ids), output_tokens, msgspec.json.encode(body))
 
 
-class _Finish(msgspec.Struct):
+class _Finish(msgspec.Struct, gc=False):
     type: str
     message: str | None = None
 
 
-class _Meta(msgspec.Struct):
-    completion_tokens: int
+class _Meta(msgspec.Struct, gc=False):
+    completion_tokens: int = 0
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
     spec_verify_ct: int | None = None
     finish_reason: _Finish | None = None
 
 
-class _Event(msgspec.Struct):
+class _Event(msgspec.Struct, gc=False):
     meta_info: _Meta | None = None
     error: object = None
+    output_ids: msgspec.Raw = msgspec.Raw()
 
 
 _decode = msgspec.json.Decoder(_Event).decode
 
 
-@dataclass
-class Answer:
-    """One stream so far. Tokens are the server's running count, never a count of events."""
-
-    error: str | None = None
-    _meta: _Meta | None = None
-    _done: bool = False
-    _tokens: int = 0
-    _chunk_times_s: list[float] = field(default_factory=list)
-    _chunk_tokens: list[int] = field(default_factory=list)
+class Answer(Tally):
+    def __init__(self, error: str | None = None) -> None:
+        super().__init__(error)
+        self._meta = _Meta()
+        self._tokens = 0
+        self._newest_ids = msgspec.Raw()
 
     def add_event(self, data: bytes, time_s: float) -> None:
-        if data == b"[DONE]":
-            self._done = True
-            return
         try:
             event = _decode(data)
-        except msgspec.DecodeError as error:
-            self.fail(f"malformed event: {error}")
+        except (ValueError, RecursionError) as error:
+            self._add_undecoded(data, error)
             return
         if event.error is not None:
-            detail = event.error.get("message") if isinstance(event.error, dict) else None
-            self.fail(f"error event: {detail or event.error}")
+            self._fail_with(event.error)
         elif (meta := event.meta_info) is not None:
             self._meta = meta
             if meta.completion_tokens > self._tokens:
-                self._chunk_times_s.append(time_s)
+                self.chunk_times_s.append(time_s)
                 self._chunk_tokens.append(meta.completion_tokens - self._tokens)
                 self._tokens = meta.completion_tokens
+                self._newest_ids = event.output_ids
 
-    def fail(self, reason: str) -> None:
-        """The first reason is the cause."""
-        self.error = self.error or redact_text(reason)[:300]
-
-    def record(self, index: int, request: Request, sent_s: float, ended_s: float) -> RequestRecord:
-        meta = self._meta or _Meta(0)
-        if meta.finish_reason is None or not self._done:
-            self.fail("cut: the stream ended before the answer did")
-        elif meta.finish_reason.type == "abort":
+    def _settle(self, request: Request) -> None:
+        meta = self._meta
+        self._input_tokens, self._cached_tokens = meta.prompt_tokens, meta.cached_tokens
+        self._verify_steps = meta.spec_verify_ct
+        if meta.finish_reason is None:
+            self.fail(CUT)
+        elif meta.finish_reason.type in ("abort", "error"):
             self.fail(f"aborted: {meta.finish_reason.message}")
-        elif not self._tokens:
-            self.fail("empty: the answer holds no token")
-        return RequestRecord(
-            request_index=index,
-            asked_input_tokens=request.input_tokens,
-            asked_output_tokens=request.output_tokens,
-            sent_s=sent_s,
-            finished_s=ended_s,
-            error=self.error,
-            input_tokens=meta.prompt_tokens,
-            cached_tokens=meta.cached_tokens,
-            verify_steps=meta.spec_verify_ct,
-            chunk_times_s=tuple(self._chunk_times_s),
-            chunk_tokens=tuple(self._chunk_tokens),
-        )
+
+
+class KeptAnswer(Answer):
+    """It also keeps the token ids, as JSON until the clock has stopped."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lists: list[bytes] = []
+
+    def add_event(self, data: bytes, time_s: float) -> None:
+        before = self._tokens
+        super().add_event(data, time_s)
+        if self._tokens > before:
+            ids = bytes(self._newest_ids)
+            if ids.count(b",") + 1 >= self._tokens:  # It is the whole answer so far.
+                self._lists.clear()
+            self._lists.append(ids)
+
+    def output_ids(self) -> list[int] | None:
+        """None if the server sent none."""
+        try:
+            lists = [msgspec.json.decode(ids, type=list[int]) for ids in self._lists]
+        except msgspec.DecodeError:
+            return None
+        return [token for ids in lists for token in ids] or None
+
+
+GENERATE = Dialect(PATH, Answer)

@@ -1,118 +1,171 @@
-"""The load generator: a fixed number of streams, each sending its next request as one ends."""
+"""The load generator: a fixed number of streams, or arrivals by the clock."""
 
 import asyncio
 import contextlib
-import resource
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlsplit
+from dataclasses import replace
 
 import uvloop
 
-from k3repro.core.errors import InfrastructureError
-from k3repro.core.records import RequestRecord
-from k3repro.tasks.benchmark.connection import Exchange, http_post
-from k3repro.tasks.benchmark.generate import PATH, Answer, Request
-from k3repro.tasks.serve.api import tls_context
+from k3repro.core.records import ClientUsage, RequestRecord
+from k3repro.tasks.benchmark.address import parse_address
+from k3repro.tasks.benchmark.answer import Dialect, Request
+from k3repro.tasks.benchmark.connection import Exchange
+from k3repro.tasks.benchmark.generate import GENERATE, KeptAnswer
+from k3repro.tasks.benchmark.pool import CLIENT_LIMIT, Pool, allow_connections, most_connections
+from k3repro.tasks.benchmark.self_check import SelfCheck, collector
+from k3repro.tasks.benchmark.sse import LONGEST_EVENT_BYTES
+from k3repro.tasks.benchmark.stalls import StallWatch
+
+__all__ = ["Load", "allow_connections"]
 
 _WATCH_INTERVAL_S = 0.1
-_SPARE_DESCRIPTORS = 256
+# A cumulative event repeats the whole answer, as text and as ids.
+_EVENT_BYTES_PER_TOKEN = 128
+
+Conversation = list[tuple[int, Request]]
 
 
 class Load:
-    """One pass over `requests`. `records` grows as they end, so progress can be read from it."""
+    """One pass over `requests`. `records` grows as they end, so progress can be read from it.
+
+    With no `concurrency`, each request goes at its `arrival_s`, whatever is in flight.
+    """
 
     def __init__(
         self,
         url: str,
         requests: Sequence[Request],
-        concurrency: int,
+        concurrency: int | None,
         stall_timeout_s: float,
         key: str | None = None,
+        *,
+        deadline_s: float | None = None,
+        keep_output: bool = False,
+        dialect: Dialect = GENERATE,
     ) -> None:
         self.records: list[RequestRecord] = []
-        self.stalled = False
-        self._address = urlsplit(url)
-        self._tls = tls_context() if self._address.scheme == "https" else None
-        self._port = self._address.port or (443 if self._tls else 80)
-        self._key = key
-        self._requests, self._concurrency = requests, concurrency
-        self._stall_timeout_s = stall_timeout_s
-        self._open: set[Exchange] = set()
+        self.stalled = self.timed_out = False
+        self.usage = ClientUsage(0, 0, 0)
+        self.outputs: dict[int, list[int]] = {}
+        """With `keep_output`, the token ids of each `/generate` answer that succeeded."""
+        self._conversations = _conversations(requests)
+        self._concurrency, self._deadline_s = concurrency, deadline_s
+        self._new_tally = KeptAnswer if keep_output and dialect is GENERATE else dialect.new_tally
+        self._kept: dict[int, KeptAnswer] = {}
+        self._pool = Pool(parse_address(url), dialect.path, key, self._clock)
+        self._most_open = most_connections()
+        self._watch = StallWatch(stall_timeout_s)
         self._stop = threading.Event()
-        self._began = self._last_activity_s = 0.0
+        self._began = 0.0
 
     def run(self) -> list[RequestRecord]:
-        """A record for each request that was sent. After a stall, no more are sent."""
-        allow_connections(self._concurrency)
+        """A record for each request that was sent.
+
+        After a stall or the deadline, those in flight have failed and no more are sent.
+        """
+        piled_up = max(1, min(len(self._conversations), self._most_open))
+        allow_connections(self._concurrency or piled_up)
         # An event loop swallows an exception that a signal handler raises inside a callback, which
         # is how Prefect delivers SIGTERM. So the loop has a thread, and signals land here.
-        with ThreadPoolExecutor(1) as pool:
+        with collector.paused(), ThreadPoolExecutor(1) as pool:
             try:
                 pool.submit(uvloop.run, self._drive()).result()
             finally:
-                self._stop.set()
+                self.stop()
+        while self._kept:
+            index, answer = self._kept.popitem()
+            if ids := answer.output_ids():
+                self.outputs[index] = ids
         return sorted(self.records, key=lambda record: record.request_index)
 
+    def stop(self) -> None:
+        """From any thread. Requests in flight are dropped, and get no record."""
+        self._stop.set()
+
     def _clock(self) -> float:
-        self._last_activity_s = time.perf_counter() - self._began
-        return self._last_activity_s
+        return time.perf_counter() - self._began
 
     async def _drive(self) -> None:
         self._began = time.perf_counter()
-        queue = iter(enumerate(self._requests))
-        streams = asyncio.gather(*(self._stream(queue) for _ in range(self._concurrency)))
-        while not (await asyncio.wait([streams], timeout=_WATCH_INTERVAL_S))[0]:
-            # The whole server must be silent: one request may queue for long behind the others.
-            silent_s = time.perf_counter() - self._began - self._last_activity_s
-            if self._stop.is_set():
-                streams.cancel()
-            elif silent_s > self._stall_timeout_s:
-                self.stalled = True
-                for exchange in self._open:
-                    exchange.abandon(f"stalled: nothing came for {self._stall_timeout_s:g} s")
+        check = SelfCheck(self._clock)
+        offer = asyncio.ensure_future(self._offer(check))
+        # A stall is judged as of the look before: after a pause of our own, tokens lie unread.
+        looked_s = 0.0
+        while not (await asyncio.wait([offer], timeout=_WATCH_INTERVAL_S))[0]:
+            now_s = self._clock()
+            if self._stop.is_set() or self.stalled or self.timed_out:
+                offer.cancel()
+            elif self._deadline_s is not None and now_s > self._deadline_s:
+                self.timed_out = True
+                self._watch.abandon_all(f"deadline: it had not ended after {self._deadline_s:g} s")
+            else:
+                self.stalled = self._watch.server_is_silent(looked_s)
+            looked_s = now_s
+        self.usage = check.finish()
+        self._pool.close()
         with contextlib.suppress(asyncio.CancelledError):
-            await streams
+            await offer
 
-    async def _stream(self, queue: Iterator[tuple[int, Request]]) -> None:
-        while not self.stalled and (item := next(queue, None)):
-            self.records.append(await self._send(*item))
+    async def _offer(self, check: SelfCheck) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            if self._concurrency is not None:
+                queue = iter(self._conversations)
+                for _ in range(self._concurrency):
+                    tasks.create_task(self._stream(queue))
+                return
+            for turns in sorted(self._conversations, key=_due_s):
+                while (wait_s := _due_s(turns) - self._clock()) > 0:
+                    await asyncio.sleep(max(wait_s, 0.001))
+                tasks.create_task(self._stream([turns], check))
+
+    async def _stream(
+        self, conversations: Iterable[Conversation], by_clock: SelfCheck | None = None
+    ) -> None:
+        for turns in conversations:
+            scheduled_s = None
+            if by_clock:
+                by_clock.add_send(scheduled_s := _due_s(turns))
+            for index, request in turns:
+                if self.stalled or self.timed_out or self._stop.is_set():
+                    return
+                record = await self._send(index, request)
+                if scheduled_s is not None:
+                    record, scheduled_s = replace(record, scheduled_s=scheduled_s), None
+                self.records.append(record)
 
     async def _send(self, index: int, request: Request) -> RequestRecord:
-        answer = Answer()
-        exchange = Exchange(answer, self._clock)
-        message = http_post(
-            self._address.netloc, self._address.path + PATH, request.body, self._key
-        )
-        sent_s = self._clock()
+        answer = self._new_tally()
+        if len(self._watch.open) >= self._most_open:
+            answer.fail(
+                f"{CLIENT_LIMIT}: {self._most_open:,} requests are in flight, and the client may "
+                "open no more files; raise ulimit -n, or lower the rate"
+            )
+            return answer.record(index, request, self._clock(), self._clock())
+        longest_bytes = LONGEST_EVENT_BYTES + _EVENT_BYTES_PER_TOKEN * request.output_tokens
+        exchange = Exchange(answer, self._clock, longest_bytes)
+        self._watch.add(exchange, request.output_tokens)
         try:
-            async with asyncio.timeout(self._stall_timeout_s):
-                transport, _ = await asyncio.get_running_loop().create_connection(
-                    lambda: exchange, self._address.hostname or "", self._port, ssl=self._tls
-                )
-        except OSError as error:
-            answer.fail(f"no connection: {error.strerror or 'timed out'}")
-            return answer.record(index, request, sent_s, self._clock())
-        self._open.add(exchange)
-        try:
-            sent_s = self._clock()
-            if not transport.is_closing():
-                transport.write(message)
-            return answer.record(index, request, sent_s, await exchange.ended)
+            ended_s = await self._pool.post(request.body, exchange)
         finally:
-            self._open.discard(exchange)
-            transport.abort()
+            self._watch.remove(exchange)
+        record = answer.record(index, request, exchange.sent_s, ended_s)
+        if record.ok and isinstance(answer, KeptAnswer):
+            self._kept[index] = answer
+        return record
 
 
-def allow_connections(count: int) -> None:
-    """Raise the limit on open files, whose usual 1,024 would cap the load."""
-    needed = count + _SPARE_DESCRIPTORS
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if needed > hard:
-        raise InfrastructureError(
-            f"{count} streams need {needed} open files, and the limit is {hard}; raise ulimit -n"
-        )
-    if needed > soft:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+def _conversations(requests: Sequence[Request]) -> list[Conversation]:
+    conversations: list[Conversation] = []
+    for index, request in enumerate(requests):
+        if not request.follows or not conversations:
+            conversations.append([])
+        conversations[-1].append((index, request))
+    return conversations
+
+
+def _due_s(turns: Conversation) -> float:
+    return turns[0][1].arrival_s or 0.0

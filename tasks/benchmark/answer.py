@@ -1,0 +1,88 @@
+"""What the APIs share: a request, and the tally of its streamed answer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from k3repro.core.records import RequestRecord
+from k3repro.core.secrets import redact_text
+
+CUT = "cut: the stream ended before the answer did"
+DONE = b"[DONE]"
+
+
+@dataclass(frozen=True)
+class Request:
+    """Encoded before the clock starts."""
+
+    input_tokens: int
+    output_tokens: int
+    body: bytes
+    arrival_s: float | None = None
+    """When it is due, since the cell began. Without it, it goes when a stream is free."""
+    follows: bool = False
+    """It is the next turn of the request before it, and goes when that one has ended."""
+    shared_tokens: int = 0
+
+
+class Tally(ABC):
+    """One stream so far. Tokens are the server's count, never a count of events."""
+
+    def __init__(self, error: str | None = None) -> None:
+        self.error = error
+        self.over = False
+        """It has failed or said [DONE], so nothing more is to come."""
+        self.chunk_times_s: list[float] = []
+        self._chunk_tokens: list[int] = []
+        self._input_tokens: int | None = None
+        self._cached_tokens: int | None = None
+        self._verify_steps: int | None = None
+
+    @abstractmethod
+    def add_event(self, data: bytes, time_s: float) -> None: ...
+
+    @abstractmethod
+    def _settle(self, request: Request) -> None:
+        """Fill in the counts, and fail unless the answer is whole."""
+
+    def fail(self, reason: str) -> None:
+        """The first reason is the cause."""
+        self.error = self.error or " ".join(redact_text(reason[:2000]).split())[:300]
+        self.over = True
+
+    def _fail_with(self, error: object) -> None:
+        detail = error.get("message") if isinstance(error, dict) else None
+        self.fail(f"error event: {detail or error}")
+
+    def _add_undecoded(self, data: bytes, error: Exception) -> None:
+        if data.strip() == DONE:
+            self.over = True
+        elif data.strip():
+            self.fail(f"malformed event: {error}: {data[:200].decode(errors='replace')}")
+
+    def record(self, index: int, request: Request, sent_s: float, ended_s: float) -> RequestRecord:
+        self._settle(request)
+        if not self._chunk_tokens:
+            self.fail("empty: the answer holds no token")
+        return RequestRecord(
+            request_index=index,
+            asked_input_tokens=request.input_tokens,
+            asked_output_tokens=request.output_tokens,
+            sent_s=sent_s,
+            finished_s=ended_s,
+            error=self.error,
+            input_tokens=self._input_tokens,
+            cached_tokens=self._cached_tokens,
+            verify_steps=self._verify_steps,
+            chunk_times_s=tuple(self.chunk_times_s),
+            chunk_tokens=tuple(self._chunk_tokens),
+            shared_tokens=request.shared_tokens,
+        )
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """An API, as far as the load generator needs to know it."""
+
+    path: str
+    new_tally: Callable[[], Tally]
