@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from k3repro.core.errors import BadInput
+from k3repro.core.workloads import Workload
 
 Prompts = NDArray[np.uint32]
 """One row a request."""
@@ -42,3 +43,9 @@ def random_prompts(seed: Sequence[object], requests: int, length: int, vocab_siz
 
 def prompts_sha256(prompts: Prompts) -> str:
     return hashlib.sha256(str(prompts.shape).encode() + prompts.astype("<u4").tobytes()).hexdigest()
+
+
+def is_plain_random(workload: Workload) -> bool:
+    """Whether its prompts are those of `random_prompts`."""
+    unshared = not workload.shared_prefix_tokens
+    return workload.prompts == "random" and workload.is_uniform and unshared

@@ -1,0 +1,128 @@
+"""Rows from CSV, JSONL or a JSON list, as people and spreadsheets save them."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from k3repro.core.errors import BadInput
+from k3repro.environments.saved_text import LARGEST_BYTES
+
+MOST_ROWS = 100_000
+_MOST_TITLE_LINES = 30
+_DELIMITERS = ",;\t|"
+_JSON_START = re.compile(r'(?:\s|(?:#|//).*\n)*+(\{\s*"|\[\s*[\[{"\]])')
+_BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a]|(?:#|//).*)*+")
+
+
+@dataclass(frozen=True)
+class Row:
+    where: str
+    """`file:line`."""
+    cells: dict[str, object]
+    """By `column_name`. An empty cell is left out."""
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: list[Row]
+    delimiter: str | None
+    """None for JSON."""
+
+
+@lru_cache(maxsize=1024)
+def column_name(header: str) -> str:
+    """`ContextTokens`, `Context tokens` and `context-tokens` are all `context_tokens`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header)
+    return "_".join(re.findall(r"[^\W_]+", spaced.casefold()))
+
+
+def is_json(text: str) -> bool:
+    return bool(_JSON_START.match(text))
+
+
+def parse_table(
+    path: Path, text: str, is_header: Callable[[Sequence[str]], bool], expected: str
+) -> Table:
+    """`is_header` tells a CSV's header from the titles above it, and `expected` describes it."""
+    delimiter = None
+    if is_json(text):
+        found = _json_rows(path, text)
+    else:
+        delimiter, header_line = _find_header(path, text, is_header, expected)
+        found = _csv_rows(path, text, delimiter, header_line)
+    rows: list[Row] = []
+    for row in found:
+        if len(rows) == MOST_ROWS:
+            raise BadInput(f"{row.where}: more than the limit of {MOST_ROWS:,} rows; use a part")
+        rows.append(row)
+    if not rows:
+        raise BadInput(f"{path}: it has no rows; expected {expected}")
+    return Table(rows, delimiter)
+
+
+def json_values(path: Path, text: str) -> Iterator[tuple[str, object]]:
+    """Each value of JSONL or of one list, with its `file:line`."""
+    decoder, start = json.JSONDecoder(strict=False), _JSON_START.match(text)
+    position, line, counted = 0, 1, 0
+    if start and start[1][0] == "[":
+        position, text = start.start(1) + 1, text.rstrip().removesuffix("]")
+    while (gap := _BETWEEN_VALUES.match(text, position)) and gap.end() < len(text):
+        line, counted = line + text.count("\n", counted, gap.end()), gap.end()
+        try:
+            value, position = decoder.raw_decode(text, gap.end())
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", "too deep or too long")
+            raise BadInput(f"{path}:{line}: not valid JSON ({cause}); mend or remove it") from None
+        yield f"{path}:{line}", value
+
+
+def _json_rows(path: Path, text: str) -> Iterator[Row]:
+    for where, value in json_values(path, text):
+        if not isinstance(value, dict):
+            raise BadInput(f'{where}: expected an object, such as {{"name": 1}}')
+        if (row := _row(where, list(map(column_name, value)), list(value.values()))).cells:
+            yield row
+
+
+def _find_header(
+    path: Path, text: str, is_header: Callable[[Sequence[str]], bool], expected: str
+) -> tuple[str, int]:
+    for index, line in enumerate(text.split("\n", _MOST_TITLE_LINES)[:_MOST_TITLE_LINES]):
+        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
+            cells = next(csv.reader([line[:65_536]], delimiter=delimiter, skipinitialspace=True))
+            if is_header([column_name(cell) for cell in cells]):
+                return delimiter, index
+    raise BadInput(f"{path}: no header in its first {_MOST_TITLE_LINES} lines; expected {expected}")
+
+
+def _csv_rows(path: Path, text: str, delimiter: str, header_line: int) -> Iterator[Row]:
+    csv.field_size_limit(LARGEST_BYTES)
+    body = io.StringIO(text.split("\n", header_line)[-1].rstrip("\x1a"))
+    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
+    names = [column_name(cell) for cell in next(reader)]
+    lines_read = reader.line_num
+    for cells in reader:
+        where, lines_read = f"{path}:{header_line + lines_read + 1}", reader.line_num
+        if "".join(cells[len(names) :]).strip():
+            raise BadInput(
+                f"{where}: it has {len(cells)} cells and the header {len(names)}; "
+                f"quote a value that holds {delimiter!r}"
+            )
+        row = _row(where, names, cells)
+        # Files that were joined have their header more than once.
+        if row.cells and any(column_name(str(cell)) != name for name, cell in row.cells.items()):
+            yield row
+
+
+def _row(where: str, names: Sequence[str], values: Sequence[object]) -> Row:
+    cells: dict[str, object] = {}
+    for name, value in zip(names, values, strict=False):
+        value = value.strip() if isinstance(value, str) else value
+        if name and value not in (None, "") and cells.setdefault(name, value) != value:
+            raise BadInput(f'{where}: two columns are called "{name}"; rename or remove one')
+    return Row(where, cells)

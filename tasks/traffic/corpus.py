@@ -1,0 +1,66 @@
+"""Getting a corpus's file, which must have the hash that the recipe pins."""
+
+import hashlib
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+import httpx
+
+from k3repro.core.errors import BadInput, DownloadError
+from k3repro.core.files import file_sha256, write_atomically
+from k3repro.core.paths import cache_dir
+from k3repro.core.workloads import Corpus
+from k3repro.environments.passages import parse_passages
+from k3repro.environments.saved_text import LARGEST_BYTES, read_bytes
+from k3repro.tasks.serve.api import tls_context
+
+_TIMEOUT_S = 8
+
+
+def fetch_corpus(corpus: Corpus) -> Path:
+    """The user's file, or the cache's copy."""
+    if corpus.path:
+        return Path(corpus.path)
+    if not corpus.url:
+        raise BadInput(f"corpus {corpus.name} has neither a path nor a url; give it one")
+    suffix = PurePosixPath(urlsplit(corpus.url).path).suffix
+    path = cache_dir() / "corpora" / f"{corpus.sha256}{suffix}"
+    if not (path.is_file() and file_sha256(path) == corpus.sha256):
+        data = _download(corpus.url)
+        _verify(corpus, data, corpus.url)
+        write_atomically(path, data)
+    return path
+
+
+def corpus_passages(corpus: Corpus) -> list[str]:
+    path = fetch_corpus(corpus)
+    data = read_bytes(path)
+    _verify(corpus, data, str(path))
+    return parse_passages(path, data)
+
+
+def _download(url: str) -> bytes:
+    data = bytearray()
+    try:
+        with httpx.stream(
+            "GET", url, timeout=_TIMEOUT_S, follow_redirects=True, verify=tls_context()
+        ) as response:
+            if response.status_code != 200:
+                raise httpx.HTTPError(f"status {response.status_code}")
+            for chunk in response.iter_bytes():
+                data += chunk
+                if len(data) > LARGEST_BYTES:
+                    raise BadInput(f"{url}: larger than the limit of {LARGEST_BYTES >> 20} MiB")
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise DownloadError(
+            f"{url} cannot be had ({error}); fetch it elsewhere, and --set corpus.path=FILE"
+        ) from None
+    return bytes(data)
+
+
+def _verify(corpus: Corpus, data: bytes, where: str) -> None:
+    if (found := hashlib.sha256(data).hexdigest()) != corpus.sha256:
+        raise BadInput(
+            f"{where} has the SHA-256 {found}, and the recipe pins {corpus.sha256}; get the "
+            "pinned file, and --set corpus.path=FILE"
+        )

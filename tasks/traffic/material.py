@@ -1,0 +1,34 @@
+"""What prompts are cut from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from k3repro.tasks.traffic.prompt import Ids
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """A chat is `head`, input, `tail`, then `opening`, answer, `bridge`, input, `tail` a turn."""
+
+    head: Ids
+    tail: Ids
+    """It ends with the generation prompt."""
+    opening: Ids
+    """What a model writes before its answer, such as the end of its reasoning."""
+    bridge: Ids
+
+
+@dataclass(frozen=True, eq=False)
+class Text:
+    template: Template
+    passages: Sequence[Ids]
+    separator: Ids
+    handover: Ids
+    """Tells the model that the background is over, and that its task follows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Material:
+    vocab_size: int
+    text: Text | None = field(default=None, repr=False)
+    """Only for recipes with `prompts: text`."""

@@ -1,0 +1,13 @@
+"""The Prefect task that prepares what prompts are cut from."""
+
+from k3repro.tasks.provision.engine import Engine
+from k3repro.tasks.provision.steps import download_task
+from k3repro.tasks.store.run import Run
+from k3repro.tasks.traffic.material import Material
+from k3repro.tasks.traffic.preparing import prepare_material
+
+
+@download_task
+def prepare_traffic(run: Run, engine: Engine | None) -> Material:
+    """Before the weights are fetched, so that a bad corpus, template or length fails in seconds."""
+    return prepare_material(run.recipe, engine)
