@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from k3repro.core.files import replacing
-from k3repro.core.records import CellKey
 from k3repro.core.telemetry import Sample
+from k3repro.core.workloads import CellKey
 from k3repro.warehouse.cell_file import KEY_COLUMNS
 
 SAMPLE_COLUMNS = {

@@ -1,6 +1,8 @@
 """What the vendors' drivers show of a machine with GPUs."""
 
+import sys
 import time
+from pathlib import Path
 
 import pynvml
 
@@ -120,3 +122,19 @@ def write_amd_machine(root, count=10):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
+
+
+def run_sampler(root, vendor, rank, gpu_count):
+    """The real sampler, on these drivers. Each rank's clock is an hour ahead of the last's."""
+    from k3repro.tasks.doctor import gpus_amd, gpus_nvidia
+    from k3repro.tasks.telemetry import nvidia, on_node
+
+    gpus_amd.SYS, gpus_amd.DEV = Path(root, "sys"), Path(root, "dev")
+    gpus_nvidia.pynvml = nvidia.pynvml = FakeNvml()
+    monotonic = time.monotonic
+    time.monotonic = lambda: monotonic() + 3600 * int(rank)
+    on_node.main(vendor, int(rank), int(gpu_count))
+
+
+if __name__ == "__main__":
+    run_sampler(*sys.argv[1:])
