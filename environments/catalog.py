@@ -6,16 +6,19 @@ from typing import Literal
 
 from k3repro.core.errors import BadInput, suggestion
 
-Kind = Literal["recipe", "environment", "model", "hardware"]
+Kind = Literal["recipe", "environment", "model", "hardware", "corpus", "fragment"]
 
 ROOT = Path(__file__).parent
 DEFAULT_RECIPE = "cpu-k3-mini"
+DEFAULT_CORPUS = "spec-bench"
 
 _FOLDERS: dict[Kind, str] = {
     "recipe": "recipes",
     "environment": "software",
     "model": "models",
     "hardware": "hardware",
+    "corpus": "corpora",
+    "fragment": "recipes/extras",
 }
 
 

@@ -1,7 +1,6 @@
 """From a recipe's name or file, and `--set` overrides, to one validated `Recipe`."""
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,9 @@ from k3repro.core.errors import BadInput, suggestion
 from k3repro.core.specs import COMPUTED_REFERENCES, Hardware, Recipe
 from k3repro.environments import catalog
 from k3repro.environments.catalog import Kind
-from k3repro.environments.tree import Node, add_child, merge, parse_file, parse_value
+from k3repro.environments.data_files import with_file_facts
+from k3repro.environments.shorthands import written_out
+from k3repro.environments.tree import Node, add_child, merge, name_from, parse_file, parse_value
 from k3repro.environments.validation import known_keys, validate
 
 _PARTS: dict[str, Kind] = {
@@ -18,9 +19,19 @@ _PARTS: dict[str, Kind] = {
     "draft": "model",
     "environment": "environment",
     "hardware": "hardware",
+    "corpus": "corpus",
 }
 _PATH_KEYS = ("path", "lock", "cuda_torch_lock", "reference")
-_TEXT_KEYS = ("name", "description", "team", "revision", "accelerator", "endpoint", *_PATH_KEYS)
+_TEXT_KEYS = (
+    "name",
+    "description",
+    "team",
+    "revision",
+    "accelerator",
+    "endpoint",
+    "sha256",
+    *_PATH_KEYS,
+)
 
 
 def load_recipe(reference: str = catalog.DEFAULT_RECIPE, overrides: Sequence[str] = ()) -> Recipe:
@@ -43,7 +54,17 @@ def with_overrides(recipe: Recipe, overrides: Sequence[str]) -> Recipe:
 def _override(tree: Node, overrides: Sequence[str]) -> Recipe:
     for layer, override in enumerate(overrides, start=1):
         tree = replace(_apply(tree, _parse_override(override, layer), ()), where=tree.where)
+    tree = with_file_facts(_with_corpus(tree))
     return validate(_with_json_flags(_without_stale_sources(tree)))
+
+
+def _with_corpus(tree: Node) -> Node:
+    workloads = tree.children["workloads"].children if "workloads" in tree.children else {}
+    families = (workload.children.get("prompts") for workload in workloads.values())
+    if "corpus" in tree.children or not any(f and f.value == "text" for f in families):
+        return tree
+    corpus = _load("corpus", catalog.shipped("corpus")[catalog.DEFAULT_CORPUS])
+    return tree.with_children(tree.children | {"corpus": corpus})
 
 
 def _without_stale_sources(node: Node) -> Node:
@@ -94,24 +115,19 @@ def _parse_override(override: str, layer: int) -> Node:
     node = parse_value(text, where, layer)
     for part in reversed(path):
         node = Node({part: node}, where, layer=layer)
-    return _normalise(node)
+    return _normalise(written_out(node))
 
 
 def _load(kind: Kind, path: Path, chain: tuple[Path, ...] = ()) -> Node:
     """One file, over whatever it extends."""
     if path.resolve() in chain:
         raise BadInput(f"{chain[-1]}: `extends` leads in a circle, back to {path}")
-    document = _normalise(parse_file(path, layer=-len(chain)))
+    document = parse_file(path, layer=-len(chain))
+    document = _normalise(written_out(document) if kind == "recipe" else document)
     chain = (*chain, path.resolve())
-    document = document.with_children(
-        {"name": _name_from(path.stem, str(path))} | document.children
-    )
+    document = document.with_children({"name": name_from(path.stem, str(path))} | document.children)
     base, document = _split_extends(kind, document, chain)
     return _apply(base, document, chain) if kind == "recipe" else merge(base, document)
-
-
-def _name_from(text: str, where: str) -> Node:
-    return Node(re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:64] or "unnamed", where)
 
 
 def _split_extends(kind: Kind, node: Node, chain: tuple[Path, ...]) -> tuple[Node | None, Node]:
@@ -126,9 +142,28 @@ def _named(kind: Kind, node: Node, chain: tuple[Path, ...]) -> Node:
     return _load(kind, catalog.find(kind, node.text, node.folder, node.where), chain)
 
 
+def _include(base: Node | None, names: Node, chain: tuple[Path, ...]) -> Node | None:
+    """Lay fragments over the recipe so far, as if they were written where they are named."""
+    for name in names.value if isinstance(names.value, list) else [names]:
+        if not name.text:
+            raise BadInput(f"{name.where}: include: expected a name or file, or a list of them")
+        path = catalog.find("fragment", name.text, name.folder, name.where)
+        if path.resolve() in chain:
+            raise BadInput(f"{name.where}: `include` leads in a circle, back to {path}")
+        fragment = _normalise(written_out(parse_file(path, names.layer)))
+        if parent := fragment.children.get("extends"):
+            raise BadInput(f"{parent.where}: a file that is included cannot extend; use `include`")
+        keys = {k: v for k, v in fragment.children.items() if k not in ("name", "description")}
+        base = _apply(base, fragment.with_children(keys), (*chain, path.resolve()))
+    return base
+
+
 def _apply(base: Node | None, top: Node, chain: tuple[Path, ...]) -> Node:
-    """Lay one recipe file or override over the recipe so far."""
-    below, above = dict(base.children) if base else {}, dict(top.children)
+    """Lay one recipe file, fragment or override over the recipe so far."""
+    above = dict(top.children)
+    if names := above.pop("include", None):
+        base = _include(base, names, chain)
+    below = dict(base.children) if base else {}
     for key, kind in _PARTS.items():
         part = above.get(key)
         if part is None or part.value is None:
@@ -143,7 +178,7 @@ def _apply(base: Node | None, top: Node, chain: tuple[Path, ...]) -> Node:
             below[key] = parent
         elif (repo := _repo(part)) and repo != _repo(below.get(key)):
             # Another repository shares no name, revision or limit with the one that is there.
-            name = _name_from(repo.rpartition("/")[2], part.where)
+            name = name_from(repo.rpartition("/")[2], part.where)
             below[key] = part.with_children({"name": name})
         elif {"name", "path"} <= part.children.keys():
             below.pop(key, None)

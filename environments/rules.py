@@ -7,6 +7,10 @@ from pathlib import Path
 
 from k3repro.core.secrets import holds_secret, is_secret_name
 from k3repro.core.specs import Recipe, Settings, Workload
+from k3repro.environments.workload_rules import (
+    MOST_PROMPT_TOKENS_IN_A_CELL as MOST_PROMPT_TOKENS_IN_A_CELL,
+)
+from k3repro.environments.workload_rules import workload_problems
 
 KeyPath = tuple[str, ...]
 
@@ -15,7 +19,6 @@ KeyPath = tuple[str, ...]
 SPARE_TOKENS = 2
 SPARE_AFTER_PROMPT = 7
 LARGEST_COMPUTED = 200 * 10**9
-MOST_PROMPT_TOKENS_IN_A_CELL = 100_000_000
 
 _NO_SECRETS = "a recipe is stored with its results, so it must hold no secret"
 _OWN_FLAGS = {
@@ -113,6 +116,8 @@ def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
 def _deployment_conflicts(recipe: Recipe) -> Iterator[Conflict]:
     if any(int(part) > 255 for part in recipe.server.host.split(".")):
         yield _conflict("this is not an IPv4 address", ("server", "host"))
+    if recipe.budget is not None and recipe.budget_s is None:
+        yield _conflict("write it with a unit, as in 5h, 90m or 1h30m", ("budget",))
     if holds_secret(recipe.server.endpoint or ""):
         yield _conflict(f"{_NO_SECRETS}; use K3REPRO_API_KEY", ("server", "endpoint"))
     for option in recipe.environment.container_options:
@@ -156,27 +161,22 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 def _workload_conflicts(recipe: Recipe, path: KeyPath, workload: Workload) -> Iterator[Conflict]:
-    if len(set(workload.concurrency)) < len(workload.concurrency):
-        yield _conflict("a level is listed twice; use `repeats`", (*path, "concurrency"))
-    prompt_tokens = workload.requests_at(max(workload.concurrency)) * workload.input_tokens
-    if prompt_tokens > MOST_PROMPT_TOKENS_IN_A_CELL:
-        yield _conflict(
-            f"one cell would send {prompt_tokens:,} prompt tokens, "
-            f"and the limit is {MOST_PROMPT_TOKENS_IN_A_CELL:,}",
-            *((*path, key) for key in ("concurrency", "requests_per_stream", "input_tokens")),
-        )
+    for message, keys in workload_problems(workload):
+        yield _conflict(message, *((*path, key) for key in keys))
     needed = context_needed(workload)
     for limit_path, limit in _length_limits(recipe):
         if needed > limit:
             yield _conflict(
-                f"{workload.input_tokens:,} tokens in and {workload.output_tokens:,} out need "
-                f"room for {needed:,}, but {'.'.join(limit_path)} is {limit:,}",
-                (*path, "input_tokens"),
-                (*path, "output_tokens"),
+                f"{workload.longest_input_tokens:,} tokens in and {workload.output_tokens:,} out "
+                f"need room for {needed:,}, but {'.'.join(limit_path)} is {limit:,}",
+                *(
+                    (*path, key)
+                    for key in ("input_tokens", "output_tokens", "turns", "mix", "trace")
+                ),
                 limit_path,
             )
             return
-    streams = max(workload.concurrency)
+    streams = workload.most_streams
     room = {"max-running-requests": streams, "max-total-tokens": streams * workload.held_tokens}
     for flag, needed in room.items():
         for limit_path, limit in _flag_values(recipe, flag):
@@ -190,7 +190,8 @@ def _workload_conflicts(recipe: Recipe, path: KeyPath, workload: Workload) -> It
 
 
 def context_needed(workload: Workload) -> int:
-    return workload.input_tokens + max(workload.output_tokens + SPARE_TOKENS, SPARE_AFTER_PROMPT)
+    after_prompt = max(workload.output_tokens + SPARE_TOKENS, SPARE_AFTER_PROMPT)
+    return workload.longest_input_tokens + after_prompt
 
 
 def _length_limits(recipe: Recipe) -> Iterator[tuple[KeyPath, int]]:

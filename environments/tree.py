@@ -1,6 +1,6 @@
 """YAML as a tree in which every value remembers where it was written."""
 
-import codecs
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,6 +9,7 @@ from ruamel.yaml import YAML, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from k3repro.core.errors import BadInput
+from k3repro.environments.saved_text import decode, read_bytes
 
 LARGEST_FILE_BYTES = 256 * 1024
 MOST_VALUES = 20_000
@@ -71,19 +72,11 @@ def merge(base: Node | None, top: Node) -> Node:
 
 def read_text(path: Path) -> str:
     """A small text file, in UTF-8 or in the UTF-16 that Windows tools save."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_FILE_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from None
-    if len(data) > LARGEST_FILE_BYTES:
-        raise BadInput(f"{path}: larger than the limit of {LARGEST_FILE_BYTES // 1024} KiB")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{path}:{line}: this is not UTF-8 text; save it as UTF-8") from None
+    return decode(path, read_bytes(path, LARGEST_FILE_BYTES))
+
+
+def name_from(text: str, where: str) -> Node:
+    return Node(re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:64] or "unnamed", where)
 
 
 def parse_file(path: Path, layer: int = 0) -> Node:

@@ -71,8 +71,8 @@ def known_keys(path: Sequence[str | int]) -> list[str]:
     """The keys that the spec at `path` accepts. A mapping of the user's own names has none."""
     annotation: object = Recipe
     for key in path:
-        if get_origin(annotation) is dict:
-            annotation = get_args(annotation)[1]
+        if get_origin(annotation) in (dict, list):
+            annotation = get_args(annotation)[-1]
         elif key in _fields(annotation):
             annotation = _fields(annotation)[str(key)].annotation
         else:
@@ -93,7 +93,7 @@ def _describe(tree: Node, error: ErrorDetails) -> str:
     node, depth = tree.nearest(location)
     key = ".".join(map(str, location[:depth]))
     if error["type"] == "extra_forbidden":
-        known = known_keys(location[:-1]) + (["extends"] if len(location) == 1 else [])
+        known = known_keys(location[:-1]) + (["extends", "include"] if len(location) == 1 else [])
         return f'{node.where}: unknown key "{location[-1]}"; {suggestion(str(location[-1]), known)}'
     if error["type"] == "missing":
         # A misspelled name starts a new entry, which lacks what the intended one has.
@@ -106,6 +106,8 @@ def _describe(tree: Node, error: ErrorDetails) -> str:
         return f'{node.where}: unknown fix "{name}"; {suggestion(name, get_args(FixName))}'
     if location[-1] == "[key]":
         return f"{node.where}: {key}: a name has up to 64 letters, digits, dots, dashes or _"
+    if location[2:3] == ("headline",) and len(location) > 3:
+        return f'{node.where}: {key}: expected a concurrency or "peak", got {_shown(node)}'
     if "flags" in location[: depth - 1]:
         return f"{node.where}: {key}: expected text, a finite number, true, false or a list of them"
     template = _EXPECTED.get(error["type"])

@@ -1,14 +1,15 @@
 """What the suites look at. A suite's `meta.frame` names one frame of a subject."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 import pandas as pd
 
+from k3repro.core import headroom
 from k3repro.core.records import CellRecord, FixRecord, RequestRecord, RunRecord
 from k3repro.core.specs import CellKey, Workload
 
-FRAMES = ("requests", "successful_requests", "cell", "applied_fixes", "packages", "run")
+FRAMES = ("requests", "successful_requests", "cell", "client", "applied_fixes", "packages", "run")
 
 _REQUEST_COLUMNS = (
     "request_index",
@@ -18,6 +19,7 @@ _REQUEST_COLUMNS = (
     "input_tokens",
     "output_tokens",
     "cached_tokens",
+    "shared_tokens",
     "sent_s",
     "first_token_s",
     "last_token_s",
@@ -33,7 +35,7 @@ class Subject:
     frames: Mapping[str, pd.DataFrame]
     conditions: Mapping[str, bool] = field(default_factory=dict)
     """An expectation with `meta.when` applies only where that condition holds."""
-    parameters: Mapping[str, int] = field(default_factory=dict)
+    parameters: Mapping[str, float] = field(default_factory=dict)
 
 
 def cell_subject(
@@ -54,12 +56,20 @@ def cell_subject(
             "successful_requests": frame([request for request in requests if request.ok]),
             "cell": pd.DataFrame([cell.metrics.model_dump()]),
             **({"applied_fixes": calls} if applied else {}),
+            **({"client": pd.DataFrame([asdict(cell.client)])} if cell.client else {}),
         },
         conditions={
             "ignore_eos": workload.sampling.ignore_eos,
             "several_tokens": any(request.output_tokens > 1 for request in requests),
+            # A later turn may also find the start of the server's own last answer in the cache.
+            "meant_to_be_cold": workload.turns == 1 and not workload.soak_s,
+            "long_enough": headroom.judges_cpu(cell.metrics),
         },
-        parameters={"planned_requests": workload.requests_at(cell.key.concurrency)},
+        parameters={
+            "planned_requests": workload.requests_at(cell.key.concurrency, cell.key.rate),
+            "allowed_lag_ms": headroom.allowed_lag_ms(cell.metrics),
+            "most_cpu_share": headroom.MOST_CPU_SHARE,
+        },
     )
 
 

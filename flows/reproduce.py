@@ -16,11 +16,16 @@ from k3repro.tasks.serve.steps import launch
 from k3repro.tasks.store.opening import open_run
 from k3repro.tasks.store.order import read_order
 from k3repro.tasks.store.steps import report, store
+from k3repro.tasks.telemetry.sampler import sampling
+from k3repro.tasks.traffic.steps import prepare_traffic
 
 
 @flow(name="reproduce", persist_result=False)
 def reproduce(
-    recipe: str | None = None, overrides: list[str] | None = None, resume: str | None = None
+    recipe: str | None = None,
+    overrides: list[str] | None = None,
+    resume: str | None = None,
+    budget: str | None = None,
 ) -> RunRecord:
     """Serve a model, check it, benchmark it, gate the data and store the run.
 
@@ -28,23 +33,26 @@ def reproduce(
         recipe: A shipped recipe's name, or the path of a YAML file. The default is cpu-k3-mini.
         overrides: KEY=VALUE settings, as `--set` takes them.
         resume: The id of a run that stopped early, to measure only what it lacks.
+        budget: The most time that the run may take, such as 5h.
     """
-    order = read_order(recipe, overrides or (), resume)
+    order = read_order(recipe, overrides or (), resume, budget)
     with progress_in_prefect(), ExitStack() as until_run_ends:
         spec, site = doctor(order.recipe)
         run = until_run_ends.enter_context(open_run(lock(spec), site.machine, order.resume))
         engine = provision(run, site)
         probe_fixes(run, engine)
         resolve_flags(run, engine)
+        material = prepare_traffic(run, engine)
         weights = fetch_weights(run)
         run.identify()
         reference = prepare_reference(run, engine, weights)
-        for arm in run.record.pending_arms:
+        sampler = until_run_ends.enter_context(sampling(site, spec.hardware.vendor))
+        for arm in run.arms_to_launch():
             with run.surviving_failure_of(arm), ExitStack() as until_arm_ends:
                 server = launch(run, arm, engine, site, until_arm_ends)
                 verify_fixes(run, server, weights)
                 check(run, server, reference)
-                benchmark(run, server, weights)
+                benchmark(run, server, weights, material, sampler)
         record = gate(run)
         store(run, record)
         report(run, record)

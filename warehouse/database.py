@@ -143,7 +143,7 @@ def _delete(db: duckdb.DuckDBPyConnection, run_ids: set[str]) -> None:
 
 def _insert(db: duckdb.DuckDBPyConnection, folders: list[RunFolder]) -> dict[str, str]:
     tables: dict[str, list[Row]] = defaultdict(list)
-    cell_files: list[Path] = []
+    files: dict[str, list[str]] = defaultdict(list)
     damaged = {}
     for folder in folders:
         try:
@@ -152,7 +152,8 @@ def _insert(db: duckdb.DuckDBPyConnection, folders: list[RunFolder]) -> dict[str
             damaged[folder.run_id] = str(error)
             tables["damaged_runs"].append({"run_id": folder.run_id, "reason": str(error)})
             continue
-        cell_files += [folder.cell_path(cell.key) for cell in record.cells]
+        for table, paths in folder.data_paths(record).items():
+            files[table] += (glob.escape(str(path)) for path in paths)
         for table, rows in table_rows(record).items():
             tables[table] += rows
     for table, rows in tables.items():
@@ -160,10 +161,11 @@ def _insert(db: duckdb.DuckDBPyConnection, folders: list[RunFolder]) -> dict[str
             columns = db.table(f"store.{table}").columns
             batch = pa.table({name: [row.get(name) for row in rows] for name in columns})
             db.from_arrow(batch).insert_into(f"store.{table}")
-    if cell_files:
-        db.execute(
-            "INSERT INTO store.requests BY NAME SELECT * EXCLUDE (chunk_times_s, chunk_tokens) "
-            "FROM read_parquet(?, union_by_name = true, hive_partitioning = false)",
-            [[glob.escape(str(path)) for path in cell_files]],
-        )
+    for table, patterns in files.items():
+        if patterns:
+            db.execute(
+                f"INSERT INTO store.{table} BY NAME SELECT COLUMNS(lambda c: c NOT LIKE 'chunk%') "
+                "FROM read_parquet(?, union_by_name = true, hive_partitioning = false)",
+                [patterns],
+            )
     return damaged

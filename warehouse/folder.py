@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -47,8 +48,17 @@ class RunFolder:
         return self.path / ".reserve"
 
     def cell_path(self, key: CellKey) -> Path:
-        name = f"{key.workload}-c{key.concurrency}-r{key.repeat}.parquet"
-        return self.path / "cells" / key.arm / name
+        return self.path / "cells" / _file_name(key)
+
+    def telemetry_path(self, key: CellKey) -> Path:
+        return self.path / "telemetry" / _file_name(key)
+
+    def data_paths(self, record: RunRecord) -> dict[str, list[Path]]:
+        """The Parquet files of a record, by the view that shows them."""
+        return {
+            "requests": [self.cell_path(cell.key) for cell in record.cells],
+            "telemetry": [self.telemetry_path(cell.key) for cell in record.cells if cell.samples],
+        }
 
     def cell_paths(self) -> list[Path]:
         return sorted(self.path.glob("cells/*/*.parquet"))
@@ -88,7 +98,7 @@ class RunFolder:
             if record.run_id != self.run_id:
                 raise self.damaged(f"it holds the run {record.run_id}, and must have that name")
             if self.is_sealed:
-                self._verify([self.record_path, *(self.cell_path(c.key) for c in record.cells)])
+                self._verify([self.record_path, *chain(*self.data_paths(record).values())])
             else:
                 self._compare_with_cell_files(record)
         except OSError as error:
@@ -126,6 +136,11 @@ class RunFolder:
 
     def damaged(self, cause: str) -> DamagedRun:
         return DamagedRun(f"run folder {self.path} cannot be used: {cause}")
+
+
+def _file_name(key: CellKey) -> str:
+    load = f"c{key.concurrency}" if key.concurrency else f"q{key.rate}" if key.rate else "traced"
+    return f"{key.arm}/{key.workload}-{load}-r{key.repeat}.parquet"
 
 
 def run_folders(home: Path) -> list[RunFolder]:

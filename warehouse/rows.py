@@ -1,8 +1,10 @@
 """A run's record, flattened into rows of the warehouse's tables."""
 
-from datetime import UTC, datetime
+from collections.abc import Iterator
 
-from k3repro.core.records import CellRecord, RunRecord
+from k3repro.core.cell_row import as_utc, cell_row
+from k3repro.core.estimates import ESTIMATED, points
+from k3repro.core.records import RunRecord
 
 Row = dict[str, object]
 
@@ -10,7 +12,11 @@ Row = dict[str, object]
 def table_rows(run: RunRecord) -> dict[str, list[Row]]:
     tables: dict[str, list[Row]] = {
         "runs": [_run_row(run)],
-        "cells": [_cell_row(run, cell) for cell in run.cells],
+        "cells": [
+            cell_row(cell, run.recipe.workloads[cell.key.workload], run.machine)
+            for cell in run.cells
+        ],
+        "estimates": list(_estimate_rows(run)),
         "skipped_cells": [{**c.key.model_dump(), "reason": c.reason} for c in run.skipped_cells],
         "checks": [check.model_dump() for check in run.checks],
         "gates": [
@@ -27,8 +33,8 @@ def _run_row(run: RunRecord) -> Row:
     versions = run.engine.versions if run.engine else {}
     nodes = run.machine.nodes
     return {
-        "started_at": _utc(run.started_at),
-        "finished_at": _utc(run.finished_at),
+        "started_at": as_utc(run.started_at),
+        "finished_at": as_utc(run.finished_at),
         "status": run.status,
         "error": run.error,
         "origin": run.origin,
@@ -53,24 +59,24 @@ def _run_row(run: RunRecord) -> Row:
         "k3repro_version": run.k3repro_version,
         "fingerprint": run.identity and run.identity.fingerprint,
         "series": run.identity and run.identity.series,
+        "prompts_sha256": run.prompts_sha256,
     }
 
 
-def _cell_row(run: RunRecord, cell: CellRecord) -> Row:
-    workload = run.recipe.workloads[cell.key.workload]
-    return {
-        **cell.key.model_dump(),
-        **cell.metrics.model_dump(),
-        "launch": cell.launch,
-        "started_at": _utc(cell.started_at),
-        "input_tokens": workload.input_tokens,
-        "output_tokens": workload.output_tokens,
-        "temperature": workload.sampling.temperature,
-        "trusted": cell.trusted,
-        "excluded_by": cell.excluded_by,
-        "prompts_sha256": cell.prompts_sha256,
-    }
-
-
-def _utc(moment: datetime | None) -> datetime | None:
-    return moment and moment.astimezone(UTC).replace(tzinfo=None)
+def _estimate_rows(run: RunRecord) -> Iterator[Row]:
+    for point in points(run):
+        for metric in ESTIMATED:
+            if estimate := point.estimate(metric):
+                yield {
+                    **point.key.model_dump(),
+                    "prompts": point.workload.prompts,
+                    "metric": metric,
+                    "mean": estimate.mean,
+                    "low": estimate.low,
+                    "high": estimate.high,
+                    "repeats": estimate.n,
+                    "launches": point.launches,
+                    "scout": point.is_scout_only,
+                    "peak": point.is_peak,
+                    "most_within_slo": point.is_most_within_slo,
+                }

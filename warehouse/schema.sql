@@ -30,7 +30,8 @@ CREATE TABLE store.runs (
     draft_revision VARCHAR,
     k3repro_version VARCHAR,
     fingerprint VARCHAR,
-    series VARCHAR
+    series VARCHAR,
+    prompts_sha256 VARCHAR
 );
 
 CREATE TABLE store.cells (
@@ -59,7 +60,87 @@ CREATE TABLE store.cells (
     accept_length DOUBLE,
     trusted BOOLEAN NOT NULL,
     excluded_by VARCHAR,
-    prompts_sha256 VARCHAR
+    prompts_sha256 VARCHAR,
+    rate DOUBLE,
+    scout BOOLEAN,
+    prompts VARCHAR,
+    top_p DOUBLE,
+    error_rate DOUBLE,
+    requests_s DOUBLE,
+    total_tok_s DOUBLE,
+    steady_total_tok_s DOUBLE,
+    output_tok_s_per_gpu DOUBLE,
+    output_tok_s_per_node DOUBLE,
+    total_tok_s_per_gpu DOUBLE,
+    total_tok_s_per_node DOUBLE,
+    steady_output_tok_s_per_gpu DOUBLE,
+    steady_output_tok_s_per_node DOUBLE,
+    steady_total_tok_s_per_gpu DOUBLE,
+    steady_total_tok_s_per_node DOUBLE,
+    stream_tok_s DOUBLE,
+    prefill_tok_s DOUBLE,
+    ttft_mean_ms DOUBLE,
+    ttft_p90_ms DOUBLE,
+    tpot_mean_ms DOUBLE,
+    tpot_p90_ms DOUBLE,
+    gap_p50_ms DOUBLE,
+    gap_p90_ms DOUBLE,
+    gap_p99_ms DOUBLE,
+    gap_max_ms DOUBLE,
+    latency_p50_ms DOUBLE,
+    latency_p90_ms DOUBLE,
+    latency_p99_ms DOUBLE,
+    slo_attainment DOUBLE,
+    goodput_requests_s DOUBLE,
+    goodput_tok_s DOUBLE,
+    mean_concurrency DOUBLE,
+    max_concurrency INTEGER,
+    power_w DOUBLE,
+    energy_j DOUBLE,
+    joules_per_token DOUBLE,
+    gpu_memory_gib DOUBLE,
+    gpu_clock_mhz DOUBLE,
+    gpu_temperature_c DOUBLE,
+    host_memory_gib DOUBLE,
+    client_cpu_share DOUBLE,
+    client_lag_mean_ms DOUBLE,
+    client_lag_max_ms DOUBLE
+);
+
+CREATE TABLE store.estimates (
+    run_id VARCHAR NOT NULL,
+    arm VARCHAR NOT NULL,
+    workload VARCHAR NOT NULL,
+    prompts VARCHAR,
+    concurrency INTEGER,
+    rate DOUBLE,
+    metric VARCHAR NOT NULL,
+    mean DOUBLE NOT NULL,
+    low DOUBLE,
+    high DOUBLE,
+    repeats INTEGER,
+    launches INTEGER,
+    scout BOOLEAN,
+    peak BOOLEAN,
+    most_within_slo BOOLEAN
+);
+
+CREATE TABLE store.telemetry (
+    run_id VARCHAR NOT NULL,
+    arm VARCHAR NOT NULL,
+    workload VARCHAR NOT NULL,
+    concurrency INTEGER,
+    repeat INTEGER,
+    rate DOUBLE,
+    time_s DOUBLE,
+    node INTEGER,
+    gpu INTEGER,
+    power_w DOUBLE,
+    energy_j DOUBLE,
+    memory_gib DOUBLE,
+    clock_mhz DOUBLE,
+    memory_clock_mhz DOUBLE,
+    temperature_c DOUBLE
 );
 
 CREATE TABLE store.skipped_cells (
@@ -68,7 +149,8 @@ CREATE TABLE store.skipped_cells (
     workload VARCHAR NOT NULL,
     concurrency INTEGER,
     repeat INTEGER,
-    reason VARCHAR NOT NULL
+    reason VARCHAR NOT NULL,
+    rate DOUBLE
 );
 
 CREATE TABLE store.requests (
@@ -91,7 +173,10 @@ CREATE TABLE store.requests (
     last_token_s DOUBLE,
     finished_s DOUBLE,
     ttft_ms DOUBLE,
-    tpot_ms DOUBLE
+    tpot_ms DOUBLE,
+    rate DOUBLE,
+    scheduled_s DOUBLE,
+    shared_tokens BIGINT
 );
 
 CREATE TABLE store.checks (
@@ -120,7 +205,8 @@ CREATE TABLE store.gates (
     expectation VARCHAR,
     observed VARCHAR,
     "limit" VARCHAR,
-    reason VARCHAR
+    reason VARCHAR,
+    rate DOUBLE
 );
 
 CREATE TABLE store.fixes (

@@ -1,6 +1,8 @@
 -- The public interface. Columns are described in docs/storage.md, and are only ever added.
 CREATE VIEW runs AS SELECT * FROM store.runs;
 CREATE VIEW cells AS SELECT * FROM store.cells;
+CREATE VIEW estimates AS SELECT * FROM store.estimates;
+CREATE VIEW telemetry AS SELECT * FROM store.telemetry;
 CREATE VIEW skipped_cells AS SELECT * FROM store.skipped_cells;
 CREATE VIEW checks AS SELECT * FROM store.checks;
 CREATE VIEW gates AS SELECT * FROM store.gates;
@@ -8,5 +10,8 @@ CREATE VIEW fixes AS SELECT * FROM store.fixes;
 CREATE VIEW damaged_runs AS SELECT * FROM store.damaged_runs;
 
 CREATE VIEW requests AS
-SELECT *, (finished_s - sent_s) * 1000 AS latency_ms
+SELECT
+    * EXCLUDE (rate, scheduled_s, shared_tokens),
+    (finished_s - coalesce(scheduled_s, sent_s)) * 1000 AS latency_ms,
+    rate, scheduled_s, shared_tokens
 FROM store.requests;

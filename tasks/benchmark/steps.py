@@ -7,10 +7,16 @@ from k3repro.core.records import WeightsRecord
 from k3repro.tasks.benchmark.sweep import Sweep
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.store.run import Run
+from k3repro.tasks.telemetry.sampler import Sampler
+from k3repro.tasks.traffic.material import Material
 
 
 @task(cache_policy=NO_CACHE, task_run_name="benchmark {server.launch.arm}")
-def benchmark(run: Run, server: Server, weights: WeightsRecord) -> None:
-    sweep = Sweep(run, server, weights.vocab_size)
-    for key in run.record.pending_cells(server.launch.arm):
-        sweep.measure(key)
+def benchmark(
+    run: Run,
+    server: Server,
+    weights: WeightsRecord,
+    material: Material | None = None,
+    sampler: Sampler | None = None,
+) -> None:
+    Sweep(run, server, weights.vocab_size, material, sampler).measure_all()

@@ -1,38 +1,66 @@
 """An arm's cells: each warmed up, sent cold, and stored as it ends."""
 
+import time
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
+from k3repro.analysis.budget import left_out
 from k3repro.core.errors import ServerError
+from k3repro.core.headroom import client_limit
 from k3repro.core.metrics import cell_metrics
 from k3repro.core.progress import log, step
 from k3repro.core.records import CellRecord, RequestRecord
-from k3repro.core.specs import CellKey
+from k3repro.core.specs import CellKey, Workload
+from k3repro.core.telemetry import power_metrics
 from k3repro.tasks.benchmark.generate import encode_request
 from k3repro.tasks.benchmark.load import Load
-from k3repro.tasks.benchmark.prompts import Prompts, prompts_sha256, random_prompts
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.store.run import Run
+from k3repro.tasks.telemetry.sampler import Sampler
+from k3repro.tasks.traffic.cells import cell_prompts, longest_prompt
+from k3repro.tasks.traffic.material import Material
+from k3repro.tasks.traffic.prompt import Prompt, traffic_sha256
+
+
+class _OutOfTime(Exception):
+    """The budget ended requests that were in flight."""
 
 
 class Sweep:
-    def __init__(self, run: Run, server: Server, vocab_size: int) -> None:
-        self._run, self._server, self._vocab_size = run, server, vocab_size
-        self._warm: set[tuple[str, int]] = set()
+    def __init__(
+        self,
+        run: Run,
+        server: Server,
+        vocab_size: int,
+        material: Material | None = None,
+        sampler: Sampler | None = None,
+    ) -> None:
+        self._run, self._server, self._sampler = run, server, sampler
+        self._material = material or Material(vocab_size)
+        self._warm: set[tuple[str, str]] = set()
         self._tried: set[str] = set()
+
+    def measure_all(self) -> None:
+        while pending := self._run.record.pending_cells(self._server.launch.arm):
+            self.measure(pending[0])
 
     def measure(self, key: CellKey) -> None:
         """Store one cell. One that the server did not outlive is left for `--resume`."""
-        workload = self._run.recipe.workloads[key.workload]
-        if reason := self._server.why_not_at_once(workload, key.concurrency):
-            log.warning("Skipping %s: %s", key, reason)
-            self._run.skip_cell(key, reason)
+        run = self._run
+        reason = self._server.why_not_at_once(self._workload(key), key.concurrency or 1)
+        if reason := reason or run.budget.why_not_measure(run.record, key):
+            run.skip_cell(key, reason)
             return
-        self._try_full_length(key)
         try:
-            self._warm_up(key)
-            self._time(key)
-        except ServerError as error:
-            raise ServerError(f"in cell {key}, {error}") from error
+            self._try_full_length(key)
+            try:
+                self._warm_up(key)
+                self._time(key)
+            except ServerError as error:
+                raise ServerError(f"in cell {key}, {error}") from error
+        except _OutOfTime:
+            run.skip_cell(key, left_out(run.recipe))
 
     def _try_full_length(self, key: CellKey) -> None:
         """One request before a workload's cells. A server can be ready, and die of its first.
@@ -42,11 +70,10 @@ class Sweep:
         if key.workload in self._tried:
             return
         self._tried.add(key.workload)
-        workload = self._run.recipe.workloads[key.workload]
-        what = f"one request of {workload.input_tokens:,} in and {workload.output_tokens:,} out"
-        prompts = self._prompts(key, "full length", 1)
+        prompt = longest_prompt(self._material, self._workload(key), self._seed(key, "full length"))
+        what = f"one request of {len(prompt.token_ids):,} in and {prompt.output_tokens:,} out"
         try:
-            (record,) = self._send(f"Sending {what}", key, prompts, workload.output_tokens)
+            (record,) = self._send(f"Sending {what}", self._load(key, [prompt], 1))
         except ServerError as error:
             raise ServerError(f"on {what}, {error}") from error
         if record.error:
@@ -54,56 +81,87 @@ class Sweep:
 
     def _warm_up(self, key: CellKey) -> None:
         """One short wave at full concurrency, once a launch, for kernels compiled on first use."""
-        workload = self._run.recipe.workloads[key.workload]
-        if not workload.warmup_tokens or (key.workload, key.concurrency) in self._warm:
+        workload = self._workload(key)
+        if not workload.warmup_tokens or (key.workload, key.load) in self._warm:
             return
-        self._warm.add((key.workload, key.concurrency))
-        prompts = self._prompts(key, "warm-up", key.concurrency)
-        output_tokens = min(workload.warmup_tokens, workload.output_tokens)
-        title = f"Warming up {key.arm}/{key.workload} c={key.concurrency}"
-        self._send(title, key, prompts, output_tokens)
+        self._warm.add((key.workload, key.load))
+        streams = workload.warmup_streams(key)
+        prompts = [
+            replace(prompt, output_tokens=min(workload.warmup_tokens, prompt.output_tokens))
+            for prompt in cell_prompts(
+                self._material, workload, key, self._seed(key, "warm-up"), streams
+            )
+        ]
+        title = f"Warming up {key.arm}/{key.workload} {key.load}"
+        self._send(title, self._load(key, prompts, streams))
 
     def _time(self, key: CellKey) -> None:
-        workload = self._run.recipe.workloads[key.workload]
-        prompts = self._prompts(key, "timed", workload.requests_at(key.concurrency))
-        self._server.api.flush_cache()
-        started_at = datetime.now(UTC)
-        records = self._send(f"Measuring {key}", key, prompts, workload.output_tokens)
-        metrics = cell_metrics(records)
+        workload = self._workload(key)
+        prompts = cell_prompts(self._material, workload, key, self._seed(key, "timed"))
+        # A flush frees memory, and would hide from a soak the very leak that it looks for.
+        if not workload.soak_s or key.repeat == 1:
+            self._server.api.flush_cache()
+        load = self._load(key, prompts, key.concurrency)
+        began = time.time()
+        records = self._send(f"Measuring {key}", load)
+        ended = time.time()
+        metrics = cell_metrics(records, workload.slo)
         if metrics.failed_requests:
             self._server.require_alive()
+        samples = self._sampler.between(began, ended) if self._sampler else []
         cell = CellRecord(
             key=key,
             launch=self._server.launch.number,
-            started_at=started_at,
-            prompts_sha256=prompts_sha256(prompts),
+            started_at=datetime.fromtimestamp(began, UTC),
+            prompts_sha256=traffic_sha256(prompts),
             metrics=metrics,
+            client=load.usage,
+            power=power_metrics(samples, ended - began, self._run.record.machine.gpu_count or 0),
+            samples=len(samples),
         )
-        self._run.add_cell(cell, records)
-        if errors := [record.error for record in records if record.error]:
-            log.warning("  %d of %d requests failed: %s", len(errors), len(records), errors[0])
-        else:
-            log.info("  %.1f output tok/s, not yet gated", metrics.output_tok_s)
+        self._run.add_cell(cell, records, samples)
+        _announce(cell, records)
 
-    def _prompts(self, key: CellKey, purpose: str, count: int) -> Prompts:
-        recipe = self._run.recipe
-        seed = (recipe.seed, key.arm, key.workload, key.concurrency, key.repeat, purpose)
-        length = recipe.workloads[key.workload].input_tokens
-        return random_prompts(seed, count, length, self._vocab_size)
+    def _workload(self, key: CellKey) -> Workload:
+        return self._run.recipe.workloads[key.workload]
 
-    def _send(
-        self, title: str, key: CellKey, prompts: Prompts, output_tokens: int
-    ) -> list[RequestRecord]:
-        recipe = self._run.recipe
-        sampling = recipe.workloads[key.workload].sampling
-        requests = [encode_request(row.tolist(), output_tokens, sampling) for row in prompts]
-        api = self._server.api
-        load = Load(api.url, requests, key.concurrency, recipe.server.stall_timeout_s, api.key)
-        with step(title, lambda: f"{len(load.records)} of {len(requests)} requests"):
+    def _seed(self, key: CellKey, purpose: str) -> tuple[object, ...]:
+        level = key.concurrency or key.rate
+        return (self._run.recipe.seed, key.arm, key.workload, level, key.repeat, purpose)
+
+    def _load(self, key: CellKey, prompts: Sequence[Prompt], concurrency: int | None) -> Load:
+        run, api, sampling = self._run, self._server.api, self._workload(key).sampling
+        requests = [
+            replace(
+                encode_request(prompt.token_ids.tolist(), prompt.output_tokens, sampling),
+                arrival_s=prompt.arrival_s,
+                follows=prompt.follows,
+                shared_tokens=prompt.shared_tokens,
+            )
+            for prompt in prompts
+        ]
+        deadline_s = run.budget.for_measuring_s(run.record, key.arm)
+        stall_s = run.recipe.server.stall_timeout_s
+        return Load(api.url, requests, concurrency, stall_s, api.key, deadline_s=deadline_s)
+
+    def _send(self, title: str, load: Load) -> list[RequestRecord]:
+        with step(title, lambda: f"{len(load.records)} requests done"):
             records = load.run()
         if load.stalled:
             raise ServerError(
-                f"the server sent nothing for {recipe.server.stall_timeout_s:g} s with requests in "
-                "flight; it is stuck, or server.stall_timeout_s is shorter than one prefill"
+                f"the server sent nothing for {self._run.recipe.server.stall_timeout_s:g} s with "
+                "requests in flight; it is stuck, or server.stall_timeout_s is shorter than one "
+                "prefill"
             )
+        if load.timed_out:
+            raise _OutOfTime
         return records
+
+
+def _announce(cell: CellRecord, records: Sequence[RequestRecord]) -> None:
+    if errors := [record.error for record in records if record.error]:
+        log.warning("  %d of %d requests failed: %s", len(errors), len(records), errors[0])
+    elif limit := cell.client and client_limit(cell.client, cell.metrics):
+        log.warning("  %s, so this cell will be excluded", limit)
+    else:
+        log.info("  %.1f output tok/s, not yet gated", cell.metrics.output_tok_s)

@@ -7,12 +7,13 @@ from k3repro.core.errors import K3ReproError
 from k3repro.core.records import without_failed_fixes
 from k3repro.core.specs import Recipe
 from k3repro.environments.pins import loose_image
-from k3repro.tasks.doctor.findings import Finding, problem
+from k3repro.tasks.doctor.findings import Finding, examine, problem
 from k3repro.tasks.doctor.flags import flag_findings
 from k3repro.tasks.doctor.preflight import Examination, examine_machine
 from k3repro.tasks.fixes.probing import probe_fixes
-from k3repro.tasks.provision.engine import describe_engine, inspect_engine, require_locked
+from k3repro.tasks.provision.engine import Engine, describe_engine, inspect_engine, require_locked
 from k3repro.tasks.provision.generated import generate_models
+from k3repro.tasks.traffic.preparing import prepare_material
 
 
 def all_findings(recipe: Recipe) -> list[Finding]:
@@ -39,6 +40,8 @@ def _engine_findings(examination: Examination) -> Iterator[Finding]:
     built = inspect_engine(engine)
     require_locked(engine, built)
     generate_models(recipe, engine)
+    if recipe.uses_text:
+        yield examine("text prompts", lambda: _text(recipe, engine))
     probes = list(probe_fixes(recipe, engine))
     for probe in probes:
         optional = recipe.arms[probe.arm].can_run_without(probe.name)
@@ -48,3 +51,10 @@ def _engine_findings(examination: Examination) -> Iterator[Finding]:
             detail=consequence(recipe, probe),
         )
     yield from flag_findings(without_failed_fixes(recipe, probes), engine, built, site.machine)
+
+
+def _text(recipe: Recipe, engine: Engine) -> str:
+    text = prepare_material(recipe, engine).text
+    assert text is not None
+    framing = len(text.template.head) + len(text.template.tail)
+    return f"{sum(map(len, text.passages)):,} tokens of text; the chat template adds {framing}"

@@ -1,4 +1,4 @@
-"""Whether the image, the weights and the disk for them can be had. Nothing is downloaded."""
+"""Whether the image, weights, corpus and disk can be had. Only the corpus is downloaded."""
 
 import os
 import shutil
@@ -20,6 +20,7 @@ from k3repro.tasks.provision.container import ContainerRuntime, working_tool
 from k3repro.tasks.provision.registry import resolve_digest
 from k3repro.tasks.provision.venv import VenvRuntime
 from k3repro.tasks.store.run import RESERVE_BYTES
+from k3repro.tasks.traffic.corpus import corpus_passages
 
 # Upper estimates, since neither a lock nor a manifest says how large its content is unpacked.
 _VENV_BYTES = 6 * 10**9
@@ -38,6 +39,10 @@ def supply_findings(recipe: Recipe, nodes: Sequence[Node]) -> list[Finding]:
         checks.append(("engine", partial(_venv, recipe)))
     if recipe.checks.logits and (file := recipe.checks.logits.reference_file):
         checks.append(("reference", lambda: reference_for(Path(file), recipe.model).method))
+    if recipe.uses_text and (corpus := recipe.corpus):
+        checks.append(
+            ("corpus", lambda: f"{corpus.name}, {len(corpus_passages(corpus)):,} passages")
+        )
     # Together, so that a machine with no network waits for one time-out and not for several.
     with ThreadPoolExecutor() as pool:
         findings = list(pool.map(lambda item: examine(*item), checks))

@@ -1,14 +1,17 @@
 """A recipe's plan: its pins, who chose each setting, its memory and its commands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from k3repro.analysis.forecast import Forecast
 from k3repro.analysis.memory import MemoryPlan, compare_hardware, plan_memory
 from k3repro.core.specs import Arm, Recipe, Settings, Sourced
 from k3repro.environments.catalog import shipped
 from k3repro.environments.loader import load_hardware
 from k3repro.environments.pins import loose_image, loose_revision
+from k3repro.environments.price_lists import load_prices
 from k3repro.tasks.plan.commands import VARIABLES, node_commands
+from k3repro.tasks.plan.timing import Timing, plan_timing
 from k3repro.tasks.process.ports import LOOPBACK, local_url
 from k3repro.tasks.serve.command import DEFAULT_PORT
 
@@ -46,9 +49,11 @@ class Plan:
     one_node_of: dict[str, MemoryPlan]
     """The same model on one eight-GPU node of each shipped accelerator."""
     notes: list[str]
+    timing: Timing | None = None
 
 
-def make_plan(recipe: Recipe) -> Plan:
+def make_plan(recipe: Recipe, prices: Sequence[str] = ()) -> Plan:
+    """`prices` are as `--price` takes them."""
     hardware = [load_hardware(name) for name in shipped("hardware")]
     gpus = [spec for spec in hardware if spec.vendor != "cpu"]
     compared = compare_hardware(recipe, recipe.arm_order[-1], gpus)
@@ -59,7 +64,7 @@ def make_plan(recipe: Recipe) -> Plan:
         arms=[
             ArmPlan(
                 name=arm,
-                cells=len(list(recipe.cells(arm))),
+                cells=len(list(Forecast(recipe).jobs(arm))),
                 commands=node_commands(recipe, arm),
                 memory=plan_memory(recipe, arm),
             )
@@ -67,6 +72,7 @@ def make_plan(recipe: Recipe) -> Plan:
         ],
         one_node_of={spec.accelerator: plan for spec, plan in compared},
         notes=list(_notes(recipe)),
+        timing=plan_timing(recipe, load_prices(prices)),
     )
 
 
@@ -99,16 +105,22 @@ def _settings(recipe: Recipe) -> Iterator[Setting]:
         if isinstance(layer, Arm) and layer.fixes:
             yield from _listed(scope, layer, {"fixes": ", ".join(layer.fixes)})
     for name, workload in recipe.workloads.items():
-        values = workload.model_dump(exclude={"sources"}, exclude_none=True)
-        values["sampling"] = ", ".join(f"{key} {item}" for key, item in values["sampling"].items())
+        shown = (workload.model_fields_set | {"prompts", "sampling"}) - {"sources"}
+        values = workload.model_dump(include=shown, exclude_none=True)
         yield from _listed(f"workload {name}", workload, values)
-        yield Setting(f"workload {name}", "prompts", "random token ids", _WHO["assumed"])
+    if recipe.corpus and recipe.uses_text:
+        yield from _listed("recipe", recipe, {"corpus": recipe.corpus.path or recipe.corpus.url})
 
 
 def _listed(scope: str, owner: Sourced, values: dict[str, object]) -> Iterator[Setting]:
     for name, value in values.items():
-        text = str(value).lower() if isinstance(value, bool) else str(value)
-        yield Setting(scope, name, text, _WHO[owner.sources.get(name)])
+        yield Setting(scope, name, _as_text(value), _WHO[owner.sources.get(name)])
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {_as_text(item)}" for key, item in value.items())
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _notes(recipe: Recipe) -> Iterator[str]:

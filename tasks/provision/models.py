@@ -2,7 +2,7 @@
 
 from k3repro.core.records import WeightsRecord
 from k3repro.core.specs import Recipe
-from k3repro.tasks.benchmark.prompts import require_enough_tokens
+from k3repro.tasks.benchmark.prompts import is_plain_random, require_enough_tokens
 from k3repro.tasks.provision import weights
 
 
@@ -16,6 +16,6 @@ def fetch_models(recipe: Recipe) -> tuple[WeightsRecord, WeightsRecord | None]:
             # It is small, so trouble with it shows before the long download.
             draft = weights.fetch_weights(recipe.models[1], tokenizer=False)
         target = weights.fetch_weights(recipe.model)
-    for workload in recipe.workloads.values():
+    for workload in filter(is_plain_random, recipe.workloads.values()):
         require_enough_tokens(workload.most_requests, target.vocab_size)
     return target, draft

@@ -8,6 +8,8 @@ from k3repro.tasks.provision.engine import inspect_engine, provision_engine, req
 from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.provision.locking import lock_recipe
 from k3repro.tasks.provision.models import fetch_models
+from k3repro.tasks.traffic.corpus import fetch_corpus
+from k3repro.tasks.traffic.preparing import prepare_material
 
 
 def prepare_recipe(recipe: Recipe) -> dict[str, str]:
@@ -19,8 +21,11 @@ def prepare_recipe(recipe: Recipe) -> dict[str, str]:
     built = inspect_engine(engine)
     require_locked(engine, built)
     generate_models(recipe, engine)
+    prepare_material(recipe, engine)
+    corpus = recipe.corpus if recipe.uses_text else None
     fetched = zip(recipe.models, fetch_models(recipe), strict=False)
     return {
         recipe.environment.name: f"SGLang {built.installed['sglang']}",
         **{model.name: record.path for model, record in fetched if record},
+        **({corpus.name: str(fetch_corpus(corpus))} if corpus else {}),
     }

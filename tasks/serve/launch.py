@@ -97,7 +97,11 @@ def _free_ports(node: Node, count: int) -> list[int]:
 def _await_server(run: Run, api: Api, ranks: Ranks, reports: Reports, name: str) -> Server:
     started, launch = time.monotonic(), reports.launch
     with step(f"Starting SGLang for arm {launch.arm}", ranks.progress):
-        _await_ready(api, ranks, reports, run.recipe.server.startup_timeout_s)
+        limits = {
+            "server.startup_timeout_s": run.recipe.server.startup_timeout_s,
+            "the budget": run.budget.for_loading_s(run.record),
+        }
+        _await_ready(api, ranks, reports, *min(limits.items(), key=lambda limit: limit[1]))
     startup_s, info = time.monotonic() - started, api.server_info()
     # SGLang opens its port only after the load, so another server may have taken it meanwhile.
     if info.get("served_model_name") != name:
@@ -111,7 +115,7 @@ def _await_server(run: Run, api: Api, ranks: Ranks, reports: Reports, name: str)
     return Server(launch, api, info, reports)
 
 
-def _await_ready(api: Api, ranks: Ranks, reports: Reports, timeout_s: float) -> None:
+def _await_ready(api: Api, ranks: Ranks, reports: Reports, limit: str, timeout_s: float) -> None:
     deadline = time.monotonic() + timeout_s
     counted = False
     while not api.is_ready():
@@ -125,7 +129,7 @@ def _await_ready(api: Api, ranks: Ranks, reports: Reports, timeout_s: float) -> 
         if time.monotonic() > deadline:
             raise ServerError(
                 f"the server was not ready after {format_duration(timeout_s)}; if it was still "
-                f"loading, raise server.startup_timeout_s: {ranks.progress()}"
+                f"loading, raise {limit}: {ranks.progress()}"
             )
 
 

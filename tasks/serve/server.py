@@ -39,6 +39,8 @@ class Server:
         cap, capacity = self.running_request_cap, self.token_capacity
         if cap is not None and concurrency > cap:
             return f"the server runs at most {cap} requests at once; raise max-running-requests"
+        if capacity is not None and workload.longest_input_tokens >= capacity:
+            return f"the server's cache of {capacity:,} tokens cannot hold its longest prompt"
         if capacity is not None and concurrency * workload.held_tokens > capacity:
             fitting = capacity // workload.held_tokens
             return (

@@ -1,12 +1,15 @@
 """What the user asked to run: a recipe with its saved locks, or a run to resume."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from k3repro.analysis.budget import require_enough
 from k3repro.core.errors import BadInput
 from k3repro.core.identity import recipe_parts
 from k3repro.core.paths import home_dir
 from k3repro.core.records import RunRecord
+from k3repro.core.spec_base import duration_s
 from k3repro.core.specs import Recipe
 from k3repro.environments.catalog import DEFAULT_RECIPE
 from k3repro.environments.loader import load_recipe, with_overrides
@@ -21,17 +24,29 @@ class Order:
     resume: RunFolder | None = None
 
 
-def read_order(recipe: str | None, overrides: Sequence[str], resume: str | None = None) -> Order:
+def read_order(
+    recipe: str | None,
+    overrides: Sequence[str],
+    resume: str | None = None,
+    budget: str | None = None,
+) -> Order:
     """A resumed run keeps the recipe that it was started with, unless another is named."""
     saved = read_pins(home_dir())
+    if budget is not None:
+        if not duration_s(budget):
+            raise BadInput(f'the budget "{budget[:40]}" is no time; write 5h, 90m or 1h30m')
+        overrides = [*overrides, f"budget={json.dumps(budget)}"]
     if resume is None:
-        return Order(with_pins(load_recipe(recipe or DEFAULT_RECIPE, overrides), saved))
+        spec = load_recipe(recipe or DEFAULT_RECIPE, overrides)
+        require_enough(spec)
+        return Order(with_pins(spec, saved))
     folder = find_run(home_dir(), resume)
     stored = resumable_record(folder)
     spec = load_recipe(recipe, overrides) if recipe else with_overrides(stored.recipe, overrides)
     old, new = recipe_parts(stored.recipe, stored.machine), recipe_parts(spec, stored.machine)
     if old != new:
         raise changed_fingerprint(folder.run_id, old, new)
+    require_enough(spec, stored)
     return Order(with_pins(spec, saved), folder)
 
 

@@ -9,12 +9,14 @@ from datetime import UTC, datetime
 
 from pydantic import JsonValue
 
+from k3repro.analysis.budget import Budget
 from k3repro.core import identity
 from k3repro.core.errors import BadInput, ServerError, StorageError
 from k3repro.core.files import write_atomically
 from k3repro.core.progress import log
 from k3repro.core.records import (
     EXPECTED_FAILURE,
+    FORMAT_VERSION,
     UNGATED,
     CellRecord,
     CheckRecord,
@@ -30,8 +32,10 @@ from k3repro.core.records import (
 from k3repro.core.reference import Reference
 from k3repro.core.secrets import redact_json, redact_text
 from k3repro.core.specs import CellKey, Recipe
+from k3repro.core.telemetry import Sample
 from k3repro.warehouse.cell_file import write_cell
 from k3repro.warehouse.folder import RunFolder
+from k3repro.warehouse.telemetry_file import write_samples
 
 # Room that a run holds back, and gives up when the disk fills, to store the cell that just ended.
 RESERVE_BYTES = 32 * 2**20
@@ -40,6 +44,7 @@ RESERVE_BYTES = 32 * 2**20
 class Run:
     def __init__(self, folder: RunFolder, record: RunRecord, machine_lock: int) -> None:
         self.folder, self.record, self.machine_lock = folder, record, machine_lock
+        self.budget = Budget()
         self.is_open = False
         """Whether it may write. A resumed run does not until its fingerprint is known to match."""
 
@@ -55,7 +60,14 @@ class Run:
         cells = tuple(
             cell.model_copy(update={"excluded_by": UNGATED}) for cell in self.record.cells
         )
-        self._change(status="running", finished_at=None, error=None, gates=(), cells=cells)
+        self._change(
+            format_version=FORMAT_VERSION,
+            status="running",
+            finished_at=None,
+            error=None,
+            gates=(),
+            cells=cells,
+        )
 
     def set_engine(self, engine: EngineRecord) -> None:
         self._change(engine=engine)
@@ -124,14 +136,32 @@ class Run:
     def add_check(self, check: CheckRecord) -> None:
         self._change(checks=(*self.record.checks, check))
 
-    def add_cell(self, cell: CellRecord, requests: Sequence[RequestRecord]) -> None:
-        path = self.folder.cell_path(cell.key)
-        self._store(lambda: write_cell(path, self.record.run_id, cell, requests))
+    def add_cell(
+        self, cell: CellRecord, requests: Sequence[RequestRecord], samples: Sequence[Sample] = ()
+    ) -> None:
+        key, run_id = cell.key, self.record.run_id
+
+        def write() -> None:
+            if samples:  # First, so that a cell on disk always has its telemetry.
+                write_samples(self.folder.telemetry_path(key), run_id, key, samples)
+            write_cell(self.folder.cell_path(key), run_id, cell, requests)
+
+        self._store(write)
         self._change(cells=(*self.record.cells, cell))
 
     def skip_cell(self, key: CellKey, reason: str) -> None:
+        log.warning("Skipping %s: %s", key, reason)
         skipped = SkippedCell(key=key, reason=reason)
         self._change(skipped_cells=(*self.record.skipped_cells, skipped))
+
+    def arms_to_launch(self) -> Iterator[str]:
+        """The pending ones, each when its turn has come and if the budget has room for it."""
+        for arm in self.record.pending_arms:
+            if reason := self.budget.why_not_launch(self.record, arm):
+                while pending := self.record.pending_cells(arm):
+                    self.skip_cell(pending[0], reason)
+            else:
+                yield arm
 
     @contextmanager
     def surviving_failure_of(self, arm: str) -> Iterator[None]:

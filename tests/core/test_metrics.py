@@ -3,7 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from k3repro.core.metrics import cell_metrics
-from tests.doubles.records import request
+from k3repro.core.records import MachineRecord
+from k3repro.core.workloads import Slo
+from k3repro.warehouse.rows import table_rows
+from tests.doubles.records import cell, recipe, request, run
 
 
 def test_known_timings():
@@ -48,3 +51,50 @@ def test_what_was_not_measured_is_none():
 def test_the_order_of_records_changes_nothing(requests):
     ordered = sorted(requests, key=lambda record: record.request_index)
     assert cell_metrics(requests) == cell_metrics(ordered)
+
+
+def test_rates_gaps_and_latencies():
+    metrics = cell_metrics([request(0), request(1)])
+    assert (metrics.total_tok_s, metrics.steady_total_tok_s, metrics.requests_s) == (14, 14, 1)
+    assert (metrics.stream_tok_s, metrics.prefill_tok_s) == pytest.approx((5, 25))
+    assert (metrics.gap_p99_ms, metrics.latency_p50_ms) == pytest.approx((200, 1000))
+    assert (metrics.error_rate, metrics.mean_concurrency, metrics.max_concurrency) == (0, 1, 1)
+
+
+def test_a_prefill_rate_counts_only_what_was_computed_with_nothing_beside_it():
+    assert cell_metrics([request(cached_tokens=6)]).prefill_tok_s == pytest.approx(10)
+    assert cell_metrics([request(0), request(0, request_index=1)]).prefill_tok_s is None
+
+
+def test_latency_counts_from_when_a_request_was_due():
+    metrics = cell_metrics([request(3, scheduled_s=1.0)])
+    assert (metrics.ttft_p50_ms, metrics.latency_p50_ms) == pytest.approx((2400, 3000))
+    assert metrics.duration_s == 3
+
+
+def test_the_steady_rate_of_arrivals_leaves_out_the_first_wait_and_the_drain():
+    slow = [request(n, scheduled_s=n, finished_s=n + 1.0 + (n == 9) * 30) for n in range(10)]
+    metrics = cell_metrics(slow)
+    assert (metrics.output_tok_s, metrics.steady_output_tok_s) == (1, 4)
+
+
+def test_goodput_counts_requests_that_succeed_within_every_limit():
+    late = request(1, chunk_times_s=(1.7, 1.8, 1.9, 2.0))
+    slow = request(2, chunk_times_s=(2.1, 2.4, 2.7, 3.0))
+    requests = [request(0), late, slow, request(3, error="cut")]
+    metrics = cell_metrics(requests, Slo(ttft_ms=500, tpot_ms=250))
+    assert (metrics.slo_attainment, metrics.goodput_tok_s, metrics.error_rate) == (0.25, 1, 0.25)
+    assert cell_metrics(requests, Slo(latency_ms=1)).goodput_tok_s == 0
+    assert cell_metrics(requests).goodput_tok_s is None
+
+
+@pytest.mark.parametrize(
+    ("gpus", "nodes", "expected"),
+    [(8, 1, (0.5, 4)), (16, 2, (0.25, 2)), (0, 1, (None, 4)), (None, None, (None, None))],
+)
+def test_rates_are_shared_out_over_what_was_counted_and_not_over_flags(gpus, nodes, expected):
+    machine = MachineRecord(accelerator="B200", gpu_count=gpus, node_count=nodes)
+    tp1_dp8 = recipe("server.flags={tp-size: 1, dp-size: 8}")
+    (row,) = table_rows(run(recipe=tp1_dp8, machine=machine, cells=(cell(),)))["cells"]
+    assert (row["output_tok_s_per_gpu"], row["output_tok_s_per_node"]) == expected
+    assert row["joules_per_token"] is row["power_w"] is None

@@ -1,6 +1,8 @@
 import pytest
 
+from k3repro.environments.catalog import ROOT
 from k3repro.environments.loader import load_recipe
+from k3repro.tasks.plan.timing import plan_timing
 from k3repro.tasks.provision.engine import provision_engine
 from k3repro.tasks.serve.command import as_arguments
 
@@ -32,7 +34,15 @@ def test_every_setting_has_a_source(name):
 
 @each_recipe
 def test_the_workloads_are_wafers(name):
-    sweep, prefill = load_recipe(name).workloads.values()
+    sweep, text, sampled, prefill = load_recipe(name).workloads.values()
+    assert text == sweep.model_copy(update={"prompts": "text"})
+    assert (sweep.prompts, sweep.sampling.temperature, sweep.sources["sampling"]) == (
+        "random",
+        0,
+        "assumed",
+    )
+    assert (sweep.headline, sweep.repeats) == ([1, 24, 64, "peak"], 5)
+    assert (sampled.sampling.temperature, sampled.sampling.top_p) == (1, 0.95)
     assert (sweep.input_tokens, sweep.output_tokens) == (1024, 400)
     assert {1, 24, 64} <= set(sweep.concurrency)
     assert max(sweep.concurrency) > 64
@@ -48,6 +58,18 @@ def test_the_pools_hold_the_sweep(name, arm):
     assert flags["max-running-requests"] >= streams
     assert flags["max-mamba-cache-size"] // slots_per_request >= streams
     assert flags["cuda-graph-max-bs-decode"] >= streams
+
+
+@each_recipe
+@pytest.mark.parametrize("extra", sorted(path.stem for path in (ROOT / "recipes/extras").iterdir()))
+def test_each_extra_workload_fits_each_recipe(name, extra):
+    recipe = load_recipe(name, [f"include={extra}"])
+    assert recipe.name == name
+    assert recipe.workloads.keys() - load_recipe(name).workloads.keys()
+    flags = recipe.settings("tuned").flags
+    slots = flags["max-mamba-cache-size"] // (1 if flags.get("disable-radix-cache") else 5)
+    assert slots >= max(workload.most_streams for workload in recipe.workloads.values())
+    assert plan_timing(recipe, {}).hours > 1
 
 
 @each_recipe

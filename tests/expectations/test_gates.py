@@ -4,13 +4,15 @@ import shutil
 
 import pytest
 
-from k3repro.core.records import FixRecord
+from k3repro.core.headroom import client_limit
+from k3repro.core.records import ClientUsage, FixRecord
 from k3repro.expectations.frames import cell_subject, run_subject
 from k3repro.expectations.runner import SUITES, run_gates
 from tests.doubles import records
 from tests.doubles.records import ENGINE, cell, recipe, request
 
 HONEST = [request(0), request(1)]
+IDLE = ClientUsage(cpu_share=0.1, lag_mean_ms=1, lag_max_ms=5)
 STOPS_EARLY = {"chunk_times_s": (1.4, 1.6), "chunk_tokens": (1, 1)}
 
 
@@ -25,8 +27,8 @@ def only(tmp_path):
     return folder_with
 
 
-def subject(requests=HONEST, overrides=(), calls=3, **metrics):
-    record = cell(requests)
+def subject(requests=HONEST, overrides=(), calls=3, client=IDLE, **metrics):
+    record = cell(requests).model_copy(update={"client": client})
     record = record.model_copy(update={"metrics": record.metrics.model_copy(update=metrics)})
     fix = FixRecord(
         arm="baseline", launch=1, name="f", state="applied", hash="0", calls=calls, evidence=""
@@ -60,7 +62,10 @@ FAULTS = [
     ("ordered-timestamps", lambda: second(sent_s=1.5), "(first_token_s, sent_s)", "1.4 against 1.5", ">="),
     ("ordered-timestamps", lambda: second(chunk_times_s=(1.9, 1.8, 1.7, 1.6)), "(last_token_s, first_token_s)", "1.6 against 1.9", ">="),
     ("ordered-timestamps", lambda: second(finished_s=1.5), "(finished_s, last_token_s)", "1.5 against 2.0", ">="),
-    ("cold-cache", lambda: second(cached_tokens=9), "between(cached_tokens)", "9 in 1 of 2 rows", "0"),
+    ("cold-cache", lambda: second(cached_tokens=9), "(shared_tokens, cached_tokens)", "0 against 9 in 1 of 2 rows", ">="),
+    ("cold-cache", lambda: second(cached_tokens=4, shared_tokens=3), "(shared_tokens, cached_tokens)", "3 against 4", ">="),
+    ("client-headroom", lambda: subject(client=ClientUsage(0.97, 1, 5)), "(cpu_share)", "0.97", "at most 0.9"),
+    ("client-headroom", lambda: subject(client=ClientUsage(0.1, 35, 90)), "(lag_mean_ms)", "35", "at most 10"),
     ("cold-cache", lambda: second(cached_tokens=None), "not_be_null(cached_tokens)", "in 1 of 2 rows", "not null"),
     ("finite-values", lambda: subject(output_tok_s=math.nan), "not_be_null(output_tok_s)", "n", "not null"),
     ("finite-values", lambda: subject(ttft_p99_ms=math.inf), "between(ttft_p99_ms)", "inf", "at most"),
@@ -98,6 +103,27 @@ def test_a_gate_catches_its_fault(only, name, spoiled, expectation, observed, li
 def test_a_natural_stop_is_fine_without_ignore_eos(only):
     stopped = subject([request(1, **STOPS_EARLY)], ["workloads.sweep.sampling.ignore_eos=false"])
     assert [gate.outcome for gate in run_gates([stopped], only("exact-lengths"))] == ["passed"]
+
+
+def test_a_shared_chat_template_may_be_cached(only):
+    shared = second(cached_tokens=3, shared_tokens=3)
+    assert [gate.outcome for gate in run_gates([shared], only("cold-cache"))] == ["passed"]
+
+
+@pytest.mark.parametrize(
+    ("cpu", "lag_ms", "metrics", "limited"),
+    [
+        (0.97, 1, {}, True),
+        (0.97, 1, {"duration_s": 0.5}, False),
+        (0.1, 35, {}, True),
+        (0.1, 35, {"ttft_p50_ms": 5000}, False),
+    ],
+)
+def test_the_gate_and_bench_judge_the_client_alike(only, cpu, lag_ms, metrics, limited):
+    usage = ClientUsage(cpu, lag_ms, lag_ms)
+    (gate,) = run_gates([subject(client=usage, **metrics)], only("client-headroom"))
+    assert (gate.outcome == "failed") is limited
+    assert bool(client_limit(usage, cell().metrics.model_copy(update=metrics))) is limited
 
 
 def test_a_one_token_answer_needs_no_tpot(only):

@@ -6,12 +6,18 @@ SELECT
     arm,
     workload,
     concurrency,
-    count(*) AS repeats,
-    avg(output_tok_s) AS output_tok_s,
-    avg(ttft_p50_ms) AS ttft_p50_ms,
-    avg(tpot_p50_ms) AS tpot_p50_ms
-FROM cells
+    max(repeats) AS repeats,
+    max(mean) FILTER (metric = 'output_tok_s') AS output_tok_s,
+    max(mean) FILTER (metric = 'ttft_p50_ms') AS ttft_p50_ms,
+    max(mean) FILTER (metric = 'tpot_p50_ms') AS tpot_p50_ms,
+    max(low) FILTER (metric = 'output_tok_s') AS output_tok_s_low,
+    max(high) FILTER (metric = 'output_tok_s') AS output_tok_s_high,
+    rate,
+    prompts,
+    max(mean) FILTER (metric = 'accept_length') AS accept_length,
+    scout
+FROM estimates
 JOIN runs USING (run_id)
-WHERE trusted
+WHERE metric IN ('output_tok_s', 'ttft_p50_ms', 'tpot_p50_ms', 'accept_length')
 GROUP BY ALL
-ORDER BY run_id, arm, workload, concurrency;
+ORDER BY run_id, arm, workload, concurrency, rate;

@@ -1,17 +1,20 @@
 """What a reader must know before quoting a run's figures."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 
+from k3repro.core.estimates import points
+from k3repro.core.metrics import dilution
 from k3repro.core.records import EXPECTED_FAILURE, ProbeRecord, RunRecord
-from k3repro.core.specs import Recipe
+from k3repro.core.specs import CellKey, Recipe
 from k3repro.core.trust import failures
 
 _SHOWN_FAILURES = 12
 
 
 def run_notes(run: RunRecord) -> list[str]:
-    return [*_exclusions(run), *_fixes(run), *_ending(run), *_caveats(run)]
+    parts = (_exclusions, _fixes, _ending, _readings, _caveats)
+    return list(dict.fromkeys(note for part in parts for note in part(run)))
 
 
 def _exclusions(run: RunRecord) -> Iterator[str]:
@@ -21,10 +24,53 @@ def _exclusions(run: RunRecord) -> Iterator[str]:
         yield f"... and {len(failed) - _SHOWN_FAILURES} more: k3repro query failures"
     reasons = [
         *(f"Cells excluded because {cell.excluded_by}" for cell in run.cells if not cell.trusted),
-        *(f"Cells skipped because {cell.reason}" for cell in run.skipped_cells),
         *(f"Checks skipped because {c.reason}" for c in run.checks if c.outcome == "skipped"),
     ]
     yield from (f"{reason}: {count}" for reason, count in Counter(reasons).items())
+    for reason in dict.fromkeys(cell.reason for cell in run.skipped_cells):
+        keys = [cell.key for cell in run.skipped_cells if cell.reason == reason]
+        yield f"Cells skipped because {reason}: {len(keys)} ({listing(keys)})"
+
+
+def listing(keys: Iterable[CellKey]) -> str:
+    """Such as `tuned/sweep c=2, c=4 x 3; baseline/sweep c=2`."""
+    groups: dict[str, Counter[str]] = defaultdict(Counter)
+    for key in keys:
+        groups[f"{key.arm}/{key.workload}"][key.load] += 1
+    return "; ".join(
+        f"{name} " + ", ".join(load if n == 1 else f"{load} x {n}" for load, n in loads.items())
+        for name, loads in groups.items()
+    )
+
+
+def _readings(run: RunRecord) -> Iterator[str]:
+    found = points(run)
+    if any(len(point.cells) > 1 for point in found):
+        yield (
+            "± is a 95% interval over repeats. It holds within one launch: another launch, or "
+            "another machine, can differ by more."
+        )
+    for point in found:
+        name = f"{point.key.arm}/{point.key.workload}"
+        if point.launches > 1:
+            yield f"The repeats of {name} {point.key.load} come from {point.launches} launches."
+        levels = point.workload.concurrency or point.workload.rate
+        at_the_top = len(levels) > 1 and (point.key.concurrency or point.key.rate) == max(levels)
+        if at_the_top and (point.is_peak or point.is_most_within_slo):
+            yield f"{name} was best at its highest level, {point.key.load}; it may go higher."
+        if (
+            point.key.concurrency
+            and point.counted
+            and (warning := dilution(point.counted[0].metrics))
+        ):
+            yield f"In {point.counted[0].key}, {warning}."
+    searches = {(p.key.arm, p.key.workload) for p in found if p.workload.search}
+    searches -= {(p.key.arm, p.key.workload) for p in found if p.is_most_within_slo}
+    for arm, workload in sorted(searches):
+        yield f"The search {arm}/{workload} confirmed no load that meets its SLO."
+    for point in found:
+        if point.workload.turns > 1 and point.cells[0].metrics.cached_tokens_total == 0:
+            yield f"Arm {point.key.arm} reused no prefix between turns; is its prefix cache off?"
 
 
 def _fixes(run: RunRecord) -> Iterator[str]:
@@ -47,10 +93,11 @@ def _ending(run: RunRecord) -> Iterator[str]:
 
 
 def _caveats(run: RunRecord) -> Iterator[str]:
-    if any(cell.metrics.accept_length for cell in run.cells):
+    drafted = {cell.key.workload for cell in run.cells if cell.metrics.accept_length}
+    if any(run.recipe.workloads[name].prompts == "random" for name in drafted):
         yield (
-            "The prompts are random token ids, on which a draft is accepted far more often than "
-            "on real text. Read each speed together with its accept length."
+            "On random token ids, a draft is accepted far more often than on real text. Read each "
+            "speed together with its prompts and its accept length."
         )
     if len(run.machine.nodes) > 1 and not all(node.has_rdma for node in run.machine.nodes):
         yield "The nodes had no RDMA devices, so the ranks talked over TCP."

@@ -1,35 +1,19 @@
 """The closing summary of a run, for the terminal and for Prefect alike."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 from typing import get_args
 
 from k3repro.analysis.notes import run_notes
+from k3repro.analysis.speed_tables import speed_tables
+from k3repro.analysis.table import Table as Table
 from k3repro.core.records import (
-    UNCHECKED,
-    CellRecord,
     CheckRecord,
     Outcome,
     RunRecord,
 )
-
-_METRICS = {
-    "output tok/s": "output_tok_s",
-    "TTFT p50 ms": "ttft_p50_ms",
-    "TPOT p50 ms": "tpot_p50_ms",
-    "accept length": "accept_length",
-}
-_SPEED_COLUMNS = ["arm", "workload", "streams", *_METRICS]
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    columns: list[str]
-    rows: list[list[str]]
 
 
 @dataclass(frozen=True)
@@ -40,7 +24,7 @@ class Summary:
 
 
 def summarise(run: RunRecord, folder: Path) -> Summary:
-    tables = [_throughput(run), _unchecked(run), _fixes(run), _checks(run), _gates(run)]
+    tables = [*speed_tables(run), _fixes(run), _checks(run), _gates(run)]
     untrusted = "" if any(cell.trusted for cell in run.cells) else ", with no trusted cell"
     return Summary(
         heading=[f"Run {run.run_id}: {run.status}{untrusted}", _setting(run)],
@@ -61,37 +45,6 @@ def _setting(run: RunRecord) -> str:
         hardware += f", on {len(machine.nodes)} nodes"
     engine = f", SGLang {run.engine.installed.get('sglang', 'unknown')}" if run.engine else ""
     return f"{run.recipe.name}: {run.recipe.model.name} on {hardware}{engine}"
-
-
-def _throughput(run: RunRecord) -> Table:
-    """An excluded cell adds nothing to a figure. Where all are excluded, there is no figure."""
-    rows = _speed_rows([cell for cell in run.cells if cell.excluded_by != UNCHECKED], None)
-    return Table("Speed, as the mean of trusted repeats", [*_SPEED_COLUMNS, "trusted"], rows)
-
-
-def _unchecked(run: RunRecord) -> Table:
-    rows = _speed_rows([cell for cell in run.cells if cell.excluded_by == UNCHECKED], UNCHECKED)
-    title = "NOT TRUSTED: the mean speed of servers whose output was never checked"
-    return Table(title, [*_SPEED_COLUMNS, "repeats"], rows)
-
-
-def _speed_rows(cells: list[CellRecord], counted_if: str | None) -> list[list[str]]:
-    groups: dict[tuple[str, str, int], list[CellRecord]] = defaultdict(list)
-    for cell in cells:
-        groups[cell.key.arm, cell.key.workload, cell.key.concurrency].append(cell)
-    rows = []
-    for (arm, workload, concurrency), group in groups.items():
-        counted = [cell for cell in group if cell.excluded_by == counted_if]
-        means = [_mean(counted, metric) for metric in _METRICS.values()]
-        rows.append([arm, workload, str(concurrency), *means, f"{len(counted)} of {len(group)}"])
-    return rows
-
-
-def _mean(cells: list[CellRecord], metric: str) -> str:
-    values = [value for cell in cells if (value := getattr(cell.metrics, metric)) is not None]
-    if not values:
-        return "-"
-    return f"{mean:,.1f}" if (mean := fmean(values)) >= 1 else f"{mean:.2g}"
 
 
 def _fixes(run: RunRecord) -> Table:

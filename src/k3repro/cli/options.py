@@ -8,6 +8,14 @@ import click
 recipe = click.argument("recipe", required=False)
 endpoint = click.option("--endpoint", metavar="URL", help="Use a server that you started.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+budget = click.option("--budget", metavar="TIME", help="The most time to take, such as 5h.")
+prices = click.option(
+    "--price",
+    "prices",
+    multiple=True,
+    metavar="GPU=PRICE",
+    help="A GPU-hour's price, such as MI355X=2.50 or B300=5.22EUR. May be repeated.",
+)
 overrides = click.option(
     "--set",
     "overrides",

@@ -14,12 +14,13 @@ import rich.box
 import rich.console
 import rich.table
 import rich.text
+from pydantic import BaseModel
 
 from k3repro.analysis.summary import Table, summarise
 from k3repro.core.records import RunRecord
 from k3repro.warehouse.query import Result
 
-_NUMBER = re.compile(r"-|-?[\d,.]+(e[-+]?\d+)?|")
+_NUMBER = re.compile(r"-|-?[\d,.]+(e[-+]?\d+)?( ± [\d,.]+)?|")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _WRAPPED_FROM = 40
 
@@ -109,6 +110,8 @@ def _jsonable(value: object) -> object:
             return [_jsonable(item) for item in value]
         case float() if not math.isfinite(value):
             return None
+        case BaseModel():
+            return _jsonable(value.model_dump())
         case Decimal():
             return float(value)
         case date() | time():

@@ -8,9 +8,17 @@ from k3repro.cli import options
 @click.command()
 @options.recipe
 @options.overrides
+@options.budget
+@options.prices
 @options.as_json
-def plan(recipe: str | None, overrides: tuple[str, ...], as_json: bool) -> None:
-    """Show a recipe's settings, memory fit and commands.
+def plan(
+    recipe: str | None,
+    overrides: tuple[str, ...],
+    budget: str | None,
+    prices: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Show a recipe's settings, memory fit, commands, time and cost.
 
     It starts and downloads nothing.
     """
@@ -18,7 +26,7 @@ def plan(recipe: str | None, overrides: tuple[str, ...], as_json: bool) -> None:
     from k3repro.tasks.plan.plan import make_plan
     from k3repro.tasks.store.order import read_order
 
-    print_plan(make_plan(read_order(recipe, overrides).recipe), as_json)
+    print_plan(make_plan(read_order(recipe, overrides, budget=budget).recipe, prices), as_json)
 
 
 @click.command()

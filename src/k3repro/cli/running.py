@@ -12,12 +12,14 @@ from k3repro.cli import options
 @options.overrides
 @click.option("--resume", metavar="RUN", help="Measure what a stopped run lacks.")
 @options.endpoint
+@options.budget
 @options.as_json
 def run(
     recipe: str | None,
     overrides: tuple[str, ...],
     resume: str | None,
     endpoint: str | None,
+    budget: str | None,
     as_json: bool,
 ) -> int:
     """Serve, check, benchmark, gate and store a recipe.
@@ -32,7 +34,7 @@ def run(
 
     settings = options.with_endpoint(overrides, endpoint)
     # The flow does this again. Here it answers without the seconds that Prefect takes to start.
-    preflight(read_order(recipe, settings, resume).recipe, warn=False)
+    preflight(read_order(recipe, settings, resume, budget).recipe, warn=False)
 
     # Progress has its own lines, and Prefect would add a traceback to every failure.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
@@ -42,7 +44,7 @@ def run(
 
     with api_for_one_run():
         try:
-            record, exit_code = reproduce(recipe, settings, resume), 0
+            record, exit_code = reproduce(recipe, settings, resume, budget), 0
         except RunNotValid as outcome:
             record, exit_code = outcome.record, outcome.exit_code
     print_run(record, find_run(home_dir(), record.run_id).path, as_json)

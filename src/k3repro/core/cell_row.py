@@ -14,10 +14,9 @@ def cell_row(
     cell: CellRecord, workload: Workload, machine: MachineRecord | None = None
 ) -> dict[str, object]:
     """GPUs and nodes are those that were counted on the machine, never those in a flag."""
-    metrics, energy_j = cell.metrics.model_dump(), cell.power.energy_j
+    metrics = cell.metrics.model_dump()
     counts = {"gpu": machine and machine.gpu_count, "node": machine and machine.node_count}
     client = asdict(cell.client) if cell.client else {}
-    tokens = cell.metrics.output_tokens_total
     return {
         **cell.key.model_dump(),
         "scout": cell.key.is_scout,
@@ -35,7 +34,7 @@ def cell_row(
             for unit, count in counts.items()
         },
         **cell.power.model_dump(),
-        "joules_per_token": energy_j / tokens if energy_j and tokens else None,
+        "joules_per_token": cell.value("joules_per_token"),
         **{f"client_{name}": client.get(name) for name in _CLIENT},
         "trusted": cell.trusted,
         "excluded_by": cell.excluded_by,

@@ -25,7 +25,8 @@ def recipe_parts(recipe: Recipe, machine: MachineRecord) -> dict[str, JsonValue]
     }
     if recipe.hardware.vendor == "cpu" and machine.nodes:
         hardware |= machine.nodes[0].model_dump(include={"cpu_model", "cpu_cores"})
-    return {
+    unhashed: dict[str, bool | set[str]] = {"sources": True, "trace": {"path"}}
+    parts: dict[str, JsonValue] = {
         "hardware": hardware,
         "seed": recipe.seed,
         "arms": {
@@ -34,10 +35,13 @@ def recipe_parts(recipe: Recipe, machine: MachineRecord) -> dict[str, JsonValue]
         },
         "fixes": {name: [*sorted(arm.fixes)] for name, arm in recipe.arms.items() if arm.fixes},
         "workloads": {
-            name: workload.model_dump(mode="json", exclude_defaults=True, exclude={"sources"})
+            name: workload.model_dump(mode="json", exclude_defaults=True, exclude=unhashed)
             for name, workload in recipe.workloads.items()
         },
     }
+    if recipe.uses_text and recipe.corpus:
+        parts["corpus"] = recipe.corpus.sha256
+    return parts
 
 
 def identify(

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
+from k3repro.core.files import json_sha256
 from k3repro.core.headroom import client_limit
 from k3repro.core.schedule import Seen, planned_cells
 from k3repro.core.specs import CellKey, FixName, Recipe, Settings
@@ -161,6 +162,17 @@ class CellRecord(Record):
     """Why the cell is not trusted."""
     client: ClientUsage | None = None
     power: PowerMetrics = PowerMetrics()
+    samples: int = 0
+    """Rows in its telemetry file. With none, there is no file."""
+
+    def value(self, metric: str) -> float | None:
+        """By its name in the `cells` view."""
+        if metric == "joules_per_token":
+            energy_j, tokens = self.power.energy_j, self.metrics.output_tokens_total
+            return energy_j / tokens if energy_j and tokens else None
+        owner = self.power if metric in PowerMetrics.model_fields else self.metrics
+        found: float | None = getattr(owner, metric)
+        return found
 
     @property
     def seen(self) -> Seen:
@@ -377,6 +389,12 @@ class RunRecord(Record):
     def seen(self) -> dict[CellKey, Seen]:
         skipped = {cell.key: Seen() for cell in self.skipped_cells}
         return skipped | {cell.key: cell.seen for cell in self.cells}
+
+    @property
+    def prompts_sha256(self) -> str | None:
+        """Equal for two runs that timed the same cells with the same tokens."""
+        hashes = {str(cell.key): cell.prompts_sha256 for cell in self.cells}
+        return json_sha256(hashes) if hashes else None
 
     @property
     def wrong_arms(self) -> set[str]:

@@ -96,8 +96,10 @@ class Schedule:
             yield from (self._key(level, repeat) for level in levels)
 
     def _scouted(self) -> Iterator[CellKey]:
-        named = {level for level in self.workload.headline if isinstance(level, int)}
+        named = {level for level in self.workload.concurrency if level in self.workload.headline}
         wants_peak = PEAK in self.workload.headline
+        if not named and not wants_peak:  # An override of the levels has left the headline behind.
+            named = set(self.workload.concurrency)
         # A level that is repeated anyway needs a scout only to compete for the peak.
         scouted = [level for level in self.workload.concurrency if wants_peak or level not in named]
         yield from (self._key(level, SCOUT) for level in scouted)
@@ -114,7 +116,7 @@ class Schedule:
             yield self._key(level, SCOUT)
             if (scout := self._scout(level)) is None:
                 return
-            if self._meets([scout]):
+            if self.meets([scout]):
                 met.append(level)
             else:
                 missed = level
@@ -124,7 +126,7 @@ class Schedule:
             yield from keys
             if any(key not in self.seen for key in keys):
                 return
-            if self._meets([self.seen[key] for key in keys]):
+            if self.meets([self.seen[key] for key in keys]):
                 return
 
     def _between(self, met: Sequence[float], missed: float) -> float | None:
@@ -134,7 +136,7 @@ class Schedule:
         middle = round(middle) if self.workload.concurrency else float(f"{middle:.3g}")
         return middle if met[-1] < middle < missed else None
 
-    def _meets(self, cells: Sequence[Seen]) -> bool:
+    def meets(self, cells: Sequence[Seen]) -> bool:
         shares = [cell.slo_attainment for cell in cells if cell.slo_attainment is not None]
         slo = self.workload.slo
         return bool(slo and shares and fmean(shares) >= slo.attainment - 1e-9)

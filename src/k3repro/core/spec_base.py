@@ -11,9 +11,7 @@ Tokens = Annotated[int, Field(ge=1, le=2**24)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 Source = Literal["wafer", "upstream", "assumed"]
 
-_PART = re.compile(
-    r"(\d{1,7}(?:\.\d+)?)\s*(h(?:ours?|rs?)?|m(?:ins?|inutes?)?|s)\s*", re.I
-)
+_PART = re.compile(r"(\d{1,7}(?:\.\d+)?)\s*(h(?:ours?|rs?)?|m(?:ins?|inutes?)?|s)\s*", re.I)
 _UNIT_S = {"h": 3600, "m": 60, "s": 1}
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue, StringConstraints
+from pydantic import BeforeValidator, Field, JsonValue, StringConstraints
 
 from k3repro.core.schedule import planned_cells
 from k3repro.core.spec_base import Name as Name
@@ -34,6 +34,11 @@ Flags = dict[str, Scalar | list[Scalar]]
 
 def is_commit(revision: str) -> bool:
     return bool(re.fullmatch(COMMIT_PATTERN, revision))
+
+
+def _number_as_text(value: object) -> object:
+    """So that a budget of 5 is told that it lacks a unit, and not that it is no text."""
+    return str(value) if isinstance(value, int | float) else value
 
 
 class Settings(Sourced):
@@ -190,7 +195,7 @@ class Recipe(Sourced):
     """For the workloads with `prompts: text`. The loader gives them the shipped one."""
     checks: Checks = Checks()
     expected: Expected = Expected()
-    budget: str | None = Field(None, max_length=40)
+    budget: Annotated[str | None, BeforeValidator(_number_as_text)] = None
     """The most time that the run may take, such as 5h."""
 
     @property

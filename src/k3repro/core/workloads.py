@@ -11,6 +11,7 @@ MOST_STREAMS = 4096
 PEAK = "peak"
 SCOUT = 0
 """The `repeat` of a cell that is measured to find out what deserves repeats."""
+_WARMUP_STREAMS = 8
 
 Streams = Annotated[int, Field(ge=1, le=MOST_STREAMS)]
 Rate = Annotated[float, Field(ge=0.001, le=10_000)]
@@ -176,6 +177,9 @@ class Workload(Sourced):
     def most_requests(self) -> int:
         """In its largest cell."""
         return self.requests_at(max(self.concurrency, default=None), max(self.rate, default=None))
+
+    def warmup_streams(self, key: CellKey) -> int:
+        return key.concurrency or min(_WARMUP_STREAMS, self.requests_at(None, key.rate))
 
     def requests_at(self, concurrency: int | None, rate: float | None = None) -> int:
         """In one cell, with every turn counted."""

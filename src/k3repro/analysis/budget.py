@@ -1,0 +1,121 @@
+"""Fitting a run into its budget: loads, checks and storing first, then headline cells, then the
+rest. The choice is made again before every cell, with the speeds that have been seen by then.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from k3repro.analysis.forecast import Forecast, Job
+from k3repro.core.errors import BadInput
+from k3repro.core.progress import format_duration
+from k3repro.core.records import RunRecord
+from k3repro.core.specs import Recipe
+from k3repro.core.workloads import PEAK, CellKey
+
+_HEADLINE, _SCOUTING, _OTHER = range(3)
+
+
+@dataclass(frozen=True)
+class Allotment:
+    overhead_s: float
+    """Loads, checks and storing."""
+    kept: list[Job]
+    left_out: list[Job]
+
+    @property
+    def total_s(self) -> float:
+        return self.overhead_s + sum(job.seconds for job in self.kept)
+
+
+def allot(forecast: Forecast, seconds: float = math.inf, serving: str | None = None) -> Allotment:
+    """`serving` is the arm whose server is up. The arms before it are over."""
+    arms = _arms_from(forecast, serving)
+    jobs = [job for arm in arms for job in forecast.jobs(arm)]
+    overhead_s = _overhead_s(forecast, serving)
+    room_s, kept = seconds - overhead_s, set()
+    gating_s = forecast.closing_s(1) - forecast.closing_s(0)
+    for job in sorted(jobs, key=lambda job: _rank(forecast.recipe, job.key)):
+        if job.seconds + gating_s <= room_s:
+            room_s -= job.seconds + gating_s
+            kept.add(job.key)
+    return Allotment(
+        overhead_s=overhead_s + gating_s * len(kept),
+        kept=[job for job in jobs if job.key in kept],
+        left_out=[job for job in jobs if job.key not in kept],
+    )
+
+
+def require_enough(recipe: Recipe, resumed: RunRecord | None = None) -> None:
+    """Refuse a budget that would pay for the loads and not for what they are for."""
+    forecast = Forecast(recipe, resumed)
+    if recipe.budget_s is None or not forecast.is_informed:
+        return
+    jobs = allot(forecast).kept
+    reserved = [job for job in jobs if _rank(recipe, job.key)[0] == _HEADLINE]
+    reserved = reserved or sorted(jobs, key=lambda job: job.seconds)[:1]
+    cells_s = sum(job.seconds for job in reserved)
+    overhead_s = _overhead_s(forecast, None) + forecast.closing_s(len(reserved))
+    overhead_s -= forecast.closing_s(0)
+    if overhead_s + cells_s > recipe.budget_s:
+        raise BadInput(
+            f"a budget of {recipe.budget} is too short: the loads, checks and storing are expected "
+            f"to take {format_duration(overhead_s)}, and the cells that it must hold "
+            f"{format_duration(cells_s)}. Raise it to {math.ceil((overhead_s + cells_s) / 60)}m, "
+            "or leave out a workload or an arm with --set"
+        )
+
+
+class Budget:
+    """The clock of one run, or of one resumption of it."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock, self._began = clock, clock()
+
+    def why_not_launch(self, run: RunRecord, arm: str) -> str | None:
+        forecast = Forecast(run.recipe, run)
+        needed_s = forecast.load_s + forecast.checks_s(arm) + forecast.closing_s(0)
+        return left_out(run.recipe) if needed_s > self._left_s(run) else None
+
+    def why_not_measure(self, run: RunRecord, key: CellKey) -> str | None:
+        if run.recipe.budget_s is None:
+            return None
+        kept = allot(Forecast(run.recipe, run), self._left_s(run), key.arm).kept
+        return None if any(job.key == key for job in kept) else left_out(run.recipe)
+
+    def for_loading_s(self, run: RunRecord) -> float:
+        return self._left_s(run) - Forecast(run.recipe, run).closing_s(0)
+
+    def for_measuring_s(self, run: RunRecord, arm: str) -> float | None:
+        """After this long, a cell would eat into a later arm's load and checks, or the storing."""
+        if run.recipe.budget_s is None:
+            return None
+        return self._left_s(run) - _overhead_s(Forecast(run.recipe, run), arm)
+
+    def _left_s(self, run: RunRecord) -> float:
+        return (run.recipe.budget_s or math.inf) - (self._clock() - self._began)
+
+
+def left_out(recipe: Recipe) -> str:
+    return f"the budget of {recipe.budget} had no room"
+
+
+def _arms_from(forecast: Forecast, serving: str | None) -> list[str]:
+    order = forecast.recipe.arm_order
+    return [arm for arm in order[order.index(serving) if serving else 0 :] if arm in forecast.arms]
+
+
+def _overhead_s(forecast: Forecast, serving: str | None) -> float:
+    later = [arm for arm in _arms_from(forecast, serving) if arm != serving]
+    return sum(forecast.load_s + forecast.checks_s(arm) for arm in later) + forecast.closing_s(0)
+
+
+def _rank(recipe: Recipe, key: CellKey) -> tuple[int, int]:
+    """Lower is kept first. All arms and workloads lose their last repeats alike."""
+    headline = recipe.workloads[key.workload].headline
+    if headline and (not key.is_scout or key.concurrency in headline):
+        return _HEADLINE, key.repeat
+    if PEAK in headline:
+        return _SCOUTING, -(key.concurrency or 0)  # A peak is sooner found at a high level.
+    return _OTHER, key.repeat

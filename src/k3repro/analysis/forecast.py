@@ -1,0 +1,149 @@
+"""How long the rest of a run will take: by the recipe's `expected`, and by what it has seen."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import fmean
+
+from k3repro.core.records import RunRecord
+from k3repro.core.schedule import Seen, projected_cells
+from k3repro.core.specs import Recipe, Speeds
+from k3repro.core.workloads import CellKey, Workload
+
+# For a recipe that expects nothing. It is only the shape of a curve, until a cell gives the scale.
+_UNKNOWN = Speeds(stream_tok_s=100, peak_tok_s=1000, peak_concurrency=64, prefill_tok_s=10_000)
+_BETWEEN_CELLS_S = 1.0
+_CLOSING_S, _GATING_A_CELL_S = 20.0, 1.0
+_PROBES = 4
+
+
+@dataclass(frozen=True)
+class Job:
+    key: CellKey
+    seconds: float
+    """With the untimed requests that go before it."""
+
+
+def expected_speeds(recipe: Recipe, arm: str) -> Speeds | None:
+    expected = recipe.expected
+    return (expected.speculative if recipe.speculates(arm) else None) or expected.plain
+
+
+def output_tok_s(speeds: Speeds, concurrency: int) -> float:
+    """A power law from one stream up to the peak, and flat beyond it."""
+    if concurrency >= speeds.peak_concurrency:
+        return speeds.peak_tok_s
+    climbed = math.log(concurrency, speeds.peak_concurrency)
+    return float(speeds.stream_tok_s * (speeds.peak_tok_s / speeds.stream_tok_s) ** climbed)
+
+
+def request_s(speeds: Speeds, concurrency: int, input_tokens: float, output_tokens: float) -> float:
+    """The server's time that one request takes up, at that concurrency."""
+    longer_by = max(0, input_tokens - speeds.at_input_tokens)
+    return output_tokens / output_tok_s(speeds, concurrency) + longer_by / speeds.prefill_tok_s
+
+
+@dataclass(frozen=True)
+class Forecast:
+    recipe: Recipe
+    run: RunRecord | None = None
+
+    @property
+    def is_informed(self) -> bool:
+        """Whether it rests on anything but a guess."""
+        return all(expected_speeds(self.recipe, arm) for arm in self.recipe.arms)
+
+    @property
+    def arms(self) -> list[str]:
+        arms = self.run.pending_arms if self.run else self.recipe.arm_order
+        return arms[:1] if self.recipe.server.endpoint else arms  # An endpoint is one arm.
+
+    @property
+    def load_s(self) -> float:
+        if self.recipe.server.endpoint:
+            return 0
+        launches = self.run.launches if self.run else ()
+        measured = [launch.startup_s for launch in launches if launch.startup_s]
+        return max(measured, default=self.recipe.expected.load_s if self.is_informed else 0)
+
+    def checks_s(self, arm: str) -> float:
+        logits = self.recipe.checks.logits
+        return _PROBES * logits.decode_tokens / self._speeds(arm).stream_tok_s if logits else 0
+
+    def closing_s(self, more_cells: int) -> float:
+        """Stopping the server, the gates, and storing."""
+        return _CLOSING_S + _GATING_A_CELL_S * (
+            more_cells + len(self.run.cells if self.run else ())
+        )
+
+    def jobs(self, arm: str) -> Iterator[Job]:
+        if self.recipe.arms[arm].expect_failure:
+            return
+        seen = self.run.seen if self.run else {}
+        measured = [cell.key for cell in self.run.cells if cell.key.arm == arm] if self.run else []
+        begun = {key.workload for key in measured}
+        warm = {(key.workload, key.load) for key in measured}
+        scales = {name: self._scale(arm, name) for name in self.recipe.workloads}
+
+        def guess(key: CellKey) -> Seen:
+            speeds = self._speeds(arm)
+            return Seen(
+                duration_s=self._timed_s(key) * scales[key.workload],
+                output_tok_s=output_tok_s(speeds, key.concurrency or 1),
+                slo_attainment=float(self._is_within_reach(key)),
+            )
+
+        for key in projected_cells(arm, self.recipe.workloads, seen, guess):
+            workload, speeds = self.recipe.workloads[key.workload], self._speeds(arm)
+            seconds = self._timed_s(key)
+            if key.workload not in begun:
+                lengths = (workload.longest_input_tokens, workload.output_tokens)
+                seconds += request_s(speeds, 1, *lengths)
+            if (key.workload, key.load) not in warm and workload.warmup_tokens:
+                seconds += _warm_up_s(speeds, workload, key)
+            begun.add(key.workload)
+            warm.add((key.workload, key.load))
+            yield Job(key, seconds * scales[key.workload] + _BETWEEN_CELLS_S)
+
+    def _speeds(self, arm: str) -> Speeds:
+        return expected_speeds(self.recipe, arm) or _UNKNOWN
+
+    def _timed_s(self, key: CellKey) -> float:
+        workload, speeds = self.recipe.workloads[key.workload], self._speeds(key.arm)
+        requests = workload.requests_at(key.concurrency, key.rate)
+        streams = key.concurrency or speeds.peak_concurrency
+        busy_s = requests * request_s(speeds, streams, *workload.mean_lengths)
+        if key.concurrency:
+            return busy_s
+        last_s = request_s(speeds, 1, *workload.mean_lengths)
+        return max(busy_s, _arrivals_s(workload) + last_s)
+
+    def _is_within_reach(self, key: CellKey) -> bool:
+        """Where a search is supposed to turn back: at half of the peak."""
+        workload, speeds = self.recipe.workloads[key.workload], self._speeds(key.arm)
+        if key.concurrency:
+            return key.concurrency <= max(min(workload.concurrency), speeds.peak_concurrency / 2)
+        each_s = request_s(speeds, speeds.peak_concurrency, *workload.mean_lengths)
+        return (key.rate or 0) <= max(min(workload.rate, default=0), 0.5 / each_s)
+
+    def _scale(self, arm: str, workload: str) -> float:
+        """Measured time over expected, in the cells that are most like these."""
+        cells = [c for c in self.run.cells if c.metrics.duration_s] if self.run else []
+        alike = [cell for cell in cells if cell.key.workload == workload]
+        chosen = [cell for cell in alike if cell.key.arm == arm] or alike or cells
+        if not chosen:
+            return 1
+        measured_s = fmean(cell.metrics.duration_s or 0 for cell in chosen)
+        return measured_s / fmean(self._timed_s(cell.key) for cell in chosen)
+
+
+def _arrivals_s(workload: Workload) -> float:
+    trace = workload.trace
+    return (trace.span_s or 0) / trace.speed if trace else workload.arrivals_s
+
+
+def _warm_up_s(speeds: Speeds, workload: Workload, key: CellKey) -> float:
+    streams = workload.warmup_streams(key)
+    input_tokens, output_tokens = workload.mean_lengths
+    decode_s = min(workload.warmup_tokens, output_tokens) / output_tok_s(speeds, streams)
+    return streams * (input_tokens / speeds.prefill_tok_s + decode_s)

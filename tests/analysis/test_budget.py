@@ -1,0 +1,102 @@
+from collections import Counter
+
+import pytest
+
+from k3repro.analysis.budget import Budget
+from k3repro.analysis.forecast import Forecast, expected_speeds, output_tok_s, request_s
+from k3repro.core.errors import BadInput
+from k3repro.core.records import SkippedCell
+from k3repro.core.spec_base import duration_s
+from k3repro.tasks.plan.plan import make_plan
+from k3repro.tasks.store.order import read_order
+from tests.doubles import simulated
+
+
+def wafer(budget=None, name="wafer-mi355x"):
+    return read_order(name, [], budget=budget).recipe
+
+
+def rent(recipe, slowdown):
+    """The run that a node gives which is this much slower than expected, and its hours."""
+    now = [0.0]
+    budget, run = Budget(lambda: now[0]), simulated.empty_run(recipe)
+    for arm in recipe.arm_order:
+        assert budget.why_not_launch(run, arm) is None
+        now[0] += recipe.expected.load_s + Forecast(recipe).checks_s(arm)
+        while pending := run.pending_cells(arm):
+            key, speeds = pending[0], expected_speeds(recipe, arm)
+            workload = recipe.workloads[key.workload]
+            each_s = slowdown * request_s(speeds, key.concurrency, *workload.mean_lengths)
+            seconds = each_s * workload.requests_at(key.concurrency)
+            reason = budget.why_not_measure(run, key)
+            if not reason and seconds > (limit_s := budget.for_measuring_s(run, arm)):
+                reason, now[0] = "cut short", now[0] + limit_s
+            if reason:
+                skipped = (*run.skipped_cells, SkippedCell(key=key, reason=reason))
+                run = run.model_copy(update={"skipped_cells": skipped})
+                continue
+            now[0] += seconds
+            speed = output_tok_s(speeds, key.concurrency)
+            cell = simulated.cell(key, duration_s=seconds, output_tok_s=speed)
+            run = simulated.with_cell(run, cell)
+    return run, now[0] / 3600
+
+
+def test_the_default_recipe_plans_under_four_hours_with_both_loads():
+    timing = make_plan(wafer()).timing
+    assert [phase.seconds for phase in timing.phases if phase.what == "load"] == [1800, 1800]
+    assert 3 < timing.hours < 4
+    assert sum(phase.seconds for phase in timing.phases) == pytest.approx(timing.hours * 3600)
+    assert timing.cost == pytest.approx(timing.hours * 8 * 2.5)
+
+
+def test_the_cost_counts_every_node_at_the_user_s_price():
+    timing = make_plan(wafer(name="wafer-b200"), ["b200=3EUR"]).timing
+    assert (timing.cost, timing.price.currency) == (pytest.approx(timing.hours * 16 * 3), "EUR")
+    with pytest.raises(BadInput, match="write it as MI355X=2"):
+        make_plan(wafer(), ["MI355X=cheap"])
+
+
+def test_a_tight_budget_leaves_out_all_but_the_headline_first():
+    whole = make_plan(wafer()).timing.hours
+    timing = make_plan(wafer(f"{whole - 0.2:.2f}h")).timing
+    assert timing.hours <= whole - 0.195
+    assert timing.left_out
+    for key in timing.left_out:
+        assert key.workload == "sampled" or (key.is_scout and key.concurrency not in (1, 24, 64))
+
+
+def test_a_budget_that_cannot_hold_the_headline_is_refused_with_what_would():
+    with pytest.raises(BadInput, match=r"2h is too short.*Raise it to (\d+m)") as refusal:
+        wafer("2h")
+    enough = str(refusal.value).partition("Raise it to ")[2].partition(",")[0]
+    left_out = make_plan(wafer(enough)).timing.left_out
+    assert [key for key in left_out if not key.is_scout and key.workload != "sampled"] == []
+
+
+def test_a_node_that_is_slower_than_expected_still_gives_every_arm_its_headline():
+    run, hours = rent(wafer("4h"), slowdown=2)
+    assert 3.7 < hours < 4
+    repeats = Counter(
+        (c.key.arm, c.key.workload, c.key.concurrency) for c in run.cells if c.key.repeat
+    )
+    for arm in ("tuned", "baseline"):
+        for family in ("sweep", "sweep-text"):
+            assert min(repeats[arm, family, level] for level in (1, 24, 64)) >= 2
+    assert {cell.reason for cell in run.skipped_cells} == {"the budget of 4h had no room"}
+
+
+def test_no_arm_is_loaded_that_could_not_be_used():
+    now, run = [0], simulated.empty_run(wafer("4h"))
+    budget = Budget(lambda: now[0])
+    now[0] = 3.6 * 3600
+    assert budget.why_not_launch(run, "baseline") == "the budget of 4h had no room"
+
+
+def test_a_budget_needs_a_unit():
+    texts = ("5h", "5 H", "1.5 hours", "1h30m", "90 min", "45s", "5", "5x", "0h", "-1h", "5ms", "")
+    assert [duration_s(text) for text in texts] == [18000, 18000, 5400, 5400, 5400, 45] + [None] * 6
+    with pytest.raises(BadInput, match='the budget "5" is no time'):
+        wafer("5")
+    with pytest.raises(BadInput, match="budget: write it with a unit"):
+        read_order("cpu-smoke", ["budget=5"])
