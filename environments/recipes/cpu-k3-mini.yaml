@@ -44,3 +44,8 @@ checks:
     reference: plain-k3
     decode_tokens: 8
     max_logprob_error: 0.001
+
+# On two cores.
+expected:
+  load_s: 30
+  plain: {stream_tok_s: 3.5, peak_tok_s: 3.8, peak_concurrency: 2, at_input_tokens: 16, prefill_tok_s: 20}

@@ -15,3 +15,9 @@ server:
     disable-flashinfer-autotune: upstream
     watchdog-timeout: upstream
     model-loader-extra-config: upstream
+
+# Wafer's figures. Those without speculation take away the gains that it states for MI355X.
+# It gives no prefill time for B200, so the slowest that it gives is taken.
+expected:
+  speculative: {stream_tok_s: 90, peak_tok_s: 498, peak_concurrency: 64, prefill_tok_s: 3370}
+  plain: {stream_tok_s: 41, peak_tok_s: 422, peak_concurrency: 24, prefill_tok_s: 3370}

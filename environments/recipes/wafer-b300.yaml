@@ -15,3 +15,8 @@ server:
     tp-size: wafer
     dcp-size: wafer
     disable-custom-all-reduce: upstream
+
+# Wafer's figures. Those without speculation take away the gains that it states for MI355X.
+expected:
+  speculative: {stream_tok_s: 172, peak_tok_s: 1568, peak_concurrency: 64, prefill_tok_s: 7480}
+  plain: {stream_tok_s: 78, peak_tok_s: 1329, peak_concurrency: 24, prefill_tok_s: 7480}

@@ -30,6 +30,9 @@ arms:
     expect_failure: top_k_renorm_prob
 
 workloads:
-  sweep:
+  sweep: &levels
     concurrency: [1, 24, 64]
-    sources: {concurrency: wafer}
+    headline: [1, 24, 64]
+    sources: {concurrency: wafer, headline: wafer}
+  sweep-text: *levels
+  sampled: null

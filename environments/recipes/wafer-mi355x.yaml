@@ -59,7 +59,13 @@ arms:
           speculative-draft-attention-backend: upstream
 
 workloads:
-  sweep:
+  sweep: &levels
     # Wafer's peaks are at 24 without speculation and at 64 with it.
     concurrency: [1, 2, 4, 8, 16, 24, 32, 48, 64, 80]
     sources: {concurrency: assumed}
+  sweep-text: *levels
+
+# Wafer's figures. Those without speculation are its tuned ones, less the gains that it states.
+expected:
+  speculative: {stream_tok_s: 118, peak_tok_s: 952, peak_concurrency: 64, prefill_tok_s: 13000}
+  plain: {stream_tok_s: 53.6, peak_tok_s: 807, peak_concurrency: 24, prefill_tok_s: 3370}

@@ -25,6 +25,7 @@ arms:
     sources: {speculative-algorithm: assumed, enable-linear-replayssm-spec: upstream}
 
 workloads:
-  sweep:
+  sweep: &levels
     concurrency: [1, 2, 4, 8, 16, 24, 32, 48, 64, 80, 96, 128]
     sources: {concurrency: assumed}
+  sweep-text: *levels

@@ -14,7 +14,8 @@ server:
     mem-fraction-static: 0.85
     reasoning-parser: kimi_k3
     tool-call-parser: kimi_k3
-    # No prompt here shares a prefix. With the cache on, a request needs 5 KDA state slots, not 1.
+    # Prompts share no more than a chat template. With the cache on, a request needs 5 KDA state
+    # slots, not 1.
     disable-radix-cache: true
     # SGLang's default of 300 would kill a step that the stall timeout still waits for.
     watchdog-timeout: 3600
@@ -39,35 +40,66 @@ arms:
   baseline: {}
 
 workloads:
-  # Its levels are set beside the pools that must hold them.
-  sweep:
+  # The post does not say what its prompts were, and they decide what speculation gains. So both
+  # families are swept. Their levels are set beside the pools that must hold them.
+  sweep: &sweep
+    prompts: random
     input_tokens: 1024
     output_tokens: 400
     requests_per_stream: 4
-    repeats: 3
+    # A draft's luck differs from prompt to prompt, so one stream needs more than four.
+    min_requests: 8
+    headline: [1, 24, 64, peak]
+    repeats: 5
     warmup_tokens: 32
     sampling: {temperature: 0}
     sources:
+      prompts: assumed
       input_tokens: wafer
       output_tokens: wafer
       requests_per_stream: assumed
+      min_requests: assumed
+      headline: wafer
       repeats: assumed
       warmup_tokens: assumed
       sampling: assumed
+  sweep-text:
+    <<: *sweep
+    prompts: text
+  sampled:
+    prompts: text
+    input_tokens: 1024
+    output_tokens: 400
+    concurrency: [64]
+    requests_per_stream: 4
+    warmup_tokens: 32
+    sampling: {temperature: 1, top_p: 0.95}
+    sources:
+      prompts: assumed
+      input_tokens: wafer
+      output_tokens: wafer
+      concurrency: assumed
+      requests_per_stream: assumed
+      warmup_tokens: assumed
+      sampling: upstream
   prefill:
+    prompts: random
     input_tokens: 172000
     output_tokens: 1
     concurrency: [1]
     requests_per_stream: 1
-    repeats: 3
-    # The cache is cold, but the kernels for long prompts are compiled before the clock starts.
-    warmup_tokens: 1
+    headline: [1]
+    repeats: 5
+    # The one full-length request that goes first has compiled the kernels for long prompts.
+    warmup_tokens: 0
     sampling: {temperature: 0}
     sources:
+      prompts: assumed
       input_tokens: wafer
       output_tokens: assumed
       concurrency: assumed
       requests_per_stream: assumed
+      headline: assumed
       repeats: assumed
       warmup_tokens: assumed
       sampling: assumed
