@@ -147,7 +147,7 @@ class Exchange(asyncio.Protocol):
             self.answer.add_event(event, self._now_s)
 
     def _await_end_of_body(self) -> None:
-        """It follows the last event at once, and frees the connection. A proxy may never send it."""
+        """It follows the last event at once and frees the connection, unless a proxy holds it."""
         self._over_s = self._now_s
         asyncio.get_running_loop().call_later(_BODY_END_WAIT_S, self._end, self._now_s)
 

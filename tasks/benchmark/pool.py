@@ -1,7 +1,7 @@
 """Connections to one server.
 
 Over plain HTTP each request has its own, which costs next to nothing and is never stale, so no
-request is ever sent twice. Over HTTPS a handshake costs as much as a whole answer, so they are kept.
+request is ever sent twice. Over HTTPS a handshake costs as much as an answer, so they are kept.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ NO_CONNECTION = "no connection"
 CLIENT_LIMIT = "client limit"
 _SPARE_DESCRIPTORS = 256
 _CLIENT_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
-# A close that crossed the request on the wire is here within a round trip. A later one is a failure.
+# A close that crossed the request on the wire comes within a round trip. A later one is a failure.
 _STALE_WITHIN_S = 1.0
 
 

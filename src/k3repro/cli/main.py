@@ -13,7 +13,7 @@ from types import FrameType
 import click
 
 from k3repro import __version__
-from k3repro.cli import preparing, results, running
+from k3repro.cli import bench, preparing, results, running
 from k3repro.core.errors import InfrastructureError, K3ReproError
 
 
@@ -39,7 +39,7 @@ def cli() -> None:
     log.propagate = False
 
 
-for _command in (*preparing.COMMANDS, *running.COMMANDS, *results.COMMANDS):
+for _command in (*preparing.COMMANDS, *running.COMMANDS, *bench.COMMANDS, *results.COMMANDS):
     cli.add_command(_command)
 
 

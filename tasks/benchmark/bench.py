@@ -1,0 +1,137 @@
+"""One cell against any server, judged on the spot and stored nowhere."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from k3repro.core.cell_row import cell_row
+from k3repro.core.headroom import client_limit
+from k3repro.core.metrics import cell_metrics, dilution
+from k3repro.core.progress import step
+from k3repro.core.records import UNCHECKED, CellRecord, RequestRecord
+from k3repro.core.secrets import REDACTED
+from k3repro.core.workloads import CellKey
+from k3repro.tasks.benchmark.answer import Request
+from k3repro.tasks.benchmark.bench_requests import DIALECTS, Batch, Order, prepare
+from k3repro.tasks.benchmark.discovery import no_server
+from k3repro.tasks.benchmark.load import Load
+from k3repro.tasks.benchmark.pool import NO_CONNECTION
+
+_MOST_REASONS = 10
+# Random prompts of two runs begin alike now and then, but not for long and not often.
+_CHANCE_TOKENS = 4
+_CHANCE_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Report:
+    row: dict[str, object]
+    problems: list[str]
+    """Each makes the figures unfit to quote."""
+    warnings: list[str]
+    interrupted: bool
+
+
+def bench(order: Order) -> Report:
+    batch = prepare(order)
+    key = CellKey(
+        arm="bench", workload=order.api, concurrency=order.concurrency, rate=order.rate, repeat=1
+    )
+    if batch.warmup:
+        with step(f"Warming up with {len(batch.warmup):,} requests"):
+            _load(order, batch.warmup, order.concurrency or len(batch.warmup)).run()
+    load = _load(order, batch.timed, order.concurrency)
+    started_at, interrupted = datetime.now(UTC), False
+    title = f"Measuring {order.address}: {order.requests:,} requests, {key.load}, seed {order.seed}"
+    try:
+        with step(title, lambda: f"{len(load.records):,} of {order.requests:,} requests"):
+            load.run()
+    except KeyboardInterrupt:
+        interrupted = True
+    records = load.records
+    if records and all((record.error or "").startswith(NO_CONNECTION) for record in records):
+        raise no_server(order.address, str(records[0].error))
+
+    metrics = cell_metrics(records, order.workload.slo)
+    good = [record for record in records if record.ok]
+    problems = [*_failures(records, order.key), *_wrong_lengths(good, batch)]
+    if load.stalled:
+        problems.append(
+            f"the server sent no token for {order.stall_timeout_s:g} s with requests in flight, so "
+            f"{order.requests - len(records):,} more were not sent; read its log, or raise "
+            "--stall-timeout"
+        )
+    if limit := client_limit(load.usage, metrics):
+        problems.append(f"{limit}, so it was the limit; give it an idle core, or lower the load")
+    if interrupted:
+        problems.insert(0, f"interrupted after {len(records):,} of {order.requests:,} requests")
+    cell = CellRecord(
+        key=key,
+        launch=1,
+        started_at=started_at,
+        prompts_sha256=batch.sha256,
+        metrics=metrics,
+        client=load.usage,
+        excluded_by=problems[0] if problems else UNCHECKED,
+    )
+    row = cell_row(cell, order.workload)
+    if not batch.exact:
+        counted = {record.input_tokens for record in good}
+        row["input_tokens"] = counted.pop() if len(counted) == 1 else None
+    warnings = filter(None, (dilution(metrics), *_warnings(order, batch, good)))
+    return Report(row, problems, list(warnings), interrupted)
+
+
+def _load(order: Order, requests: list[Request], concurrency: int | None) -> Load:
+    address = order.address
+    url = f"{address}{address.api_path}?{address.query}"
+    dialect = DIALECTS[order.api]
+    return Load(url, requests, concurrency, order.stall_timeout_s, order.key, dialect=dialect)
+
+
+def _failures(records: list[RequestRecord], key: str | None) -> Iterator[str]:
+    reasons = Counter(record.error for record in records if record.error)
+    for reason, count in reasons.most_common(_MOST_REASONS):
+        shown = reason.replace(key, REDACTED) if key else reason
+        yield f"{count:,} of {len(records):,} requests failed: {shown}"
+    if others := sum(count for _, count in reasons.most_common()[_MOST_REASONS:]):
+        yield f"{others:,} more failed for other reasons"
+
+
+def _wrong_lengths(good: list[RequestRecord], batch: Batch) -> Iterator[str]:
+    sides = {"output": [(r.output_tokens, r.asked_output_tokens) for r in good]}
+    inputs = [(r.input_tokens or 0, r.asked_input_tokens) for r in good]
+    for side, pairs in (sides | {"input": inputs} if batch.exact else sides).items():
+        if wrong := [counted for counted, asked in pairs if counted != asked]:
+            yield (
+                f"{len(wrong):,} requests had the wrong {side} length: the server counted "
+                f"{_span(wrong)} tokens, and {pairs[0][1]:,} were asked for"
+            )
+
+
+def _warnings(order: Order, batch: Batch, good: list[RequestRecord]) -> Iterator[str]:
+    if order.requests < (order.concurrency or 0):
+        yield f"{order.requests:,} requests cannot fill {order.concurrency:,} streams"
+    if not good:
+        return
+    asked, counted = order.workload.input_tokens, [record.input_tokens or 0 for record in good]
+    if not batch.exact:
+        yield (
+            f"the input length could not be held to {asked:,} tokens with this server's /tokenize, "
+            f"or without one; the server counted {_span(counted)}"
+        )
+    template = batch.template_tokens
+    if template is None:
+        template = max(0, min(counted) - asked) + 1
+    cached = [max(0, (record.cached_tokens or 0) - template) for record in good]
+    if max(cached) > _CHANCE_TOKENS or sum(cached) > _CHANCE_SHARE * sum(counted):
+        yield (
+            f"{sum(cached):,} of {sum(counted):,} input tokens came from the prefix cache, which "
+            "flatters every figure; leave --seed out, or flush the cache"
+        )
+
+
+def _span(counts: list[int]) -> str:
+    least, most = min(counts), max(counts)
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"

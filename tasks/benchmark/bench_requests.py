@@ -1,0 +1,118 @@
+"""What `k3repro bench` is asked to do, and the requests that follow from it."""
+
+import hashlib
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from k3repro.core.errors import BadInput
+from k3repro.core.progress import log
+from k3repro.core.workloads import Workload
+from k3repro.tasks.benchmark.address import Address
+from k3repro.tasks.benchmark.answer import Request
+from k3repro.tasks.benchmark.chat_prompts import chat_prompts
+from k3repro.tasks.benchmark.discovery import FALLBACK_MODEL, SMALL_VOCABULARY, Discovery
+from k3repro.tasks.benchmark.generate import GENERATE, encode_request
+from k3repro.tasks.benchmark.openai_api import CHAT, COMPLETIONS, encode_chat, encode_completion
+from k3repro.tasks.benchmark.prompts import ordinary_tokens, random_prompts
+
+DIALECTS = {"sglang": GENERATE, "completions": COMPLETIONS, "chat": CHAT}
+MOST_INPUT_TOKENS = 200_000_000
+_DISCOVERY_TIMEOUT_S = 5.0
+
+
+@dataclass(frozen=True)
+class Order:
+    address: Address
+    api: str
+    workload: Workload
+    """It has one concurrency or one rate."""
+    requests: int
+    warmup_requests: int
+    seed: int
+    stall_timeout_s: float
+    model: str | None
+    vocab_size: int | None
+    key: str | None = field(repr=False)
+
+    @property
+    def concurrency(self) -> int | None:
+        return next(iter(self.workload.concurrency), None)
+
+    @property
+    def rate(self) -> float | None:
+        return next(iter(self.workload.rate), None)
+
+
+@dataclass(frozen=True)
+class Batch:
+    timed: list[Request]
+    warmup: list[Request]
+    sha256: str
+    """Of the timed prompts."""
+    exact: bool
+    """Whether the server should count exactly the input tokens that were asked for."""
+    template_tokens: int | None
+
+
+def api_in(address: Address) -> str:
+    """The API that a URL's path names."""
+    if "chat" in address.api_path:
+        return "chat"
+    return "completions" if "completions" in address.api_path else "sglang"
+
+
+def prepare(order: Order) -> Batch:
+    workload, count = order.workload, order.requests + order.warmup_requests
+    if count * workload.input_tokens > MOST_INPUT_TOKENS:
+        raise BadInput(
+            f"the prompts are held in memory, and may have {MOST_INPUT_TOKENS:,} tokens in all; "
+            "lower --requests or --input-tokens"
+        )
+    server = Discovery(order.address, order.key, min(order.stall_timeout_s, _DISCOVERY_TIMEOUT_S))
+    listed = server.model()
+    model = order.model or listed.name or FALLBACK_MODEL
+    if order.api != "sglang" and not (order.model or listed.name):
+        log.warning('/v1/models names no model, so "%s" is asked for; --model sets it', model)
+    answer = (workload.output_tokens, workload.sampling)
+    requests, digest = [], hashlib.sha256()
+    template_tokens: int | None = 0
+    exact = True
+    if order.api == "chat":
+        chats = chat_prompts(
+            order.seed, count, workload.input_tokens, lambda text: server.chat_tokens(model, text)
+        )
+        exact, template_tokens = chats.exact, chats.template_tokens
+        requests = [encode_chat(t, workload.input_tokens, *answer, model) for t in chats.texts]
+        for text in chats.texts[: order.requests]:
+            digest.update(f"{text}\n".encode())
+    else:
+        found = order.vocab_size or (listed.has_tokenizer and server.safe_vocab_size(model))
+        for ids in _token_ids(order.seed, count, workload.input_tokens, found or SMALL_VOCABULARY):
+            requests.append(
+                encode_request(ids, *answer)
+                if order.api == "sglang"
+                else encode_completion(ids, *answer, model)
+            )
+            if len(requests) <= order.requests:
+                digest.update(repr(ids).encode())
+    timed, warmup = requests[: order.requests], requests[order.requests :]
+    if order.rate:
+        timed = list(_with_arrivals(timed, order.rate, order.seed))
+    return Batch(timed, warmup, digest.hexdigest(), exact, template_tokens)
+
+
+def _token_ids(seed: int, count: int, length: int, vocab_size: int) -> Iterator[list[int]]:
+    """Once every first token has been used they come round again, before other second ones."""
+    per_round = len(ordinary_tokens(vocab_size))
+    for first in range(0, count, per_round):
+        size = min(per_round, count - first)
+        for row in random_prompts(("bench", seed, first), size, length, vocab_size):
+            yield row.tolist()
+
+
+def _with_arrivals(requests: list[Request], rate: float, seed: int) -> Iterator[Request]:
+    generator, arrival_s = random.Random(f"arrivals {seed}"), 0.0
+    for request in requests:
+        yield replace(request, arrival_s=arrival_s)
+        arrival_s += generator.expovariate(rate)
