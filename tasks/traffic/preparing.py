@@ -14,7 +14,6 @@ from k3repro.tasks.traffic.material import Material, Text
 from k3repro.tasks.traffic.template import PROBES, template_from
 from k3repro.tasks.traffic.tokenizer import Tokenizer, tokenizer_for
 
-MOST_CELL_TOKENS = 2**28
 _SEPARATOR = "\n\n"
 _HANDOVER = "\n\nThat was background. Now respond to this:\n\n"
 
@@ -50,11 +49,6 @@ def _require_feasible(name: str, workload: Workload, vocab_size: int) -> None:
         loaded_shapes(workload.trace)
     if is_plain_random(workload):
         require_enough_tokens(workload.most_requests, vocab_size)
-    if (tokens := round(workload.most_requests * workload.mean_lengths[0])) > MOST_CELL_TOKENS:
-        raise BadInput(
-            f"workloads.{name}: a cell's prompts would hold {tokens:,} tokens, and the limit is "
-            f"{MOST_CELL_TOKENS:,}; send fewer requests in a cell, or shorter ones"
-        )
 
 
 def _require_room(name: str, workload: Workload, text: Text) -> None:

@@ -12,6 +12,7 @@ from k3repro.tasks.doctor.gpus import read_gpus
 from k3repro.tasks.doctor.preflight import examine_machine
 from k3repro.tasks.process.ports import free_ports
 from k3repro.tasks.provision.engine import inspect_engine, provision_engine
+from tests.doubles.corpus import write_corpus
 from tests.doubles.records import MACHINE
 from tests.support import k3repro
 
@@ -48,6 +49,7 @@ def rented(monkeypatch):
     monkeypatch.setattr(survey, "read_gpus", lambda vendor: [B300] * 8)
     monkeypatch.setattr(survey, "working_tool", lambda environment: "docker")
     monkeypatch.setattr(supplies, "_image", lambda recipe, nodes: "there")
+    monkeypatch.setattr(supplies, "corpus_passages", lambda corpus: ["Why?"])
     monkeypatch.setattr(supplies.weights, "bytes_to_fetch", lambda model: 0)
 
 
@@ -109,7 +111,7 @@ def test_without_gpus_a_k3_run_ends_at_once_and_downloads_nothing(tmp_path, home
         pytest.skip("this machine has AMD GPUs")
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{free_ports(1)[0]}")
-    done = k3repro("run", "wafer-mi355x")
+    done = k3repro("run", "wafer-mi355x", "--set", f"corpus={write_corpus(tmp_path)}")
     assert done.returncode == 3
     for missing in ("needs MI355X GPUs", "docker is not installed", "weights of kimi-k3:"):
         assert missing in done.stderr
