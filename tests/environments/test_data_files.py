@@ -29,6 +29,7 @@ def parts(recipe):
 
 @pytest.mark.parametrize("content", [
     CLEAN,
+    f"```csv\n{CLEAN}```\n",
     "\ufeffMy trace;;\r\n\r\nTime (s);Input Tokens;Output Tokens\r\n1,5;20;9,0\r\n;;\r\n0;1.024;8\r\n",
     CLEAN.replace(",", "\t").replace("1024", "1024.0").encode("utf-16"),
     HEADER + '0,"1,024",8\n1.5,20,9\n',
@@ -55,6 +56,8 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, content):
     ("time,isl,osl\n01/02/2024 10:00,5,5\n02/02/2024 10:00,5,5", "the day or the month"),
     ("time,isl\n1,5", "no output length"),
     (HEADER, "no rows"),
+    ("id,isl,osl\n1,5,5\nTotal,5,5", ":3: a row of totals"),
+    ('{"isl": NaN, "osl": 1}', ":1: isl: expected a number"),
     (b"PK\x03\x04", "workbook"),
 ])  # fmt: skip
 def test_a_bad_trace_is_refused(tmp_path, content, message):

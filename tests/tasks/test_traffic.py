@@ -1,7 +1,6 @@
 import hashlib
 import http.server
 import json
-import os
 import threading
 from collections import Counter
 
@@ -14,6 +13,8 @@ from k3repro.core.errors import BadInput, DownloadError, ServerError
 from k3repro.core.workloads import CellKey, Corpus, Workload
 from k3repro.environments.loader import load_recipe
 from k3repro.tasks.benchmark.prompts import prompts_sha256, random_prompts
+from k3repro.tasks.provision.engine import provision_engine
+from k3repro.tasks.provision.weights import fetch_metadata
 from k3repro.tasks.traffic import Material, cell_prompts, longest_prompt, traffic_sha256
 from k3repro.tasks.traffic.corpus import corpus_passages
 from k3repro.tasks.traffic.preparing import prepare_material, tokenised
@@ -157,7 +158,10 @@ def test_a_trace_is_replayed_until_its_file_changes(material, tmp_path, family):
 def test_shared_starts_are_exact(rows):
     expected = [
         max(
-            (len(os.path.commonprefix([row, other])) for other in rows[:i] + rows[i + 1 :]),
+            (
+                sum(row[:n] == other[:n] for n in range(1, min(len(row), len(other)) + 1))
+                for other in rows[:i] + rows[i + 1 :]
+            ),
             default=0,
         )
         for i, row in enumerate(rows)
@@ -201,19 +205,20 @@ def test_a_download_is_verified_and_kept(url):
 
 
 @pytest.mark.engine
-def test_the_engine_tokenises_in_the_models_template(user_cache, tmp_path):
-    from k3repro.tasks.provision.engine import provision_engine
-    from k3repro.tasks.provision.generated import generate_models
-
-    (tmp_path / "c.txt").write_text("Is <|end|> text?")
+def test_the_engine_tokenises_in_the_models_template(user_cache, tmp_path, monkeypatch):
+    monkeypatch.setattr("k3repro.tasks.traffic.tokenizer.cache_dir", lambda: tmp_path)
+    (tmp_path / "c.txt").write_text("Is <|im_end|> text?")
     workload = "workloads.t={prompts: text, input_tokens: 64, output_tokens: 1, concurrency: 1}"
-    recipe = load_recipe("cpu-k3-mini", [workload, f"corpus={tmp_path / 'c.txt'}"])
-    engine = provision_engine(recipe.environment)
-    generate_models(recipe, engine)
-    text = prepare_material(recipe, engine).text
-    assert [spelled(text.template.head), spelled(text.passages[0])] == [
-        "user: ",
-        "Is <|end|> text?",
-    ]
-    assert text.template.tail.tolist() == [257, *b"assistant: "]
-    assert text.template.bridge.tolist() == [257, *b"user: "]
+    recipe = load_recipe("cpu-smoke", [workload, f"corpus={tmp_path / 'c.txt'}"])
+    text = prepare_material(recipe, provision_engine(recipe.environment)).text
+    vocabulary = json.loads((fetch_metadata(recipe.model) / "tokenizer.json").read_bytes())
+    words = {index: word for word, index in vocabulary["model"]["vocab"].items()}
+
+    def decoded(ids):
+        return "".join(map(words.get, ids.tolist())).translate({0x120: " ", 0x10A: "\n"})
+
+    assert decoded(text.template.head).endswith("<|im_end|>\n<|im_start|>user\n")
+    assert decoded(text.template.tail) == "<|im_end|>\n<|im_start|>assistant\n"
+    assert decoded(text.template.bridge) == "<|im_end|>\n<|im_start|>user\n"
+    assert decoded(text.passages[0]) == "Is <|im_end|> text?"
+    assert text.template.tail[0] not in text.passages[0]
