@@ -14,7 +14,7 @@ UNPROVEN = FixRecord(
 @pytest.mark.parametrize(
     ("changes", "note"),
     [
-        ({"cells": (cell([request(verify_steps=1)]),)}, "together with its accept length"),
+        ({"cells": (cell([request(verify_steps=1)]),)}, "and its accept length"),
         ({"machine": MACHINE.model_copy(update={"nodes": (NODE, NODE)})}, "over TCP"),
         ({"fixes": (UNPROVEN,)}, "shows no fast kernel"),
         ({"recipe": load_recipe("cpu-k3-mini")}, "weights are random"),

@@ -67,7 +67,7 @@ def test_list(k3repro, home):
 def test_show(k3repro, home):
     folder = records.stored(home)
     out = " ".join(k3repro("show", "latest")[1].split())
-    assert "baseline sweep 1 4.0 400.0 200.0 - 2 of 2" in out
+    assert "baseline sweep random c=1 4.00 ± 0.00 5.00 ± 0.00 400.0 200.0 2 of 2" in out
     assert "logits-prefill passed" in out and "error-rate 2 0 0" in out
     assert f"Stored in {folder.path}" in out
     assert json.loads(k3repro("show", "aaaaaa", "--json")[1])["status"] == "valid"
@@ -76,7 +76,7 @@ def test_show(k3repro, home):
 def test_an_excluded_cell_shows_no_figure(k3repro, home):
     records.stored(home, status="quarantined", checks=(records.check("failed"),))
     out = " ".join(k3repro("show", "latest")[1].split())
-    assert "baseline sweep 1 - - - - 0 of 2" in out
+    assert "baseline sweep random c=1 0 of 2" in out
     assert "max_logprob_error is 0.5, limit 0.001" in out
 
 
@@ -113,7 +113,7 @@ def test_unchecked_figures_stand_apart(k3repro, home):
     records.stored(home, checks=(records.check("skipped"),))
     out = " ".join(k3repro("show", "latest")[1].split())
     assert "trusted repeats" not in out
-    assert "4.0 400.0 200.0" in out.partition("NOT TRUSTED")[2]
+    assert "400.0 200.0" in out.partition("NOT TRUSTED")[2]
 
 
 @pytest.mark.parametrize("recipe", ["cpu-smoke", "wafer-mi355x", "wafer-b300", "wafer-b200"])

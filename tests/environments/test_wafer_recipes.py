@@ -22,7 +22,7 @@ def on_current(name):
 @each_recipe
 def test_every_setting_has_a_source(name):
     recipe = load_recipe(name)
-    assert recipe.sources.keys() == {"model", "draft", "environment", "hardware", "nodes"}
+    assert recipe.sources.keys() == {"model", "draft", "corpus", "environment", "hardware", "nodes"}
     for layer in (recipe.environment, on_current(name).environment, recipe.server):
         assert layer.sources.keys() >= {*layer.flags, *layer.env}
     for arm in recipe.arms.values():

@@ -2,7 +2,8 @@
 # setting: the post (wafer), SGLang's source or its recipes for K3 (upstream), or k3repro (assumed).
 model: kimi-k3
 draft: kimi-k3-dspark
-sources: {model: wafer, draft: upstream}
+corpus: spec-bench
+sources: {model: wafer, draft: upstream, corpus: assumed}
 
 server:
   # A load from cold disks can take half an hour, and a first launch also compiles kernels.
