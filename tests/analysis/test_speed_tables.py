@@ -70,6 +70,12 @@ def test_a_soak_finds_drift_in_speed_errors_and_memory():
     assert drifting == {"output_tok_s", "error_rate", "gpu_memory_gib"}
 
 
+def test_a_soak_that_is_resumed_near_its_end_still_shows_the_leak():
+    cells = soak(0, leak_gib=1).cells
+    cells = [*cells[:-1], cells[-1].model_copy(update={"launch": 2})]
+    assert "gpu_memory_gib" in {d.metric for d in drifts(cells, cells) if d.per_hour.excludes_zero}
+
+
 def test_a_steady_soak_seldom_shows_drift():
     runs = [soak(seed) for seed in range(20)]
     alarms = [d.per_hour.excludes_zero for run in runs for d in drifts(run.cells, run.cells)]

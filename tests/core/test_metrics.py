@@ -36,6 +36,19 @@ def test_the_drain_dilutes_the_whole_window_but_not_the_steady_rate():
     assert metrics.steady_output_tok_s == pytest.approx(64 * 4)
 
 
+def test_the_steady_state_ends_when_the_first_stream_has_nothing_left_to_send():
+    """Two streams end together, and the one request that is left is sent a moment later."""
+    wave = [request(0, request_index=index) for index in range(2)]
+    last = request(1, request_index=2, sent_s=1.001)
+    assert cell_metrics([*wave, last]).steady_output_tok_s == pytest.approx(2 * 4)
+
+
+def test_the_steady_state_of_conversations_ends_with_the_first_of_the_last():
+    quick = [request(turn, request_index=turn) for turn in range(2)]
+    slow = [request(0, request_index=2, finished_s=9.0), request(9, request_index=3)]
+    assert cell_metrics(quick + slow, turns=2).steady_output_tok_s == pytest.approx(3 * 4 / 2)
+
+
 def test_accept_length_is_tokens_over_verify_steps():
     assert cell_metrics([request(0, verify_steps=1), request(1, verify_steps=3)]).accept_length == 2
 

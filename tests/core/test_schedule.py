@@ -2,7 +2,7 @@ import pytest
 
 from k3repro.core.errors import BadInput
 from k3repro.core.estimates import points
-from k3repro.core.records import ClientUsage
+from k3repro.core.records import ClientUsage, SkippedCell
 from tests.doubles import simulated
 from tests.doubles.coverage import CURVES, coverage
 from tests.doubles.simulated import simulated_run, workload_recipe
@@ -83,6 +83,27 @@ def test_a_search_reports_only_what_its_repeats_confirm():
     assert found == [2]
     run, found = search("concurrency: [1, 64]", lambda key: 0.89)
     assert (order(run), found) == ([(1, 0)], [])
+
+
+def test_repeats_that_were_left_out_do_not_send_a_search_down():
+    run, _ = search("concurrency: [1, 2, 3]", lambda key: 1.0)
+    skipped = tuple(SkippedCell(key=cell.key, reason="no room") for cell in run.cells[3:])
+    run = run.model_copy(update={"cells": run.cells[:3], "skipped_cells": skipped})
+    assert [cell.key.concurrency for cell in skipped] == [3, 3]
+    assert run.pending_cells("baseline") == []
+
+
+def test_a_repeat_that_is_excluded_for_its_failures_still_refutes_its_level():
+    def attainment(key):
+        return 0.3 if (key.concurrency, key.repeat) == (3, 2) else 1.0
+
+    run, _ = search("concurrency: [1, 2, 3]", attainment)
+    cells = tuple(
+        cell.model_copy(update={"excluded_by": "errors" if attainment(cell.key) < 1 else None})
+        for cell in run.cells
+    )
+    found = points(run.model_copy(update={"cells": cells}))
+    assert [point.key.concurrency for point in found if point.is_most_within_slo] == [2]
 
 
 def test_a_soak_goes_on_until_its_time_is_measured():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, mode
 
 from k3repro.core.records import CellRecord
 from k3repro.core.statistics import Interval, slope_interval
@@ -24,9 +24,9 @@ class Drift:
 def drifts(cells: Sequence[CellRecord], counted: Sequence[CellRecord]) -> list[Drift]:
     """Speeds come from the cells that count. Errors and memory come from all of them.
 
-    Only the last launch is looked at, since a restart would hide a leak.
+    Only the launch with the most cells is looked at, since a restart would hide a leak.
     """
-    launch = max(cell.launch for cell in cells)
+    launch = mode(cell.launch for cell in cells)
     found = []
     for metric in DRIFTING:
         series = [

@@ -71,7 +71,8 @@ def points(run: RunRecord, counted_if: str | None = None) -> list[Point]:
         # The scout's luck is why this level was chosen, so it must not be part of the figure.
         repeats = [cell for cell in group if not cell.key.is_scout]
         counted = tuple(cell for cell in repeats or group if cell.excluded_by == counted_if)
-        confirmed = bool(repeats) and schedule.meets([cell.seen for cell in counted])
+        # A gate excludes a repeat with failed requests, which still tells against its level.
+        confirmed = all(schedule.meets([c.seen for c in cells]) for cells in (repeats, counted))
         point = Point(
             key=key,
             workload=workload,

@@ -14,8 +14,13 @@ _PERCENTILES = (50, 90, 99)
 _DILUTED_BELOW = 0.9
 
 
-def cell_metrics(requests: Sequence[RequestRecord], slo: Slo | None = None) -> CellMetrics:
-    """A failed request adds its time to the cell, and none of its tokens or latencies."""
+def cell_metrics(
+    requests: Sequence[RequestRecord], slo: Slo | None = None, turns: int = 1
+) -> CellMetrics:
+    """A failed request adds its time to the cell, and none of its tokens or latencies.
+
+    Each `turns` requests in a row are one conversation.
+    """
     requests = sorted(requests, key=lambda request: request.request_index)
     good = [request for request in requests if request.ok]
     input_tokens = _total(request.input_tokens for request in good)
@@ -43,7 +48,7 @@ def cell_metrics(requests: Sequence[RequestRecord], slo: Slo | None = None) -> C
         requests_s=per_second(len(good)),
         output_tok_s=per_second(output_tokens),
         total_tok_s=per_second(input_tokens and input_tokens + output_tokens),
-        **_steady_rates(requests),
+        **_steady_rates(requests, most_at_once or 1, turns),
         stream_tok_s=_ratio(1000, _mean(tpots)),
         prefill_tok_s=_prefill_rate(good) if most_at_once == 1 else None,
         ttft_mean_ms=_mean(ttfts),
@@ -84,19 +89,22 @@ def dilution(metrics: CellMetrics) -> str | None:
     )
 
 
-def _steady_window(requests: Sequence[RequestRecord]) -> tuple[float, float]:
+def _steady_window(
+    requests: Sequence[RequestRecord], streams: int, turns: int
+) -> tuple[float, float]:
     """The time in which the whole load was offered."""
     if due := _known(request.scheduled_s for request in requests):
         return min(request.finished_s for request in requests), max(due)
-    # Every stream is busy from the start, until one ends with no request to follow.
-    start_s, last_sent_s = min(r.sent_s for r in requests), max(r.sent_s for r in requests)
-    ends = (request.finished_s for request in requests if request.finished_s > last_sent_s)
-    return start_s, min(ends, default=start_s)
+    # Every stream is busy from the start, until one ends with no conversation to follow. That can
+    # be long before the last request is sent.
+    start_s = min(request.sent_s for request in requests)
+    ends = sorted(r.finished_s for r in requests if r.request_index % turns == turns - 1)
+    return start_s, min(ends[-streams:], default=start_s)
 
 
-def _steady_rates(requests: Sequence[RequestRecord]) -> dict[str, Any]:
+def _steady_rates(requests: Sequence[RequestRecord], streams: int, turns: int) -> dict[str, Any]:
     """A prompt counts at the moment of its first token."""
-    start_s, end_s = _steady_window(requests) if requests else (0, 0)
+    start_s, end_s = _steady_window(requests, streams, turns) if requests else (0, 0)
     output_tokens, prompts = 0, []
     for request in requests:
         first, last = (bisect.bisect(request.chunk_times_s, edge) for edge in (start_s, end_s))

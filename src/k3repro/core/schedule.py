@@ -126,7 +126,9 @@ class Schedule:
             yield from keys
             if any(key not in self.seen for key in keys):
                 return
-            if self.meets([self.seen[key] for key in keys]):
+            repeats = [self.seen[key] for key in keys]
+            # Repeats that were all skipped or spoilt refute nothing.
+            if self.meets(repeats) or all(cell.slo_attainment is None for cell in repeats):
                 return
 
     def _between(self, met: Sequence[float], missed: float) -> float | None:
