@@ -98,7 +98,7 @@ def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
     if needed and getattr(environment, needed) is None:
         yield _conflict(f"this runtime needs environment.{needed}", ("environment", "runtime"))
     logits = recipe.checks.logits
-    if logits and not logits.reference_file and (recipe.model.size_bytes or 0) > LARGEST_COMPUTED:
+    if logits and logits.is_computed and (recipe.model.size_bytes or 0) > LARGEST_COMPUTED:
         yield _conflict(
             f"{recipe.model.name} is too large for its reference to be computed here; name a file",
             ("checks", "logits", "reference"),

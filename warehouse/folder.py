@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from k3repro.core.errors import BadInput, DamagedRun, suggestion
 from k3repro.core.files import file_sha256, remove_partials, write_atomically
-from k3repro.core.records import FORMAT_VERSION, CellRecord, LaunchRecord, RunRecord
+from k3repro.core.records import FORMAT_VERSION, CellRecord, CheckRecord, LaunchRecord, RunRecord
 from k3repro.core.specs import CellKey
 from k3repro.warehouse import cell_file
 
@@ -53,11 +53,21 @@ class RunFolder:
     def telemetry_path(self, key: CellKey) -> Path:
         return self.path / "telemetry" / _file_name(key)
 
+    def check_path(self, check: CheckRecord) -> Path:
+        return self.path / "checks" / f"{check.launch}-{check.name}.parquet"
+
+    def evidence_path(self, check: CheckRecord) -> Path:
+        return self.path / "outputs" / f"{check.launch}-{check.name}.json"
+
     def data_paths(self, record: RunRecord) -> dict[str, list[Path]]:
         """The Parquet files of a record, by the view that shows them."""
         return {
             "requests": [self.cell_path(cell.key) for cell in record.cells],
             "telemetry": [self.telemetry_path(cell.key) for cell in record.cells if cell.samples],
+            **{
+                view: [self.check_path(check) for check in record.checks if check.rows_in == view]
+                for view in ("check_positions", "answers")
+            },
         }
 
     def cell_paths(self) -> list[Path]:

@@ -104,7 +104,8 @@ CREATE TABLE store.cells (
     host_memory_gib DOUBLE,
     client_cpu_share DOUBLE,
     client_lag_mean_ms DOUBLE,
-    client_lag_max_ms DOUBLE
+    client_lag_max_ms DOUBLE,
+    repetition DOUBLE
 );
 
 CREATE TABLE store.estimates (
@@ -191,7 +192,48 @@ CREATE TABLE store.checks (
     positions INTEGER,
     mean_kl DOUBLE,
     top1_agreement DOUBLE,
-    reason VARCHAR
+    reason VARCHAR,
+    typical_kl DOUBLE,
+    max_logprob_error DOUBLE,
+    low DOUBLE,
+    high DOUBLE,
+    concurrency INTEGER,
+    relation VARCHAR,
+    limits_from VARCHAR,
+    reference_id VARCHAR,
+    worst VARCHAR[]
+);
+
+CREATE TABLE store.check_positions (
+    run_id VARCHAR NOT NULL,
+    arm VARCHAR NOT NULL,
+    launch INTEGER,
+    name VARCHAR NOT NULL,
+    probe VARCHAR,
+    position INTEGER,
+    token_id BIGINT,
+    on_reference BOOLEAN,
+    expected_logprob DOUBLE,
+    expected_best_id BIGINT,
+    logprob DOUBLE,
+    best_id BIGINT,
+    kl DOUBLE,
+    logprob_error DOUBLE,
+    shortfall DOUBLE
+);
+
+CREATE TABLE store.answers (
+    run_id VARCHAR NOT NULL,
+    arm VARCHAR NOT NULL,
+    launch INTEGER,
+    name VARCHAR NOT NULL,
+    question INTEGER,
+    expected VARCHAR,
+    answer VARCHAR,
+    correct BOOLEAN,
+    output_tokens BIGINT,
+    truncated BOOLEAN,
+    text VARCHAR
 );
 
 CREATE TABLE store.gates (

@@ -5,6 +5,8 @@ CREATE VIEW estimates AS SELECT * FROM store.estimates;
 CREATE VIEW telemetry AS SELECT * FROM store.telemetry;
 CREATE VIEW skipped_cells AS SELECT * FROM store.skipped_cells;
 CREATE VIEW checks AS SELECT * FROM store.checks;
+CREATE VIEW check_positions AS SELECT * FROM store.check_positions;
+CREATE VIEW answers AS SELECT * FROM store.answers;
 CREATE VIEW gates AS SELECT * FROM store.gates;
 CREATE VIEW fixes AS SELECT * FROM store.fixes;
 CREATE VIEW damaged_runs AS SELECT * FROM store.damaged_runs;

@@ -45,6 +45,11 @@ class Api:
     def generate(self, body: dict[str, object]) -> dict[str, Any]:
         return self._json("POST", "/generate", body)
 
+    def detokenise(self, token_ids: Sequence[int]) -> str | None:
+        body = {"tokens": list(token_ids), "skip_special_tokens": False}
+        text = self._json("POST", "/v1/detokenize", body).get("text")
+        return text if isinstance(text, str) else None
+
     def generate_batch(
         self, prompts: list[list[int]], sampling: Sequence[Mapping[str, object]]
     ) -> list[dict[str, Any]]:

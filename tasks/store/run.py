@@ -11,6 +11,7 @@ from pydantic import JsonValue
 
 from k3repro.analysis.budget import Budget
 from k3repro.core import identity
+from k3repro.core.check_records import UNSCORED, Evidence
 from k3repro.core.errors import BadInput, ServerError, StorageError
 from k3repro.core.files import write_atomically
 from k3repro.core.progress import log
@@ -29,11 +30,12 @@ from k3repro.core.records import (
     SkippedCell,
     WeightsRecord,
 )
-from k3repro.core.reference import Reference
+from k3repro.core.reference import Reference, write_reference
 from k3repro.core.secrets import redact_json, redact_text
 from k3repro.core.specs import CellKey, Recipe
 from k3repro.core.telemetry import Sample
 from k3repro.warehouse.cell_file import write_cell
+from k3repro.warehouse.check_file import CheckRows, write_check_rows
 from k3repro.warehouse.folder import RunFolder
 from k3repro.warehouse.telemetry_file import write_samples
 
@@ -112,8 +114,7 @@ class Run:
             self.open()
 
     def keep_reference(self, reference: Reference) -> None:
-        data = reference.model_dump_json().encode()
-        self._store(lambda: write_atomically(self.folder.reference_path, data))
+        self._store(lambda: write_reference(self.folder.reference_path, reference))
 
     def add_launch(self, arm: str, command: list[str], env: dict[str, str]) -> LaunchRecord:
         launch = LaunchRecord(
@@ -133,8 +134,26 @@ class Run:
         self._store(lambda: write_atomically(self.folder.server_info_path(launch), text.encode()))
         self._change_last_launch(startup_s=startup_s)
 
-    def add_check(self, check: CheckRecord) -> None:
-        self._change(checks=(*self.record.checks, check))
+    def add_check(self, check: CheckRecord, rows: CheckRows = ()) -> None:
+        """It takes the place of one that its launch has by that name."""
+        if check.rows_in:
+            path = self.folder.check_path(check)
+            self._store(lambda: write_check_rows(path, self.record.run_id, check, rows))
+        checks = {(one.launch, one.name): one for one in (*self.record.checks, check)}
+        self._change(checks=tuple(checks.values()))
+
+    def keep_evidence(self, launch: LaunchRecord, evidence: Evidence) -> None:
+        """For the last arm to score, in this process or after `--resume`."""
+        check = CheckRecord(
+            arm=launch.arm,
+            launch=launch.number,
+            name=evidence.name,
+            outcome="skipped",
+            reason=UNSCORED,
+        )
+        data = evidence.model_dump_json().encode()
+        self._store(lambda: write_atomically(self.folder.evidence_path(check), data))
+        self.add_check(check)
 
     def add_cell(
         self, cell: CellRecord, requests: Sequence[RequestRecord], samples: Sequence[Sample] = ()
@@ -156,7 +175,9 @@ class Run:
 
     def arms_to_launch(self) -> Iterator[str]:
         """The pending ones, each when its turn has come and if the budget has room for it."""
-        for arm in self.record.pending_arms:
+        for arm in self.recipe.arm_order:
+            if arm not in self.record.pending_arms:
+                continue
             if reason := self.budget.why_not_launch(self.record, arm):
                 while pending := self.record.pending_cells(arm):
                     self.skip_cell(pending[0], reason)

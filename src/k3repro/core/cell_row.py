@@ -36,6 +36,7 @@ def cell_row(
         **cell.power.model_dump(),
         "joules_per_token": cell.value("joules_per_token"),
         **{f"client_{name}": client.get(name) for name in _CLIENT},
+        "repetition": cell.repetition,
         "trusted": cell.trusted,
         "excluded_by": cell.excluded_by,
         "prompts_sha256": cell.prompts_sha256,

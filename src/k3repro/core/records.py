@@ -1,212 +1,31 @@
-"""What a run leaves behind. These classes are the stored format; see docs/storage.md."""
+"""What a run leaves behind. These classes and their parts are the stored format; see docs/storage.md."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import JsonValue
 
+from k3repro.core.cell_records import UNGATED as UNGATED
+from k3repro.core.cell_records import CellMetrics as CellMetrics
+from k3repro.core.cell_records import CellRecord as CellRecord
+from k3repro.core.cell_records import ClientUsage as ClientUsage
+from k3repro.core.cell_records import PowerMetrics as PowerMetrics
+from k3repro.core.cell_records import RequestRecord as RequestRecord
+from k3repro.core.cell_records import SkippedCell as SkippedCell
+from k3repro.core.check_records import EXPECTED_FAILURE as EXPECTED_FAILURE
+from k3repro.core.check_records import UNSCORED
+from k3repro.core.check_records import CheckRecord as CheckRecord
 from k3repro.core.files import json_sha256
-from k3repro.core.headroom import client_limit
+from k3repro.core.record_base import Outcome as Outcome
+from k3repro.core.record_base import Record as Record
 from k3repro.core.schedule import Seen, planned_cells
 from k3repro.core.specs import CellKey, FixName, Recipe, Settings
 
 FORMAT_VERSION = 2
 UNCHECKED = "its server's output was never checked"
-EXPECTED_FAILURE = "expected-failure"
-UNGATED = "its run has not been gated yet"
 
 Status = Literal["running", "valid", "quarantined", "failed", "interrupted"]
-Outcome = Literal["passed", "failed", "skipped"]
-
-
-@dataclass(frozen=True, slots=True)
-class RequestRecord:
-    """One request. Times are seconds since its cell began, and token counts are the server's."""
-
-    request_index: int
-    asked_input_tokens: int
-    asked_output_tokens: int
-    sent_s: float
-    finished_s: float
-    error: str | None = None
-    input_tokens: int | None = None
-    cached_tokens: int | None = None
-    verify_steps: int | None = None
-    """Speculative decoding's forward passes of the target model."""
-    chunk_times_s: tuple[float, ...] = ()
-    """When each event that carried tokens arrived."""
-    chunk_tokens: tuple[int, ...] = ()
-    scheduled_s: float | None = None
-    """When it was due, if it arrived by the clock."""
-    shared_tokens: int = 0
-    """The longest start that its prompt has in common with another of its cell."""
-
-    @property
-    def start_s(self) -> float:
-        """Latency counts from here, so that a client that falls behind cannot hide a queue."""
-        return self.sent_s if self.scheduled_s is None else self.scheduled_s
-
-    @property
-    def latency_ms(self) -> float:
-        return (self.finished_s - self.start_s) * 1000
-
-    @property
-    def ok(self) -> bool:
-        return self.error is None
-
-    @property
-    def output_tokens(self) -> int:
-        return sum(self.chunk_tokens)
-
-    @property
-    def first_token_s(self) -> float | None:
-        return self.chunk_times_s[0] if self.chunk_times_s else None
-
-    @property
-    def last_token_s(self) -> float | None:
-        return self.chunk_times_s[-1] if self.chunk_times_s else None
-
-    @property
-    def ttft_ms(self) -> float | None:
-        return (self.chunk_times_s[0] - self.start_s) * 1000 if self.chunk_times_s else None
-
-    @property
-    def tpot_ms(self) -> float | None:
-        """None when every token came in one event, which says nothing about their pace."""
-        if len(self.chunk_times_s) < 2:
-            return None
-        return (self.chunk_times_s[-1] - self.chunk_times_s[0]) * 1000 / (self.output_tokens - 1)
-
-
-class Record(BaseModel):
-    # A NaN must survive storage as what it is, for the gates to see.
-    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
-
-
-@dataclass(frozen=True)
-class ClientUsage:
-    """What the load generator saw of itself during one cell."""
-
-    cpu_share: float
-    """Its thread's CPU time over the cell's duration."""
-    lag_mean_ms: float
-    """How long something that happened at a random moment waited to be noticed."""
-    lag_max_ms: float
-
-
-class CellMetrics(Record):
-    """Computed by `core.metrics`. What could not be measured is None, never zero."""
-
-    requests: int
-    failed_requests: int
-    duration_s: float | None
-    input_tokens_total: int
-    output_tokens_total: int
-    cached_tokens_total: int | None
-    output_tok_s: float | None
-    steady_output_tok_s: float | None
-    ttft_p50_ms: float | None
-    ttft_p99_ms: float | None
-    tpot_p50_ms: float | None
-    tpot_p99_ms: float | None
-    accept_length: float | None
-    error_rate: float | None = None
-    requests_s: float | None = None
-    total_tok_s: float | None = None
-    steady_total_tok_s: float | None = None
-    stream_tok_s: float | None = None
-    prefill_tok_s: float | None = None
-    ttft_mean_ms: float | None = None
-    ttft_p90_ms: float | None = None
-    tpot_mean_ms: float | None = None
-    tpot_p90_ms: float | None = None
-    gap_p50_ms: float | None = None
-    gap_p90_ms: float | None = None
-    gap_p99_ms: float | None = None
-    gap_max_ms: float | None = None
-    latency_p50_ms: float | None = None
-    latency_p90_ms: float | None = None
-    latency_p99_ms: float | None = None
-    slo_attainment: float | None = None
-    goodput_requests_s: float | None = None
-    goodput_tok_s: float | None = None
-    mean_concurrency: float | None = None
-    max_concurrency: int | None = None
-
-
-class PowerMetrics(Record):
-    """Computed by `core.telemetry`. A figure over all GPUs is None unless every one was read."""
-
-    power_w: float | None = None
-    """Of all GPUs together, as the mean over the cell."""
-    energy_j: float | None = None
-    gpu_memory_gib: float | None = None
-    """The most that one GPU had in use."""
-    gpu_clock_mhz: float | None = None
-    """The mean of the slowest GPU."""
-    gpu_temperature_c: float | None = None
-    """The highest."""
-    host_memory_gib: float | None = None
-    """The most that one node had in use."""
-
-
-class CellRecord(Record):
-    key: CellKey
-    launch: int
-    started_at: datetime
-    prompts_sha256: str
-    metrics: CellMetrics
-    excluded_by: str | None = UNGATED
-    """Why the cell is not trusted."""
-    client: ClientUsage | None = None
-    power: PowerMetrics = PowerMetrics()
-    samples: int = 0
-    """Rows in its telemetry file. With none, there is no file."""
-
-    def value(self, metric: str) -> float | None:
-        """By its name in the `cells` view."""
-        if metric == "joules_per_token":
-            energy_j, tokens = self.power.energy_j, self.metrics.output_tokens_total
-            return energy_j / tokens if energy_j and tokens else None
-        owner = self.power if metric in PowerMetrics.model_fields else self.metrics
-        found: float | None = getattr(owner, metric)
-        return found
-
-    @property
-    def seen(self) -> Seen:
-        """What the schedule needs to know of it, long before it is gated."""
-        metrics = self.metrics
-        limited = self.client and client_limit(self.client, metrics)
-        return Seen(
-            duration_s=metrics.duration_s or 0,
-            output_tok_s=None if limited or metrics.failed_requests else metrics.output_tok_s,
-            slo_attainment=None if limited else metrics.slo_attainment,
-        )
-
-    @property
-    def trusted(self) -> bool:
-        return self.excluded_by is None
-
-
-class SkippedCell(Record):
-    key: CellKey
-    reason: str
-
-
-class CheckRecord(Record):
-    arm: str
-    launch: int
-    name: str
-    outcome: Outcome
-    metric: str | None = None
-    observed: float | None = None
-    limit: float | None = None
-    positions: int | None = None
-    mean_kl: float | None = None
-    top1_agreement: float | None = None
-    reason: str | None = None
 
 
 class GateRecord(Record):
@@ -404,12 +223,18 @@ class RunRecord(Record):
     @property
     def pending_arms(self) -> list[str]:
         shown = {check.arm for check in self.checks if check.name == EXPECTED_FAILURE}
+        to_score = {self.recipe.scoring_arm} if self.unscored else set()
         return [
             arm
             for arm in self.recipe.arm_order
-            if (self.pending_cells(arm) or self.recipe.arms[arm].expect_failure)
+            if (self.pending_cells(arm) or self.recipe.arms[arm].expect_failure or arm in to_score)
             and arm not in self.wrong_arms | shown
         ]
+
+    @property
+    def unscored(self) -> list[CheckRecord]:
+        """Checks whose evidence is kept, and waits for the last arm."""
+        return [check for check in self.checks if check.reason == UNSCORED]
 
     @property
     def served_recipe(self) -> Recipe:

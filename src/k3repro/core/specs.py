@@ -7,6 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue, StringConstraints
 
+from k3repro.core.check_specs import COMPUTED_REFERENCES as COMPUTED_REFERENCES
+from k3repro.core.check_specs import Checks as Checks
+from k3repro.core.check_specs import LogitCheck as LogitCheck
 from k3repro.core.schedule import planned_cells
 from k3repro.core.spec_base import Name as Name
 from k3repro.core.spec_base import Seconds as Seconds
@@ -23,7 +26,6 @@ from k3repro.core.workloads import Workload as Workload
 BASELINE_ARM = "baseline"
 COMMIT_PATTERN = r"[0-9a-f]{40}"
 DIGEST_PATTERN = r"sha256:[0-9a-f]{64}"
-COMPUTED_REFERENCES = ("transformers", "plain-k3")
 
 Scalar = bool | int | float | str
 Vendor = Literal["cpu", "amd", "nvidia"]
@@ -142,22 +144,6 @@ class Arm(Settings):
         return bool(self.fixes[fix].flags)
 
 
-class LogitCheck(Spec):
-    reference: str = "transformers"
-    """What computes it, one of `COMPUTED_REFERENCES`, or the path of a reference file."""
-    decode_tokens: int = Field(16, ge=4, le=4096)
-    top_k: int = Field(20, ge=1, le=100)
-    max_logprob_error: float = Field(1e-3, gt=0, le=10)
-
-    @property
-    def reference_file(self) -> str | None:
-        return None if self.reference in COMPUTED_REFERENCES else self.reference
-
-
-class Checks(Spec):
-    logits: LogitCheck | None = None
-
-
 class Speeds(Spec):
     """What an arm is expected to do. It sizes a plan and a budget, and is never a result."""
 
@@ -227,7 +213,13 @@ class Recipe(Sourced):
     def needs_engine(self) -> bool:
         """A run on an endpoint needs one only if it computes its own reference."""
         logits = self.checks.logits
-        return not self.server.endpoint or (logits is not None and not logits.reference_file)
+        return not self.server.endpoint or (logits is not None and logits.is_computed)
+
+    @property
+    def scoring_arm(self) -> str | None:
+        """The arm that scores the others' output: the last, if it decodes in the plain way."""
+        last = self.arm_order[-1]
+        return None if self.speculates(last) or self.arms[last].expect_failure else last
 
     def draft_for(self, arm: str) -> Model | None:
         return self.draft if self.speculates(arm) else None

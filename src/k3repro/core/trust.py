@@ -21,7 +21,7 @@ def _exclusion(run: RunRecord, cell: CellRecord) -> str | None:
     if not any(gate.cell == cell.key for gate in run.gates):
         return "it was never gated"
     # A check speaks for the server that it saw, not for a later launch of the same arm.
-    if not any(check.outcome == "passed" and check.launch == cell.launch for check in checks):
+    if not any(check.vouches and check.launch == cell.launch for check in checks):
         return UNCHECKED
     return None
 
