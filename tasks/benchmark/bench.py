@@ -76,8 +76,10 @@ def bench(order: Order) -> Report:
         excluded_by=problems[0] if problems else UNCHECKED,
     )
     row = cell_row(cell, order.workload)
+    counted = {record.input_tokens for record in good}
+    if None in counted:
+        row["input_tokens_total"] = None
     if not batch.exact:
-        counted = {record.input_tokens for record in good}
         row["input_tokens"] = counted.pop() if len(counted) == 1 else None
     warnings = filter(None, (dilution(metrics), *_warnings(order, batch, good)))
     return Report(row, problems, list(warnings), interrupted)
@@ -101,7 +103,9 @@ def _failures(records: list[RequestRecord], key: str | None) -> Iterator[str]:
 
 def _wrong_lengths(good: list[RequestRecord], batch: Batch) -> Iterator[str]:
     sides = {"output": [(r.output_tokens, r.asked_output_tokens) for r in good]}
-    inputs = [(r.input_tokens or 0, r.asked_input_tokens) for r in good]
+    inputs = [(r.input_tokens, r.asked_input_tokens) for r in good if r.input_tokens is not None]
+    if batch.exact and (uncounted := len(good) - len(inputs)):
+        yield f"{uncounted:,} requests have an unknown input length: the server did not count it"
     for side, pairs in (sides | {"input": inputs} if batch.exact else sides).items():
         if wrong := [counted for counted, asked in pairs if counted != asked]:
             yield (
@@ -113,14 +117,15 @@ def _wrong_lengths(good: list[RequestRecord], batch: Batch) -> Iterator[str]:
 def _warnings(order: Order, batch: Batch, good: list[RequestRecord]) -> Iterator[str]:
     if order.requests < (order.concurrency or 0):
         yield f"{order.requests:,} requests cannot fill {order.concurrency:,} streams"
-    if not good:
-        return
-    asked, counted = order.workload.input_tokens, [record.input_tokens or 0 for record in good]
-    if not batch.exact:
+    asked = order.workload.input_tokens
+    counted = [record.input_tokens for record in good if record.input_tokens is not None]
+    if good and not batch.exact:
         yield (
             f"the input length could not be held to {asked:,} tokens with this server's /tokenize, "
-            f"or without one; the server counted {_span(counted)}"
+            f"or without one; the server counted {_span(counted) if counted else 'none of it'}"
         )
+    if not counted:
+        return
     template = batch.template_tokens
     if template is None:
         template = max(0, min(counted) - asked) + 1

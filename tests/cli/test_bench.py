@@ -125,6 +125,15 @@ def test_chat_holds_its_length_if_the_server_can_count(bench, split, tells):
     assert [body["model"] for _, body, _ in server.seen] == ["listed"] * 4
 
 
+@pytest.mark.parametrize(("api", "expected"), [("chat", 0), ("completions", 1)])
+def test_an_input_that_the_server_does_not_count_is_null(bench, api, expected):
+    stream = events(delta("length", content="a"), usage(12), "[DONE]")
+    with serving(lambda body: [HEAD, stream]) as server:
+        code, row, err = bench(server.url, f"--api {api}")
+    assert (code, row["input_tokens_total"], row["total_tok_s"]) == (expected, None, None)
+    assert "counted 0" not in err
+
+
 def test_completions_stay_within_the_vocabulary(bench):
     stream = events(
         {"choices": [{"text": "a", "finish_reason": "length"}]}, usage(12, prompt_tokens=40)
