@@ -1,4 +1,4 @@
-"""Whether the image, weights, corpus and disk can be had. Only the corpus is downloaded."""
+"""Whether the image, weights, data and disk can be had. Only small files are downloaded."""
 
 import os
 import shutil
@@ -12,6 +12,7 @@ from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.core.paths import cache_dir, home_dir
 from k3repro.core.progress import format_size
 from k3repro.core.specs import Model, Recipe
+from k3repro.tasks.accuracy.exam import load_exam
 from k3repro.tasks.check.reference import reference_for
 from k3repro.tasks.doctor.findings import Finding, examine
 from k3repro.tasks.process.nodes import Node
@@ -43,6 +44,8 @@ def supply_findings(recipe: Recipe, nodes: Sequence[Node]) -> list[Finding]:
         checks.append(
             ("corpus", lambda: f"{corpus.name}, {len(corpus_passages(corpus)):,} passages")
         )
+    if accuracy := recipe.checks.accuracy:
+        checks.append(("questions", lambda: str(load_exam(accuracy))))
     # Together, so that a machine with no network waits for one time-out and not for several.
     with ThreadPoolExecutor() as pool:
         findings = list(pool.map(lambda item: examine(*item), checks))

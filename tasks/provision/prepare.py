@@ -1,6 +1,7 @@
 """Fetching everything before the GPUs are rented."""
 
 from k3repro.core.specs import Recipe
+from k3repro.tasks.accuracy.questions import questions_for
 from k3repro.tasks.doctor.findings import as_error
 from k3repro.tasks.doctor.supplies import supply_findings
 from k3repro.tasks.process.nodes import Node
@@ -22,10 +23,12 @@ def prepare_recipe(recipe: Recipe) -> dict[str, str]:
     require_locked(engine, built)
     generate_models(recipe, engine)
     prepare_material(recipe, engine)
+    exam = questions_for(recipe, engine).exam
     corpus = recipe.corpus if recipe.uses_text else None
     fetched = zip(recipe.models, fetch_models(recipe), strict=False)
     return {
         recipe.environment.name: f"SGLang {built.installed['sglang']}",
         **{model.name: record.path for model, record in fetched if record},
         **({corpus.name: str(fetch_corpus(corpus))} if corpus else {}),
+        **({exam.name: str(exam.path)} if exam else {}),
     }

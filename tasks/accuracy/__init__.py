@@ -1,0 +1,1 @@
+"""Whether a server answers questions rightly, and recalls a long prompt."""

@@ -1,0 +1,82 @@
+"""Choosing questions, asking them after a few worked examples, and marking the answers."""
+
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from pathlib import Path
+
+from k3repro.analysis.accuracy_work import MOST_AT_ONCE
+from k3repro.core.check_records import AnswerRecord, CheckRecord
+from k3repro.core.check_specs import AccuracyCheck
+from k3repro.core.errors import BadInput
+from k3repro.core.progress import step
+from k3repro.tasks.accuracy.client import Completer
+from k3repro.tasks.accuracy.dataset import Problem, load_dataset
+from k3repro.tasks.accuracy.marking import MARK, number_in, text_in
+from k3repro.tasks.accuracy.verdicts import accuracy_verdict
+from k3repro.tasks.traffic.draws import shuffled
+
+_INSTRUCTION = f"Answer each question. End each answer with {MARK} and the final answer alone.\n\n"
+_NEXT_QUESTION = "\nQuestion:"
+
+
+@dataclass(frozen=True)
+class Exam:
+    check: AccuracyCheck
+    name: str
+    path: Path
+    examples: list[Problem]
+    problems: list[Problem]
+
+    def prompt(self, problem: Problem) -> str:
+        shown = (f"Question: {one.question}\nAnswer: {one.solution}\n\n" for one in self.examples)
+        return f"{_INSTRUCTION}{''.join(shown)}Question: {problem.question}\nAnswer:"
+
+    def __str__(self) -> str:
+        return f"{len(self.problems):,} questions of {self.name}"
+
+
+def load_exam(check: AccuracyCheck) -> Exam:
+    """The order ignores the recipe's seed, so that everyone is asked the same questions."""
+    dataset = load_dataset(check.dataset)
+    count = len(dataset.problems)
+    if count <= check.shots:
+        raise BadInput(
+            f"{dataset.path}: the {check.shots} examples leave none of its {count} questions to "
+            "score; add questions, or lower checks.accuracy.shots"
+        )
+    ordered = [dataset.problems[index] for index in shuffled(["questions"], count)]
+    others, examples = ordered[: count - check.shots], ordered[count - check.shots :]
+    return Exam(check, dataset.name, dataset.path, examples, others[: check.questions])
+
+
+def measure_accuracy(
+    completer: Completer, exam: Exam, arm: str, launch: int, at_once: int | None = None
+) -> tuple[CheckRecord, list[AnswerRecord]]:
+    answers: list[AnswerRecord] = []
+    pool = ThreadPoolExecutor(min(at_once or MOST_AT_ONCE, MOST_AT_ONCE))
+    try:
+        with step(f"Asking {exam}", lambda: f"{len(answers):,} answered"):
+            asked = [pool.submit(_answer, completer, exam, problem) for problem in exam.problems]
+            answers.extend(future.result() for future in as_completed(asked))
+    finally:
+        # After a failure or a signal, nothing more is asked and nothing is waited for.
+        pool.shutdown(wait=False, cancel_futures=True)
+    answers.sort(key=lambda answer: answer.question)
+    return accuracy_verdict(answers, exam.check.floor, arm, launch), answers
+
+
+def _answer(completer: Completer, exam: Exam, problem: Problem) -> AnswerRecord:
+    done = completer.complete(exam.prompt(problem), exam.check.answer_tokens, [_NEXT_QUESTION])
+    # Not every server honours a stop string, and what follows one answers another question.
+    text, went_on, _ = done.text.partition(_NEXT_QUESTION)
+    truncated = done.truncated and not went_on
+    answer = number_in(text, truncated) if problem.is_numeric else text_in(text)
+    return AnswerRecord(
+        question=problem.number,
+        expected=problem.expected,
+        answer=answer,
+        correct=answer == problem.expected,
+        output_tokens=done.output_tokens,
+        truncated=truncated,
+        text=text,
+    )

@@ -1,0 +1,108 @@
+"""A run's questions: prepared before any launch, put to each arm, and compared between arms."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from k3repro.analysis.accuracy_work import longest_prompt_tokens
+from k3repro.core.check_records import CheckRecord
+from k3repro.core.errors import BadInput
+from k3repro.core.specs import Recipe
+from k3repro.tasks.accuracy.client import SglangCompleter
+from k3repro.tasks.accuracy.exam import Exam, load_exam, measure_accuracy
+from k3repro.tasks.accuracy.retrieval import Haystack, build_haystack, measure_retrieval
+from k3repro.tasks.accuracy.verdicts import ACCURACY, PAIRED, RETRIEVAL, paired_verdict
+from k3repro.tasks.provision.engine import Engine
+from k3repro.tasks.serve.server import Server
+from k3repro.tasks.store.run import Run
+from k3repro.tasks.traffic.tokenizer import tokenizer_for
+from k3repro.warehouse.check_file import read_answers
+
+
+@dataclass(frozen=True, eq=False)
+class Questions:
+    exam: Exam | None = field(default=None, repr=False)
+    haystack: Haystack | None = field(default=None, repr=False)
+
+
+def questions_for(recipe: Recipe, engine: Engine | None) -> Questions:
+    exam = load_exam(recipe.checks.accuracy) if recipe.checks.accuracy else None
+    if exam and engine:
+        _require_room(recipe, engine, exam)
+    if not (retrieval := recipe.checks.retrieval):
+        return Questions(exam)
+    tokenizer, tokens = tokenizer_for(recipe, engine), longest_prompt_tokens(recipe)
+    return Questions(exam, build_haystack(tokenizer, retrieval, tokens, recipe.seed))
+
+
+def put_questions(run: Run, server: Server, questions: Questions) -> None:
+    completer = SglangCompleter(**vars(server.api))
+    arm, launch = server.launch.arm, server.launch.number
+    if exam := questions.exam:
+        run.add_check(*measure_accuracy(completer, exam, arm, launch, server.running_request_cap))
+        _pair(run)
+    if not (haystack := questions.haystack):
+        return
+    if reason := why_not_held(haystack, server.info, server.token_capacity):
+        run.add_check(
+            CheckRecord(arm=arm, launch=launch, name=RETRIEVAL, outcome="skipped", reason=reason)
+        )
+    else:
+        run.add_check(*measure_retrieval(completer, haystack, arm, launch))
+
+
+def why_not_held(haystack: Haystack, info: dict[str, Any], capacity: int | None) -> str | None:
+    """`info` is SGLang's `/server_info`, and `capacity` the tokens that its cache holds."""
+    needed = len(haystack.token_ids) + haystack.answer_tokens
+    limits = {
+        "cache": capacity,
+        "context": info.get("context_length"),
+        "longest request": info.get("max_req_input_len"),
+    }
+    for name, tokens in limits.items():
+        if tokens and needed >= tokens:
+            return (
+                f"the server's {name} of {tokens:,} tokens cannot hold the probe's {needed:,}; "
+                "lower checks.retrieval.context_tokens"
+            )
+    return None
+
+
+def _require_room(recipe: Recipe, engine: Engine, exam: Exam) -> None:
+    contexts = (
+        recipe.settings(arm).flags.get("context-length", recipe.model.context_tokens)
+        for arm in recipe.arms
+    )
+    context = min((tokens for tokens in contexts if isinstance(tokens, int)), default=None)
+    prompts = [exam.prompt(problem) for problem in exam.problems]
+    # No token is shorter than a byte, which spares most recipes the tokenizer's start.
+    if (
+        context is None
+        or max(len(p.encode()) for p in prompts) + exam.check.answer_tokens < context
+    ):
+        return
+    longest = max(map(len, tokenizer_for(recipe, engine).encode(prompts)))
+    if longest + exam.check.answer_tokens >= context:
+        raise BadInput(
+            f"checks.accuracy: its longest prompt has {longest:,} tokens and an answer up to "
+            f"{exam.check.answer_tokens:,}, but the context holds {context:,}; lower `shots` or "
+            "`answer_tokens`, or raise context-length"
+        )
+
+
+def _pair(run: Run) -> None:
+    """From the stored rows, since after `--resume` either side may be from an earlier process."""
+    checks, last = run.record.checks, run.recipe.scoring_arm
+    answered = [check for check in checks if check.name == ACCURACY]
+    standard = next((check for check in reversed(answered) if check.arm == last), None)
+    if standard is None:
+        return
+    judged = {one.launch for one in checks if one.name == PAIRED and one.outcome != "skipped"}
+    for check in answered:
+        if check.arm == last or check.launch in judged:
+            continue
+        own, other = (read_answers(run.folder.check_path(one)) for one in (check, standard))
+        paired = paired_verdict(own, other, check.arm, check.launch)
+        if paired.outcome == "passed" and standard.outcome == "failed":
+            reason = f"arm {last} failed its own floor, so matching it shows nothing"
+            paired = paired.model_copy(update={"outcome": "skipped", "reason": reason})
+        run.add_check(paired)
