@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from k3repro.core.check_specs import COMPUTED_REFERENCES, SELF_REFERENCE, is_url
 from k3repro.core.errors import BadInput, suggestion
-from k3repro.core.specs import COMPUTED_REFERENCES, Hardware, Recipe
+from k3repro.core.specs import Hardware, Recipe
 from k3repro.environments import catalog
 from k3repro.environments.catalog import Kind
 from k3repro.environments.data_files import with_file_facts
@@ -21,7 +22,7 @@ _PARTS: dict[str, Kind] = {
     "hardware": "hardware",
     "corpus": "corpus",
 }
-_PATH_KEYS = ("path", "lock", "cuda_torch_lock", "reference")
+_PATH_KEYS = ("path", "lock", "cuda_torch_lock", "reference", "dataset")
 _TEXT_KEYS = (
     "name",
     "description",
@@ -226,7 +227,7 @@ def _normalise(node: Node, parent: str = "") -> Node:
             continue
         if scalar and (parent == "env" or key in _TEXT_KEYS):
             child = replace(child, value=child.text)
-            if key in _PATH_KEYS and child.text not in COMPUTED_REFERENCES:
+            if key in _PATH_KEYS and _is_path(key, str(child.text)):
                 location = child.folder / catalog.expand_home(str(child.text))
                 child = replace(child, value=str(location.resolve()))
         elif key == "fixes" and isinstance(child.value, list):
@@ -236,3 +237,9 @@ def _normalise(node: Node, parent: str = "") -> Node:
             child = replace(child, value=[child])
         add_child(children, key, _normalise(child, key))
     return node.with_children(children)
+
+
+def _is_path(key: str, text: str) -> bool:
+    if key == "reference":
+        return text not in (*COMPUTED_REFERENCES, SELF_REFERENCE) and not is_url(text)
+    return (key, text.casefold()) != ("dataset", "gsm8k")

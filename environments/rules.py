@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from k3repro.core.check_specs import SELF_REFERENCE, is_url
 from k3repro.core.secrets import holds_secret, is_secret_name
 from k3repro.core.specs import Recipe, Settings, Workload
 from k3repro.environments.workload_rules import (
@@ -100,7 +101,8 @@ def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
     logits = recipe.checks.logits
     if logits and logits.is_computed and (recipe.model.size_bytes or 0) > LARGEST_COMPUTED:
         yield _conflict(
-            f"{recipe.model.name} is too large for its reference to be computed here; name a file",
+            f"{recipe.model.name} is too large for its reference to be computed here; "
+            f"name a file, or {SELF_REFERENCE}",
             ("checks", "logits", "reference"),
         )
     files = {
@@ -109,8 +111,14 @@ def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
         ("checks", "logits", "reference"): logits.reference_file if logits else None,
     }
     for path, file in files.items():
-        if file is not None and not Path(file).is_file():
+        if file is not None and not is_url(file) and not Path(file).is_file():
             yield _conflict(f"there is no file {file}", path)
+    if logits and is_url(logits.reference):
+        path = ("checks", "logits", "reference")
+        if holds_secret(logits.reference):
+            yield _conflict(f"{_NO_SECRETS}; download the file, and give its path", path)
+        if not logits.reference_sha256:
+            yield _conflict("a URL needs the file's hash beside it, as reference_sha256", path)
 
 
 def _deployment_conflicts(recipe: Recipe) -> Iterator[Conflict]:

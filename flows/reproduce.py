@@ -7,7 +7,7 @@ from prefect import flow
 from k3repro.core.records import RunRecord
 from k3repro.flows.outcome import progress_in_prefect, require_valid
 from k3repro.tasks.benchmark.steps import benchmark
-from k3repro.tasks.check.steps import check, prepare_reference
+from k3repro.tasks.check.steps import check, check_under_load, prepare_probes, prepare_reference
 from k3repro.tasks.doctor.steps import doctor, resolve_flags
 from k3repro.tasks.fixes.steps import probe_fixes, verify_fixes
 from k3repro.tasks.gate.steps import gate
@@ -43,6 +43,7 @@ def reproduce(
         probe_fixes(run, engine)
         resolve_flags(run, engine)
         material = prepare_traffic(run, engine)
+        probes = prepare_probes(run, engine)
         weights = fetch_weights(run)
         run.identify()
         reference = prepare_reference(run, engine, weights)
@@ -51,8 +52,9 @@ def reproduce(
             with run.surviving_failure_of(arm), ExitStack() as until_arm_ends:
                 server = launch(run, arm, engine, site, until_arm_ends)
                 verify_fixes(run, server, weights)
-                check(run, server, reference)
+                check(run, server, reference, probes)
                 benchmark(run, server, weights, material, sampler)
+                check_under_load(run, server, reference, probes, material)
         record = gate(run)
         store(run, record)
         report(run, record)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from k3repro.core.check_records import Evidence
 from k3repro.core.errors import BadInput, DamagedRun, suggestion
 from k3repro.core.files import file_sha256, remove_partials, write_atomically
 from k3repro.core.records import FORMAT_VERSION, CellRecord, CheckRecord, LaunchRecord, RunRecord
@@ -129,6 +130,13 @@ class RunFolder:
             return cell_file.read_cell(path)
         except (OSError, ValueError, KeyError, TypeError):
             raise self.damaged(f"{path.name} is not a whole cell file") from None
+
+    def read_evidence(self, check: CheckRecord) -> Evidence:
+        path = self.evidence_path(check)
+        try:
+            return Evidence.model_validate_json(path.read_bytes())
+        except (OSError, ValueError):
+            raise self.damaged(f"{path.name} is not the output that was kept") from None
 
     def _compare_with_cell_files(self, record: RunRecord) -> None:
         """Without a manifest, only their agreement vouches for the record and the files."""

@@ -59,20 +59,34 @@ def logprob_error(observation: Observation) -> float:
 
 
 def kl_divergence(observation: Observation) -> float:
-    """KL(reference, server) over the tokens that both list, with all others as one outcome.
+    """KL(reference, server), as far as the two lists show it: a lower bound on the whole.
 
-    Pooling can only lower a KL, so this is a lower bound on the one over the whole vocabulary.
+    The tokens that not both list count as one outcome, or each with the least divergence that it
+    could have, whichever is more. So lists that share no token are far apart.
     """
-    wanted, served = _logprobs(observation.expected), observation.logprobs
+    expected, served = observation.expected, observation.logprobs
     if not all(map(math.isfinite, served.values())):
         return math.inf
+    wanted = _logprobs(expected)
     shared = wanted.keys() & served.keys()
-    head = sum(math.exp(wanted[token]) * (wanted[token] - served[token]) for token in shared)
-    wanted_tail, served_tail = (
-        max(_SMALLEST_TAIL, 1 - sum(math.exp(min(0, side[token])) for token in shared))
-        for side in (wanted, served)
+    rests = (
+        1 - sum(math.exp(min(0, side[token])) for token in shared) for side in (wanted, served)
     )
-    return max(0.0, head + wanted_tail * math.log(wanted_tail / served_tail))
+    pooled = _term(*(math.log(max(_SMALLEST_TAIL, rest)) for rest in rests))
+    last_wanted, last_served = expected.top_logprobs[-1], _last_listed(observation)
+    apart = sum(_term(wanted[t], min(wanted[t], last_served)) for t in wanted.keys() - shared)
+    apart += sum(_term(min(served[t], last_wanted), served[t]) for t in served.keys() - shared)
+    return sum(_term(wanted[token], served[token]) for token in shared) + max(pooled, apart)
+
+
+def typical(kls: Sequence[float]) -> float:
+    """The square of the mean root. Unlike the mean, it does not hang on a few positions."""
+    return (sum(map(math.sqrt, kls)) / len(kls)) ** 2
+
+
+def _term(wanted: float, served: float) -> float:
+    """One outcome's part of a KL, in the form in which no part is negative."""
+    return max(0.0, math.exp(wanted) * (wanted - served - 1) + math.exp(served))
 
 
 def _logprobs(position: Position) -> dict[int, float]:

@@ -1,7 +1,7 @@
 """Getting the reference for a run: from a file, from the cache, or computed by the engine."""
 
-import json
 from pathlib import Path
+from typing import Any
 
 from k3repro.core.errors import BadInput
 from k3repro.core.files import json_sha256, write_atomically
@@ -9,10 +9,9 @@ from k3repro.core.paths import cache_dir
 from k3repro.core.records import EngineRecord, WeightsRecord
 from k3repro.core.reference import Reference, read_reference
 from k3repro.core.specs import LogitCheck, Model
+from k3repro.tasks.check.probes import probe_texts
 from k3repro.tasks.provision.engine import Engine
 from k3repro.tasks.provision.weights import folders_to_mount
-
-_PROBES = Path(__file__).with_name("probes.json")
 
 
 def reference_for(path: Path, model: Model) -> Reference:
@@ -33,8 +32,8 @@ def reference_from_file(path: Path, model: Model, weights: WeightsRecord) -> Ref
 def computed_reference(
     check: LogitCheck, model: Model, weights: WeightsRecord, engine: Engine, built: EngineRecord
 ) -> Reference:
-    request = {
-        "texts": json.loads(_PROBES.read_bytes()),
+    request: dict[str, Any] = {
+        "texts": probe_texts(check.probes),
         "decode_tokens": check.decode_tokens,
         "top_k": check.top_k,
         "computed_by": check.reference,

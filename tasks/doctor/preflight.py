@@ -63,7 +63,7 @@ def examine_machine(recipe: Recipe) -> Examination:
             findings.append(problem("endpoint" if recipe.server.endpoint else "nodes", error))
     findings += supply_findings(recipe, site.nodes if site else [Node()])
     if recipe.checks.logits is None:
-        detail = "the recipe has none, so no cell will be trusted; name a checks.logits.reference"
+        detail = "the recipe has none, so no cell will be trusted; set checks.logits.reference"
         findings.append(Finding(topic="checks", outcome="warning", detail=detail))
     return Examination(findings, recipe, site)
 

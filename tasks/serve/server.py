@@ -34,6 +34,11 @@ class Server:
         ranks = len(self.info.get("internal_states") or [{}]) * (self.info.get("dcp_size") or 1)
         return int(pool * ranks) if pool else None
 
+    @property
+    def longest_request_tokens(self) -> int | None:
+        limits = (self.info.get("max_req_input_len"), self.info.get("context_length"))
+        return min(filter(None, (*limits, self.token_capacity)), default=None)
+
     def why_not_at_once(self, workload: Workload, concurrency: int) -> str | None:
         """Requests that do not fit would queue, and the figure would claim a load never run."""
         cap, capacity = self.running_request_cap, self.token_capacity

@@ -35,7 +35,7 @@ class CheckRecord(Record):
     relation: Relation | None = None
     limits_from: Literal["exact", "noise", "ceiling"] | None = None
     reference_id: str | None = None
-    """None if it was held only to a server of its own run."""
+    """None if another arm's server scored all of it."""
     worst: tuple[str, ...] = ()
     rows_in: Literal["check_positions", "answers"] | None = None
     """The view that its file of rows belongs to."""

@@ -16,6 +16,10 @@ Relation = Literal["same-config", "changed-kernels", "other-hardware"]
 """How a server differs from the one that it is compared with, from least to most."""
 
 
+def is_url(text: str) -> bool:
+    return text.startswith(("http://", "https://"))
+
+
 class LogitCheck(Spec):
     reference: str = "transformers"
     """One of `COMPUTED_REFERENCES`, `SELF_REFERENCE`, or the path or URL of a reference file."""

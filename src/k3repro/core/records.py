@@ -1,4 +1,4 @@
-"""What a run leaves behind. These classes and their parts are the stored format; see docs/storage.md."""
+"""What a run leaves behind. These classes are the stored format; see docs/storage.md."""
 
 from collections.abc import Iterable
 from datetime import datetime

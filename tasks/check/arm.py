@@ -1,0 +1,160 @@
+"""The checks of one arm of a run, each stored as it ends."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from k3repro.core.check_records import CheckRecord, Evidence
+from k3repro.core.check_specs import SELF_REFERENCE, LogitCheck
+from k3repro.core.files import json_sha256
+from k3repro.core.progress import log, step
+from k3repro.core.records import RunRecord
+from k3repro.core.reference import Reference, Setup, read_reference
+from k3repro.tasks.benchmark.generate import encode_request
+from k3repro.tasks.check.background import Background
+from k3repro.tasks.check.capture import captured_reference, with_noise
+from k3repro.tasks.check.client import SglangClient, Unsupported, WrongAnswer, served_setup
+from k3repro.tasks.check.examination import Examination
+from k3repro.tasks.check.probes import LONG, ProbePrompt, prompts_of
+from k3repro.tasks.check.scoring import Scoring
+from k3repro.tasks.check.suite import DECODE, Drawn, Suite
+from k3repro.tasks.serve.server import Server
+from k3repro.tasks.store.run import Run
+from k3repro.tasks.traffic.cells import cell_prompts
+from k3repro.tasks.traffic.material import Material
+
+MOST_AT_ONCE = 16
+
+
+class ArmChecks:
+    def __init__(
+        self,
+        run: Run,
+        server: Server,
+        check: LogitCheck,
+        reference: Reference | None,
+        prompts: Sequence[ProbePrompt],
+    ) -> None:
+        self._run, self._server, self._check = run, server, check
+        self._arm, self._client = server.launch.arm, SglangClient(server.api)
+        self._scores_others = self._arm == run.recipe.scoring_arm
+        self._supplies_reference = self._scores_others and check.reference == SELF_REFERENCE
+        if self._supplies_reference and run.folder.reference_path.exists():
+            reference = read_reference(run.folder.reference_path)
+        self._examination = Examination(
+            self._client,
+            arm_setup(run.record, server),
+            prompts_of(reference) if reference else prompts,
+            reference,
+            top_k=reference.top_k if reference else check.top_k,
+            at_once=min(MOST_AT_ONCE, server.running_request_cap or MOST_AT_ONCE),
+        )
+
+    def idle(self) -> None:
+        self._leave_out_what_cannot_fit()
+        if self._supplies_reference and not self._examination.reference:
+            self._capture()
+        self._store(self._suite().idle())
+        if self._scores_others and self._arm not in self._run.record.wrong_arms:
+            self._score_earlier_arms()
+
+    def under_load(self, material: Material) -> None:
+        """At the most streams that this launch has held, which is at least the peak's."""
+        run, launch = self._run, self._server.launch.number
+        cells = [cell for cell in run.record.cells if cell.launch == launch]
+        busiest = max(cells, key=lambda cell: cell.metrics.max_concurrency or 0, default=None)
+        cap = self._server.running_request_cap
+        streams = min((busiest and busiest.metrics.max_concurrency) or 0, cap or 2**31)
+        if self._check.under_load and busiest and streams > 1:
+            workload, seed = run.recipe.workloads[busiest.key.workload], (run.recipe.seed, "busy")
+            requests = [
+                encode_request(prompt.token_ids.tolist(), prompt.output_tokens, workload.sampling)
+                for prompt in cell_prompts(material, workload, busiest.key, seed, streams)
+            ]
+            background = Background(self._server.api, requests, streams, cap)
+            self._store(self._suite().under_load(background))
+        self._add_noise()
+
+    def _suite(self) -> Suite:
+        recipe, launch = self._run.recipe, self._server.launch
+        refused = any(
+            (check.name, check.outcome, check.positions) == (DECODE, "skipped", None)
+            and check not in self._run.record.unscored
+            for check in self._own_checks()
+        )
+        return Suite(
+            self._examination,
+            self._check,
+            launch.arm,
+            launch.number,
+            speculates=recipe.speculates(self._arm),
+            is_scored_later=recipe.scoring_arm not in (None, self._arm),
+            gives_logprobs=not refused,
+        )
+
+    def _own_checks(self) -> list[CheckRecord]:
+        return [c for c in self._run.record.checks if c.launch == self._server.launch.number]
+
+    def _store(self, found: Iterable[Drawn]) -> None:
+        for drawn in found:
+            if isinstance(drawn, Evidence):
+                self._run.keep_evidence(self._server.launch, drawn)
+            else:
+                self._run.add_check(drawn.record, drawn.rows)
+
+    def _leave_out_what_cannot_fit(self) -> None:
+        """A probe that the server would refuse must not cost the arm its load."""
+        long, longest = self._examination.long_prompt, self._server.longest_request_tokens
+        if long and longest and len(long.token_ids) + long.decode_tokens > longest:
+            short = self._examination.short_prompts
+            self._examination = replace(self._examination, prompts=short)
+            skipped = CheckRecord(
+                arm=self._arm,
+                launch=self._server.launch.number,
+                name=f"logits-{LONG}",
+                outcome="skipped",
+                reason=f"the server holds {longest:,} tokens, which is less than the long probe",
+            )
+            self._run.add_check(skipped)
+
+    def _capture(self) -> None:
+        record = self._run.record
+        assert record.weights is not None
+        with step(f"Capturing the reference from arm {self._arm}"):
+            try:
+                reference = captured_reference(
+                    self._examination, record.recipe.model.name, record.weights
+                )
+            except (Unsupported, WrongAnswer) as error:
+                log.warning("  %s", error)  # The checks that follow meet the same, and record it.
+                return
+        self._run.keep_reference(reference)
+        self._examination = replace(self._examination, reference=reference)
+
+    def _score_earlier_arms(self) -> None:
+        examination = self._examination
+        scoring = Scoring(self._check, examination.reference, self._client, other=examination.setup)
+        for blank in self._run.record.unscored:
+            with step(f"Scoring {blank.name} of arm {blank.arm}"):
+                result = scoring.result(blank, self._run.folder.read_evidence(blank))
+            log.info("  %s", result.record.outcome)
+            self._run.add_check(result.record, result.rows)
+
+    def _add_noise(self) -> None:
+        """So that the run's own reference is ready to be published."""
+        reference, setup = self._examination.reference, self._examination.setup
+        if self._supplies_reference and reference and self._arm not in self._run.record.wrong_arms:
+            self._run.keep_reference(
+                with_noise(reference, "same-config", setup, self._own_checks())
+            )
+
+
+def arm_setup(run: RunRecord, server: Server) -> Setup:
+    """An endpoint's hardware is the recipe's word, and its build is unknown."""
+    nodes, arm = run.machine.nodes, server.launch.arm
+    on_cpu = run.recipe.hardware.vendor == "cpu" and nodes
+    accelerator = f"CPU {nodes[0].cpu_model}" if on_cpu else run.machine.accelerator
+    if run.engine is None or run.recipe.server.endpoint:
+        return served_setup(server.info, accelerator)
+    served = run.served_recipe
+    build = [run.engine.installed, run.engine.versions, served.settings(arm).env]
+    return served_setup(server.info, accelerator, json_sha256([*build, [*served.arms[arm].fixes]]))

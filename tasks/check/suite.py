@@ -1,0 +1,107 @@
+"""The logit and token checks of one server, idle and under load."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from k3repro.core.check_records import CheckRecord, Evidence
+from k3repro.core.check_specs import LogitCheck
+from k3repro.core.progress import log, step
+from k3repro.tasks.check.background import Background
+from k3repro.tasks.check.client import Unsupported
+from k3repro.tasks.check.examination import Examination
+from k3repro.tasks.check.scoring import Result, Scoring
+
+PREFILL, DECODE, LONG = "logits-prefill", "logits-decode", "logits-long"
+ALONG_REFERENCE = "tokens-reference"
+GREEDY, GREEDY_LONG, SAMPLED = "tokens-greedy", "tokens-long", "tokens-sampled"
+UNDER_LOAD = "-load"
+_NO_SCORER = "no server without speculation scores its tokens"
+
+Drawn = Evidence | Result
+"""A result where the server could not give the evidence."""
+
+
+@dataclass
+class Suite:
+    """It yields each check's result, or its evidence where a later server is to score that."""
+
+    examination: Examination
+    check: LogitCheck
+    arm: str
+    launch: int
+    speculates: bool = False
+    is_scored_later: bool = False
+    gives_logprobs: bool = True
+    """Until it has refused them."""
+
+    def idle(self) -> Iterator[Drawn]:
+        for drawn in self._draw(self.examination, "", forget=True):
+            yield self._settled(drawn)
+
+    def under_load(self, background: Background) -> Iterator[Drawn]:
+        """Scoring waits for the load to end, so that the expected side is an idle server's."""
+        beside = background.room(self.examination.at_once)
+        self.examination.client.forget()
+        with background.running(beside):
+            found = list(self._draw(replace(self.examination, at_once=beside), UNDER_LOAD))
+        update = {"concurrency": background.concurrency, "incomplete": background.lapse}
+        for drawn in found:
+            yield self._settled(
+                drawn.model_copy(update=update) if isinstance(drawn, Evidence) else drawn
+            )
+
+    def _draw(self, asked: Examination, suffix: str, forget: bool = False) -> Iterator[Drawn]:
+        def draw(name: str, method: Callable[[str], Evidence]) -> Drawn:
+            with step(f"Checking {name + suffix}"):
+                try:
+                    if forget:
+                        asked.client.forget()
+                    return method(name + suffix)
+                except Unsupported as error:
+                    self.gives_logprobs &= not name.startswith("logits")
+                    return self._skipped(name + suffix, str(error))
+
+        has_long = asked.long_prompt is not None and not suffix
+        if self.gives_logprobs or not suffix:
+            if asked.reference:
+                yield draw(PREFILL, asked.prefill)
+            yield (decoded := draw(DECODE, partial(asked.decode, logprobs=True)))
+            if not asked.reference and isinstance(decoded, Evidence):
+                yield draw(PREFILL, partial(asked.prefill, decoded=decoded.transcripts))
+            if has_long:
+                yield draw(LONG, partial(asked.long, logprobs=True))
+        if asked.reference and not self.gives_logprobs:
+            yield draw(ALONG_REFERENCE, asked.along_reference)
+        if self.speculates or not self.gives_logprobs:
+            yield draw(GREEDY, partial(asked.decode, logprobs=False))
+        if has_long and not self.gives_logprobs:
+            yield draw(GREEDY_LONG, partial(asked.long, logprobs=False))
+        if tokens := self.check.tokens_to_sample(self.speculates):
+            yield draw(SAMPLED, partial(asked.sampled, tokens=tokens))
+
+    def _settled(self, drawn: Drawn) -> Drawn:
+        if isinstance(drawn, Evidence):
+            name, reference = drawn.name, self.examination.reference
+            along = name.startswith(ALONG_REFERENCE)
+            has_own_measure = along or (reference and name.startswith("logits"))
+            if self.is_scored_later and not has_own_measure and not drawn.wrong:
+                log.info("  %s: kept for the last arm to score", name)
+                return drawn
+            if not (self.gives_logprobs or along or drawn.wrong):
+                drawn = self._skipped(name, _NO_SCORER)
+            else:
+                scoring = Scoring(
+                    self.check, reference, self.examination.client, self.gives_logprobs
+                )
+                with step(f"Scoring {name}"):
+                    drawn = scoring.result(self._skipped(name, None).record, drawn)
+        log.info("  %s: %s", drawn.record.name, drawn.record.outcome)
+        return drawn
+
+    def _skipped(self, name: str, reason: str | None) -> Result:
+        return Result(
+            CheckRecord(
+                arm=self.arm, launch=self.launch, name=name, outcome="skipped", reason=reason
+            )
+        )
