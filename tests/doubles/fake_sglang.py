@@ -8,6 +8,7 @@ import argparse
 import json
 import math
 import os
+import random
 import signal
 import sys
 import threading
@@ -21,6 +22,8 @@ REPORTED = (
     "tp_size",
     "nnodes",
     "page_size",
+    "dtype",
+    "chunked_prefill_size",
     "speculative_algorithm",
     "speculative_draft_model_path",
 )
@@ -37,6 +40,10 @@ def logprob_of(token, following, shift=0.0):
     return next_logprobs(token, shift).get(following, -30.0 + shift)
 
 
+def spell(text):
+    return [ord(character) % VOCAB_SIZE for character in text]
+
+
 def add_cli_args(parser):
     for name in (
         "--model-path",
@@ -50,6 +57,8 @@ def add_cli_args(parser):
     parser.add_argument("--node-rank", type=int, default=0)
     parser.add_argument("--speculative-algorithm")
     parser.add_argument("--prefill-attention-backend")
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--chunked-prefill-size", type=int, default=128)
     parser.add_argument("--page-size", type=int, default=1)
     parser.add_argument("--required-bearer", help="stands for --api-key")
     parser.add_argument("--host", default="127.0.0.1")
@@ -83,6 +92,7 @@ class Server(ThreadingHTTPServer):
         self.options = options
         self.lock = threading.Lock()
         self.bodies = []
+        self.random = random.Random(0)
         self.first_tokens = set()
         self.in_flight = self.most_in_flight = 0
         self.closing = False
@@ -143,6 +153,12 @@ class Handler(BaseHTTPRequestHandler):
             self.server.first_tokens.clear()
             return self.reply({})
         request = json.loads(body)
+        if self.path.endswith("/tokenize") and not self.has("no-tokenize"):
+            return self.reply(self.tokenize(request))
+        if self.path.endswith("/detokenize"):
+            return self.reply({"text": "".join(map(chr, request["tokens"]))})
+        if "sampling_params" not in request:
+            return self.reply({"error": "not found"}, 404)
         if isinstance(request["sampling_params"], list):
             return self.reply(
                 [self.sample(parameters) for parameters in request["sampling_params"]]
@@ -168,24 +184,48 @@ class Handler(BaseHTTPRequestHandler):
         return {"meta_info": {"completion_tokens": parameters["max_new_tokens"]}}
 
     def score(self, request):
-        ids, top_k = request["input_ids"], request["top_logprobs_num"]
-        meta = {"input_token_logprobs": [[None, ids[0], None]], "input_top_logprobs": [None]}
+        ids, parameters = request["input_ids"], request["sampling_params"]
+        top_k, start = request.get("top_logprobs_num", 0), request.get("logprob_start_len", -1)
+        meta = {"input_token_logprobs": [[None, ids[start], None]], "input_top_logprobs": [None]}
         meta |= {"output_token_logprobs": [], "output_top_logprobs": []}
+        crowded = self.has("wrong-in-a-crowd") and self.server.in_flight >= 2
 
         def add(side, token, following, shift):
+            shift -= 0.5 * crowded
             top = [[value, key, None] for key, value in next_logprobs(token, shift).items()]
             value = None if self.has("nan-logprob") else logprob_of(token, following, shift)
             meta[f"{side}_token_logprobs"].append([value, following, None])
             meta[f"{side}_top_logprobs"].append(top[:top_k])
 
-        for index, following in enumerate(ids[1:]):
-            add("input", ids[index], following, -0.01 if self.has("wrong-prefill") else 0)
-        token = ids[-1]
-        for step in range(request["sampling_params"]["max_new_tokens"]):
-            following = list(next_logprobs(token))[1 if self.has("second-best") else 0]
+        for index in range(start + 1, len(ids)) if start >= 0 else ():
+            long = self.has("wrong-when-long") and index > 300
+            add("input", ids[index - 1], ids[index], -0.01 * self.has("wrong-prefill") - long)
+        token, output_ids = ids[-1], []
+        for step in range(parameters["max_new_tokens"]):
+            following = self.choose(token, parameters, wrongly=crowded)
             add("output", token, following, -0.01 if self.has("late-decode") and step > 5 else 0)
-            token = following
-        return {} if self.has("no-logprobs") else {"meta_info": meta}
+            output_ids.append(token := following)
+        return {} if self.has("no-logprobs") else {"meta_info": meta, "output_ids": output_ids}
+
+    def choose(self, token, parameters, wrongly):
+        ranked = next_logprobs(token)
+        if not parameters.get("temperature") or self.has("always-greedy"):
+            return list(ranked)[int(wrongly or self.has("second-best"))]
+        top_k = parameters["top_k"] if parameters["top_k"] > 0 else VOCAB_SIZE
+        weights, mass = [], 0
+        for logprob in list(ranked.values())[:top_k]:
+            if mass <= parameters["top_p"]:
+                weights.append(math.exp(logprob / parameters["temperature"]))
+            mass += math.exp(logprob)
+        return self.server.random.choices(list(ranked)[: len(weights)], weights)[0]
+
+    def tokenize(self, request):
+        """A token for each character."""
+        if "messages" in request:
+            turns = (f"<{turn['role']}>{turn['content']}<end>" for turn in request["messages"])
+            return {"tokens": spell("".join(turns) + "<assistant>")}
+        texts = request["prompt"]
+        return {"tokens": spell(texts) if isinstance(texts, str) else list(map(spell, texts))}
 
     def stream(self, request):
         server, options, ids = self.server, self.server.options, request["input_ids"]
