@@ -15,6 +15,7 @@ from k3repro.environments.saved_text import LARGEST_BYTES
 MOST_ROWS = 100_000
 _MOST_TITLE_LINES = 30
 _DELIMITERS = ",;\t|"
+_FENCES = re.compile(r"\A```\w*\n(.*)^```\s*\Z", re.DOTALL | re.MULTILINE)
 _JSON_START = re.compile(r'(?:\s|(?:#|//).*\n)*+(\{\s*"|\[\s*[\[{"\]])')
 _BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a]|(?:#|//).*)*+")
 
@@ -49,7 +50,7 @@ def parse_table(
     path: Path, text: str, is_header: Callable[[Sequence[str]], bool], expected: str
 ) -> Table:
     """`is_header` tells a CSV's header from the titles above it, and `expected` describes it."""
-    delimiter = None
+    delimiter, text = None, _FENCES.sub(r"\n\1", text)
     if is_json(text):
         found = _json_rows(path, text)
     else:
@@ -123,6 +124,9 @@ def _row(where: str, names: Sequence[str], values: Sequence[object]) -> Row:
     cells: dict[str, object] = {}
     for name, value in zip(names, values, strict=False):
         value = value.strip() if isinstance(value, str) else value
-        if name and value not in (None, "") and cells.setdefault(name, value) != value:
+        if not name or value in (None, ""):
+            continue
+        if name in cells and cells[name] != value:
             raise BadInput(f'{where}: two columns are called "{name}"; rename or remove one')
+        cells[name] = value
     return Row(where, cells)

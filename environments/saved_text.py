@@ -19,7 +19,7 @@ def read_bytes(path: Path, largest_bytes: int = LARGEST_BYTES) -> bytes:
     if len(data) > largest_bytes:
         large = largest_bytes >= 2**20
         limit = f"{largest_bytes >> 20} MiB" if large else f"{largest_bytes >> 10} KiB"
-        raise BadInput(f"{path}: larger than the limit of {limit}; use a part of it")
+        raise BadInput(f"{path}: larger than the limit of {limit}")
     return data
 
 

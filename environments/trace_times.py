@@ -15,6 +15,7 @@ _UNITS_S = {
     "us|\u03bcs|micros|microseconds?": Decimal("1e-6"),
     "ns|nanos|nanoseconds?": Decimal("1e-9"),
     "mins?|minutes?": Decimal(60),
+    "days?": Decimal(86_400),
 }
 TIME_COLUMN = re.compile(
     r"(?:(?:arrival|arrived|request|start|created)_?)?(?:time_?stamps?|date_?time|time|at|ts)?"
@@ -68,7 +69,8 @@ def _unit_s(row: Row, column: str, values: Sequence[Decimal], usual_unit: str | 
     if unit := unit or usual_unit:
         return next(unit_s for names, unit_s in _UNITS_S.items() if re.fullmatch(names, unit))
     raise BadInput(
-        f'{row.where}: "{column}" does not say its unit; rename it {column}_s or {column}_ms'
+        f'{row.where}: "{column}" does not say its unit; rename it {column}_s or {column}_ms, '
+        f"or {column}_days for a spreadsheet's serial dates"
     )
 
 

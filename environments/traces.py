@@ -66,6 +66,8 @@ def _parse(path: Path, data: bytes) -> tuple[Shape, ...]:
     text = decode(path, data, fallback="cp1252")
     table = parse_table(path, text, lambda names: any(map(_INPUT.fullmatch, names)), _EXPECTED)
     rows = table.rows
+    if any(str(cell).casefold() in ("total", "sum") for cell in rows[-1].cells.values()):
+        raise BadInput(f"{rows[-1].where}: a row of totals is not a request; remove it")
     names = list(dict.fromkeys(name for row in rows for name in row.cells))
     inputs, outputs, time = (_column(path, names, kind) for kind in (_INPUT, _OUTPUT, TIME_COLUMN))
     if not inputs or not outputs:

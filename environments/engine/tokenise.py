@@ -4,7 +4,7 @@ import inspect
 from datetime import date
 from typing import Any
 
-from . import job
+from . import cpu, job
 
 # Some templates print today's date, which would make each day's prompts different.
 _TODAY = date(2026, 1, 1)
@@ -13,6 +13,7 @@ _TODAY = date(2026, 1, 1)
 def tokenise(
     folder: str, texts: list[str], chats: list[list[dict[str, str]]], trust_remote_code: bool
 ) -> dict[str, object]:
+    cpu.allow_torchvision()
     from transformers import AutoTokenizer
 
     try:
