@@ -6,6 +6,7 @@ from prefect import flow
 
 from k3repro.core.records import RunRecord
 from k3repro.flows.outcome import progress_in_prefect, require_valid
+from k3repro.tasks.accuracy.steps import check_accuracy, prepare_questions
 from k3repro.tasks.benchmark.steps import benchmark
 from k3repro.tasks.check.steps import check, check_under_load, prepare_probes, prepare_reference
 from k3repro.tasks.doctor.steps import doctor, resolve_flags
@@ -44,6 +45,7 @@ def reproduce(
         resolve_flags(run, engine)
         material = prepare_traffic(run, engine)
         probes = prepare_probes(run, engine)
+        questions = prepare_questions(run, engine)
         weights = fetch_weights(run)
         run.identify()
         reference = prepare_reference(run, engine, weights)
@@ -55,6 +57,7 @@ def reproduce(
                 check(run, server, reference, probes)
                 benchmark(run, server, weights, material, sampler)
                 check_under_load(run, server, reference, probes, material)
+                check_accuracy(run, server, questions)
         record = gate(run)
         store(run, record)
         report(run, record)

@@ -44,6 +44,8 @@ checks:
     reference: plain-k3
     decode_tokens: 8
     max_logprob_error: 0.001
+    # Triton's interpreter would take longer over this than over all the rest.
+    under_load: false
 
 # On two cores.
 expected:

@@ -28,3 +28,8 @@ checks:
     reference: transformers
     decode_tokens: 16
     max_logprob_error: 0.001
+
+# On two cores.
+expected:
+  load_s: 25
+  plain: {stream_tok_s: 10, peak_tok_s: 25, peak_concurrency: 4, at_input_tokens: 64, prefill_tok_s: 400}

@@ -11,6 +11,7 @@ from k3repro.core.headroom import client_limit
 from k3repro.core.metrics import cell_metrics
 from k3repro.core.progress import log, step
 from k3repro.core.records import CellRecord, RequestRecord
+from k3repro.core.repetition import repeated_share
 from k3repro.core.specs import CellKey, Workload
 from k3repro.core.telemetry import power_metrics
 from k3repro.tasks.benchmark.generate import encode_request
@@ -118,6 +119,7 @@ class Sweep:
             client=load.usage,
             power=power_metrics(samples, ended - began, self._run.record.machine.gpu_count or 0),
             samples=len(samples),
+            repetition=repeated_share(load.outputs.values()),
         )
         self._run.add_cell(cell, records, samples)
         _announce(cell, records)
@@ -142,7 +144,15 @@ class Sweep:
         ]
         deadline_s = run.budget.for_measuring_s(run.record, key.arm)
         stall_s = run.recipe.server.stall_timeout_s
-        return Load(api.url, requests, concurrency, stall_s, api.key, deadline_s=deadline_s)
+        return Load(
+            api.url,
+            requests,
+            concurrency,
+            stall_s,
+            api.key,
+            deadline_s=deadline_s,
+            keep_output=True,
+        )
 
     def _send(self, title: str, load: Load) -> list[RequestRecord]:
         with step(title, lambda: f"{len(load.records)} requests done"):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from k3repro.core.check_records import CheckRecord, Evidence
-from k3repro.core.check_specs import SELF_REFERENCE, LogitCheck
+from k3repro.core.check_specs import CHECKS_AT_ONCE, SELF_REFERENCE, LogitCheck
 from k3repro.core.files import json_sha256
 from k3repro.core.progress import log, step
 from k3repro.core.records import RunRecord
@@ -21,8 +21,6 @@ from k3repro.tasks.serve.server import Server
 from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.cells import cell_prompts
 from k3repro.tasks.traffic.material import Material
-
-MOST_AT_ONCE = 16
 
 
 class ArmChecks:
@@ -46,7 +44,7 @@ class ArmChecks:
             prompts_of(reference) if reference else prompts,
             reference,
             top_k=reference.top_k if reference else check.top_k,
-            at_once=min(MOST_AT_ONCE, server.running_request_cap or MOST_AT_ONCE),
+            at_once=min(CHECKS_AT_ONCE, server.running_request_cap or CHECKS_AT_ONCE),
         )
 
     def idle(self) -> None:

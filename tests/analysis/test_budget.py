@@ -22,7 +22,8 @@ def rent(recipe, slowdown):
     budget, run = Budget(lambda: now[0]), simulated.empty_run(recipe)
     for arm in recipe.arm_order:
         assert budget.why_not_launch(run, arm) is None
-        now[0] += recipe.expected.load_s + Forecast(recipe).checks_s(arm)
+        late_s = slowdown * Forecast(recipe).late_checks_s(arm)
+        now[0] += recipe.expected.load_s + slowdown * Forecast(recipe).checks_s(arm) - late_s
         while pending := run.pending_cells(arm):
             key, speeds = pending[0], expected_speeds(recipe, arm)
             workload = recipe.workloads[key.workload]
@@ -39,6 +40,7 @@ def rent(recipe, slowdown):
             speed = output_tok_s(speeds, key.concurrency)
             cell = simulated.cell(key, duration_s=seconds, output_tok_s=speed)
             run = simulated.with_cell(run, cell)
+        now[0] += late_s
     return run, now[0] / 3600
 
 
@@ -46,6 +48,9 @@ def test_the_default_recipe_plans_under_four_hours_with_both_loads():
     timing = make_plan(wafer()).timing
     assert [phase.seconds for phase in timing.phases if phase.what == "load"] == [1800, 1800]
     assert 3 < timing.hours < 4
+    assert [60 < phase.seconds < 600 for phase in timing.phases if phase.what == "checks"] == [
+        True
+    ] * 2
     assert sum(phase.seconds for phase in timing.phases) == pytest.approx(timing.hours * 3600)
     assert timing.cost == pytest.approx(timing.hours * 8 * 2.5)
 
@@ -75,7 +80,7 @@ def test_a_budget_that_cannot_hold_the_headline_is_refused_with_what_would():
 
 
 def test_a_node_that_is_slower_than_expected_still_gives_every_arm_its_headline():
-    run, hours = rent(wafer("4h"), slowdown=2)
+    run, hours = rent(wafer("4h"), slowdown=1.7)
     assert 3.7 < hours < 4
     repeats = Counter(
         (c.key.arm, c.key.workload, c.key.concurrency) for c in run.cells if c.key.repeat

@@ -27,9 +27,23 @@ TORCH = """\
 __version__ = "0.0.2"
 
 
+class library:
+    define = staticmethod(lambda *schema: None)
+
+
 class cuda:
     is_available = staticmethod(lambda: False)
     device_count = staticmethod(lambda: 0)
+"""
+TRANSFORMERS = """\
+from sglang.launch_server import spell, spell_chat
+
+
+class AutoTokenizer:
+    chat_template = None
+    from_pretrained = classmethod(lambda cls, folder, **options: cls())
+    encode = staticmethod(lambda text, **options: spell(text))
+    apply_chat_template = staticmethod(lambda chat, **options: spell_chat(chat))
 """
 SERVER_ARGS = """\
 from sglang.launch_server import add_cli_args, parse as prepare_server_args
@@ -52,6 +66,7 @@ def write_wheels(folder):
         "sglang/__init__.py": "",
         "sglang/launch_server.py": Path(fake_sglang.__file__).read_text(),
         "sglang/srt/server_args.py": SERVER_ARGS,
+        "transformers.py": TRANSFORMERS,
     }
     write_wheel(folder / "pypi", "sglang", "0.0.1", sglang)
     write_wheel(folder / "pypi", "cuda_runtime", "1.0", {"cuda_runtime.py": ""})

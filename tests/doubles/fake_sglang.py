@@ -41,7 +41,13 @@ def logprob_of(token, following, shift=0.0):
 
 
 def spell(text):
+    """A token for each character."""
     return [ord(character) % VOCAB_SIZE for character in text]
+
+
+def spell_chat(chat):
+    turns = (f"<{turn['role']}>{turn['content']}<end>" for turn in chat)
+    return spell("".join(turns) + "<assistant>")
 
 
 def add_cli_args(parser):
@@ -220,10 +226,8 @@ class Handler(BaseHTTPRequestHandler):
         return self.server.random.choices(list(ranked)[: len(weights)], weights)[0]
 
     def tokenize(self, request):
-        """A token for each character."""
         if "messages" in request:
-            turns = (f"<{turn['role']}>{turn['content']}<end>" for turn in request["messages"])
-            return {"tokens": spell("".join(turns) + "<assistant>")}
+            return {"tokens": spell_chat(request["messages"])}
         texts = request["prompt"]
         return {"tokens": spell(texts) if isinstance(texts, str) else list(map(spell, texts))}
 
@@ -273,7 +277,7 @@ class Handler(BaseHTTPRequestHandler):
             meta["completion_tokens"] = min(total, meta["completion_tokens"] + options.chunk_tokens)
             if meta["completion_tokens"] == total:
                 meta["finish_reason"] = {"type": "length", "length": total}
-            self.event({"meta_info": meta})
+            self.event({"meta_info": meta, "output_ids": [7] * meta["completion_tokens"]})
             if not meta["finish_reason"]:
                 time.sleep(options.gap_s)
         return self.finish_stream()
@@ -349,7 +353,8 @@ def main():
         print("[aiter] LoadKernel: _ZN5aiter26mla_pfl_bf16_a16w16_causalE hsaco: /hsa/mla.co")
     if "deaf" in options.fault:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    if "crash-at-load" in options.fault:
+    held = "crash-while-held" in options.fault and options.hold_file.exists()
+    if "crash-at-load" in options.fault or held:
         crash("ValueError: the checkpoint has no lm_head")
     print(f"rank {options.node_rank} meets at {options.dist_init_addr}", end=" ")
     print(f"over {os.environ.get('NCCL_SOCKET_IFNAME')} on {os.environ.get('SLURMD_NODENAME')}")

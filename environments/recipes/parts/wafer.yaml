@@ -104,3 +104,15 @@ workloads:
       repeats: assumed
       warmup_tokens: assumed
       sampling: assumed
+
+checks:
+  logits:
+    # Name a published reference here, to show more than that the arms agree with each other.
+    reference: baseline
+    probes: 12
+    decode_tokens: 256
+    # SGLang's prefill chunk on these GPUs is 16,384 tokens, so this takes three.
+    long_tokens: 40000
+  # The floor of SGLang's own nightly test. Others report 0.95 to 0.975.
+  accuracy: {floor: 0.92}
+  retrieval: {}

@@ -108,7 +108,8 @@ def _arms_from(forecast: Forecast, serving: str | None) -> list[str]:
 
 def _overhead_s(forecast: Forecast, serving: str | None) -> float:
     later = [arm for arm in _arms_from(forecast, serving) if arm != serving]
-    return sum(forecast.load_s + forecast.checks_s(arm) for arm in later) + forecast.closing_s(0)
+    own_s = (forecast.late_checks_s(serving) if serving else 0) + forecast.closing_s(0)
+    return own_s + sum(forecast.load_s + forecast.checks_s(arm) for arm in later)
 
 
 def _rank(recipe: Recipe, key: CellKey) -> tuple[int, int]:

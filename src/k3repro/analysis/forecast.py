@@ -1,10 +1,12 @@
 """How long the rest of a run will take: by the recipe's `expected`, and by what it has seen."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
+from k3repro.analysis.accuracy_work import Work, expected_work
+from k3repro.analysis.check_work import idle_work, loaded_work
 from k3repro.core.records import RunRecord
 from k3repro.core.schedule import Seen, projected_cells
 from k3repro.core.specs import Recipe, Speeds
@@ -14,7 +16,6 @@ from k3repro.core.workloads import CellKey, Workload
 _UNKNOWN = Speeds(stream_tok_s=100, peak_tok_s=1000, peak_concurrency=64, prefill_tok_s=10_000)
 _BETWEEN_CELLS_S = 1.0
 _CLOSING_S, _GATING_A_CELL_S = 20.0, 1.0
-_PROBES = 4
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,9 @@ class Forecast:
     @property
     def arms(self) -> list[str]:
         arms = self.run.pending_arms if self.run else self.recipe.arm_order
+        scorer = self.recipe.scoring_arm
+        if self.recipe.checks.logits and scorer and any(map(self.recipe.speculates, arms)):
+            arms = [*dict.fromkeys([*arms, scorer])]  # Even if it has all of its own cells.
         return arms[:1] if self.recipe.server.endpoint else arms  # An endpoint is one arm.
 
     @property
@@ -67,8 +71,11 @@ class Forecast:
         return max(measured, default=self.recipe.expected.load_s if self.is_informed else 0)
 
     def checks_s(self, arm: str) -> float:
-        logits = self.recipe.checks.logits
-        return _PROBES * logits.decode_tokens / self._speeds(arm).stream_tok_s if logits else 0
+        return self._work_s(arm, idle_work(self.recipe, arm)) + self.late_checks_s(arm)
+
+    def late_checks_s(self, arm: str) -> float:
+        """Of those that follow the arm's cells."""
+        return self._work_s(arm, [*loaded_work(self.recipe, arm), *expected_work(self.recipe)])
 
     def closing_s(self, more_cells: int) -> float:
         """Stopping the server, the gates, and storing."""
@@ -104,6 +111,15 @@ class Forecast:
             begun.add(key.workload)
             warm.add((key.workload, key.load))
             yield Job(key, seconds * scales[key.workload] + _BETWEEN_CELLS_S)
+
+    def _work_s(self, arm: str, work: Iterable[Work]) -> float:
+        if self.recipe.arms[arm].expect_failure:
+            return 0
+        speeds = self._speeds(arm)
+        return self._scale(arm, "") * sum(
+            one.requests * _untimed_s(speeds, one.concurrency, one.input_tokens, one.output_tokens)
+            for one in work
+        )
 
     def _speeds(self, arm: str) -> Speeds:
         return expected_speeds(self.recipe, arm) or _UNKNOWN
@@ -143,7 +159,11 @@ def _arrivals_s(workload: Workload) -> float:
 
 
 def _warm_up_s(speeds: Speeds, workload: Workload, key: CellKey) -> float:
-    streams = workload.warmup_streams(key)
-    input_tokens, output_tokens = workload.mean_lengths
-    decode_s = min(workload.warmup_tokens, output_tokens) / output_tok_s(speeds, streams)
-    return streams * (input_tokens / speeds.prefill_tok_s + decode_s)
+    streams, (input_tokens, output_tokens) = workload.warmup_streams(key), workload.mean_lengths
+    answer_tokens = min(workload.warmup_tokens, output_tokens)
+    return streams * _untimed_s(speeds, streams, input_tokens, answer_tokens)
+
+
+def _untimed_s(speeds: Speeds, streams: int, input_tokens: float, output_tokens: float) -> float:
+    """As `request_s`, for an answer so short that the expected speeds do not cover its prompt."""
+    return input_tokens / speeds.prefill_tok_s + output_tokens / output_tok_s(speeds, streams)

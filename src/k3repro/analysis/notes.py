@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
+from k3repro.analysis.check_tables import check_notes
+from k3repro.core.check_specs import SELF_REFERENCE
 from k3repro.core.estimates import points
 from k3repro.core.metrics import dilution
 from k3repro.core.records import EXPECTED_FAILURE, ProbeRecord, RunRecord
@@ -10,10 +12,11 @@ from k3repro.core.specs import CellKey, Recipe
 from k3repro.core.trust import failures
 
 _SHOWN_FAILURES = 12
+_NOTABLE_REPETITION = 0.1
 
 
 def run_notes(run: RunRecord) -> list[str]:
-    parts = (_exclusions, _fixes, _ending, _readings, _caveats)
+    parts = (_exclusions, _proof, _fixes, _ending, _readings, _caveats)
     return list(dict.fromkeys(note for part in parts for note in part(run)))
 
 
@@ -22,11 +25,11 @@ def _exclusions(run: RunRecord) -> Iterator[str]:
     yield from failed[:_SHOWN_FAILURES]
     if len(failed) > _SHOWN_FAILURES:
         yield f"... and {len(failed) - _SHOWN_FAILURES} more: k3repro query failures"
-    reasons = [
-        *(f"Cells excluded because {cell.excluded_by}" for cell in run.cells if not cell.trusted),
-        *(f"Checks skipped because {c.reason}" for c in run.checks if c.outcome == "skipped"),
-    ]
-    yield from (f"{reason}: {count}" for reason, count in Counter(reasons).items())
+    yield from check_notes(run.checks)
+    for reason, count in Counter(
+        cell.excluded_by for cell in run.cells if not cell.trusted
+    ).items():
+        yield f"Cells excluded because {reason}: {count}"
     for reason in dict.fromkeys(cell.reason for cell in run.skipped_cells):
         keys = [cell.key for cell in run.skipped_cells if cell.reason == reason]
         yield f"Cells skipped because {reason}: {len(keys)} ({listing(keys)})"
@@ -71,6 +74,24 @@ def _readings(run: RunRecord) -> Iterator[str]:
     for point in found:
         if point.workload.turns > 1 and point.cells[0].metrics.cached_tokens_total == 0:
             yield f"Arm {point.key.arm} reused no prefix between turns; is its prefix cache off?"
+
+
+def _proof(run: RunRecord) -> Iterator[str]:
+    logits = run.recipe.checks.logits
+    if logits and logits.reference == SELF_REFERENCE and any(c.vouches for c in run.checks):
+        yield (
+            "This run is only SELF-CONSISTENT: its output was held to its own last arm, so an "
+            "error that all of its arms share would not show. Name a checks.logits.reference."
+        )
+    loaded = {check.launch for check in run.checks if check.concurrency and check.vouches}
+    for cell in run.cells:
+        if cell.trusted and (cell.metrics.max_concurrency or 0) > 1 and cell.launch not in loaded:
+            yield f"Arm {cell.key.arm} was checked while idle, and not under load."
+    for point in points(run):
+        looping = point.estimate("repetition")
+        if looping and looping.mean >= _NOTABLE_REPETITION:
+            name = f"{point.key.arm}/{point.key.workload}"
+            yield f"The answers of {name} often loop, which a draft finds easy: see `looping %`."
 
 
 def _fixes(run: RunRecord) -> Iterator[str]:

@@ -59,6 +59,7 @@ def _speed(point: Point, gpus: int | None) -> dict[str, str]:
         "TTFT p50 ms": _mean(point, "ttft_p50_ms"),
         "TPOT p50 ms": _mean(point, "tpot_p50_ms"),
         "accept length": _mean(point, "accept_length"),
+        "looping %": _mean(point, "repetition", 100),
         "J/token": _mean(point, "joules_per_token"),
     }
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
+from k3repro.analysis.check_tables import checks_table
 from k3repro.analysis.notes import run_notes
 from k3repro.analysis.speed_tables import speed_tables
 from k3repro.analysis.table import Table as Table
 from k3repro.core.records import (
-    CheckRecord,
     Outcome,
     RunRecord,
 )
@@ -24,7 +24,7 @@ class Summary:
 
 
 def summarise(run: RunRecord, folder: Path) -> Summary:
-    tables = [*speed_tables(run), _fixes(run), _checks(run), _gates(run)]
+    tables = [*speed_tables(run), _fixes(run), checks_table(run.checks), _gates(run)]
     untrusted = "" if any(cell.trusted for cell in run.cells) else ", with no trusted cell"
     return Summary(
         heading=[f"Run {run.run_id}: {run.status}{untrusted}", _setting(run)],
@@ -59,16 +59,6 @@ def _fixes(run: RunRecord) -> Table:
         for fix in run.fixes
     ]
     return Table("Fixes", ["arm", "fix", "state", "calls", "kernel loaded"], rows)
-
-
-def _checks(run: RunRecord) -> Table:
-    columns = ["arm", "check", "outcome", "positions", "largest error", "limit"]
-    return Table("Checks", columns, [_check_row(check) for check in run.checks])
-
-
-def _check_row(check: CheckRecord) -> list[str]:
-    numbers = ("-" if value is None else f"{value:.2g}" for value in (check.observed, check.limit))
-    return [check.arm, check.name, check.outcome, str(check.positions or "-"), *numbers]
 
 
 def _gates(run: RunRecord) -> Table:

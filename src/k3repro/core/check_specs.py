@@ -10,6 +10,7 @@ COMPUTED_REFERENCES = ("transformers", "plain-k3")
 SELF_REFERENCE = "baseline"
 """The run's last arm supplies the reference."""
 GROSS_ERROR_KL = 0.05
+CHECKS_AT_ONCE = 16
 SAMPLED_WHEN_SPECULATING = 4096
 
 Relation = Literal["same-config", "changed-kernels", "other-hardware"]

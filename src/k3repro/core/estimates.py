@@ -24,6 +24,7 @@ ESTIMATED = (
     "slo_attainment",
     "goodput_tok_s",
     "joules_per_token",
+    "repetition",
 )
 
 
