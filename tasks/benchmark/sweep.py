@@ -106,7 +106,7 @@ class Sweep:
         began = time.time()
         records = self._send(f"Measuring {key}", load)
         ended = time.time()
-        metrics = cell_metrics(records, workload.slo)
+        metrics = cell_metrics(records, workload.slo, workload.turns)
         if metrics.failed_requests:
             self._server.require_alive()
         samples = self._sampler.between(began, ended) if self._sampler else []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from k3repro.analysis.forecast import Forecast
 from k3repro.analysis.memory import MemoryPlan, compare_hardware, plan_memory
 from k3repro.core.specs import Arm, Recipe, Settings, Sourced
+from k3repro.core.workloads import PEAK
 from k3repro.environments.catalog import shipped
 from k3repro.environments.loader import load_hardware
 from k3repro.environments.pins import loose_image, loose_revision
@@ -129,6 +130,8 @@ def _notes(recipe: Recipe) -> Iterator[str]:
             "These commands assume that every fix is needed and works. A run probes each first; "
             "`k3repro doctor` shows the verdicts for K3REPRO_FIXES, if you start them yourself."
         )
+    if any(PEAK in workload.headline for workload in recipe.workloads.values()):
+        yield "A peak that is not at a headline level is repeated too, which the time leaves out."
     for name in filter(None, (loose_image(recipe), *map(loose_revision, recipe.models))):
         yield f"{name} can move. `k3repro lock` fixes it, and so does the first run."
     if recipe.environment.runtime == "host":

@@ -105,3 +105,11 @@ def test_a_budget_needs_a_unit():
         wafer("5")
     with pytest.raises(BadInput, match="budget: write it with a unit"):
         read_order("cpu-smoke", ["budget=5"])
+
+
+def test_arrivals_take_their_own_time_however_slow_the_server_has_been():
+    poisson = "{input_tokens: 8, output_tokens: 2, rate: 0.05, min_requests: 100}"
+    run = simulated.empty_run(simulated.workload_recipe("{repeats: 1}", f"workloads.p={poisson}"))
+    run = simulated.with_cell(run, simulated.cell(run.pending_cells("baseline")[0], duration_s=8))
+    (job,) = Forecast(run.recipe, run).jobs("baseline")
+    assert 2000 < job.seconds < 2030

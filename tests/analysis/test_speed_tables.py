@@ -81,3 +81,19 @@ def test_a_steady_soak_seldom_shows_drift():
     alarms = [d.per_hour.excludes_zero for run in runs for d in drifts(run.cells, run.cells)]
     assert len(alarms) == 80
     assert sum(alarms) <= 5
+
+
+def test_a_peak_whose_rival_gave_no_figure_says_so():
+    recipe = workload_recipe("{concurrency: [1, 8, 16], headline: [peak]}")
+    run = simulated_run(recipe, lambda key: {"failed_requests": int(key.concurrency == 16)})
+    assert "may do better than at c=1: c=16 gave no figure" in tables(run)[1]
+
+
+def test_a_cell_that_its_errors_exclude_still_lowers_the_attainment():
+    run = simulated_run(
+        workload_recipe("{slo: {ttft_ms: 500}}"),
+        lambda key: {"slo_attainment": 1 / key.repeat, "failed_requests": key.repeat - 1},
+    )
+    spoilt = run.cells[1].model_copy(update={"excluded_by": "gate error-rate failed"})
+    (row,) = tables(run.model_copy(update={"cells": (run.cells[0], spoilt)}))[0]["Goodput"]
+    assert row["% within SLO"] == "75.0"

@@ -95,14 +95,14 @@ class Forecast:
         def guess(key: CellKey) -> Seen:
             speeds = self._speeds(arm)
             return Seen(
-                duration_s=self._timed_s(key) * scales[key.workload],
+                duration_s=self._timed_s(key, scales[key.workload]),
                 output_tok_s=output_tok_s(speeds, key.concurrency or 1),
                 slo_attainment=float(self._is_within_reach(key)),
             )
 
         for key in projected_cells(arm, self.recipe.workloads, seen, guess):
             workload, speeds = self.recipe.workloads[key.workload], self._speeds(arm)
-            seconds = self._timed_s(key)
+            scale, seconds = scales[key.workload], 0.0
             if key.workload not in begun:
                 lengths = (workload.longest_input_tokens, workload.output_tokens)
                 seconds += request_s(speeds, 1, *lengths)
@@ -110,7 +110,7 @@ class Forecast:
                 seconds += _warm_up_s(speeds, workload, key)
             begun.add(key.workload)
             warm.add((key.workload, key.load))
-            yield Job(key, seconds * scales[key.workload] + _BETWEEN_CELLS_S)
+            yield Job(key, seconds * scale + self._timed_s(key, scale) + _BETWEEN_CELLS_S)
 
     def _work_s(self, arm: str, work: Iterable[Work]) -> float:
         if self.recipe.arms[arm].expect_failure:
@@ -124,15 +124,15 @@ class Forecast:
     def _speeds(self, arm: str) -> Speeds:
         return expected_speeds(self.recipe, arm) or _UNKNOWN
 
-    def _timed_s(self, key: CellKey) -> float:
+    def _timed_s(self, key: CellKey, scale: float = 1) -> float:
         workload, speeds = self.recipe.workloads[key.workload], self._speeds(key.arm)
         requests = workload.requests_at(key.concurrency, key.rate)
         streams = key.concurrency or speeds.peak_concurrency
-        busy_s = requests * request_s(speeds, streams, *workload.mean_lengths)
+        busy_s = scale * requests * request_s(speeds, streams, *workload.mean_lengths)
         if key.concurrency:
             return busy_s
-        last_s = request_s(speeds, 1, *workload.mean_lengths)
-        return max(busy_s, _arrivals_s(workload) + last_s)
+        last_s = scale * workload.turns * request_s(speeds, 1, *workload.mean_lengths)
+        return max(busy_s, _arrivals_s(workload, key.rate) + last_s)
 
     def _is_within_reach(self, key: CellKey) -> bool:
         """Where a search is supposed to turn back: at half of the peak."""
@@ -144,7 +144,7 @@ class Forecast:
 
     def _scale(self, arm: str, workload: str) -> float:
         """Measured time over expected, in the cells that are most like these."""
-        cells = [c for c in self.run.cells if c.metrics.duration_s] if self.run else []
+        cells = [cell for cell in (self.run.cells if self.run else ()) if cell.key.concurrency]
         alike = [cell for cell in cells if cell.key.workload == workload]
         chosen = [cell for cell in alike if cell.key.arm == arm] or alike or cells
         if not chosen:
@@ -153,9 +153,10 @@ class Forecast:
         return measured_s / fmean(self._timed_s(cell.key) for cell in chosen)
 
 
-def _arrivals_s(workload: Workload) -> float:
-    trace = workload.trace
-    return (trace.span_s or 0) / trace.speed if trace else workload.arrivals_s
+def _arrivals_s(workload: Workload, rate: float | None) -> float:
+    if trace := workload.trace:
+        return (trace.span_s or 0) / trace.speed
+    return workload.requests_at(None, rate) / workload.turns / (rate or 1)
 
 
 def _warm_up_s(speeds: Speeds, workload: Workload, key: CellKey) -> float:

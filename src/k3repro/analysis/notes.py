@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from k3repro.analysis.check_tables import check_notes
 from k3repro.core.check_specs import SELF_REFERENCE
-from k3repro.core.estimates import points
+from k3repro.core.estimates import Point, points
 from k3repro.core.metrics import dilution
 from k3repro.core.records import EXPECTED_FAILURE, ProbeRecord, RunRecord
 from k3repro.core.specs import CellKey, Recipe
@@ -61,12 +61,10 @@ def _readings(run: RunRecord) -> Iterator[str]:
         at_the_top = len(levels) > 1 and (point.key.concurrency or point.key.rate) == max(levels)
         if at_the_top and (point.is_peak or point.is_most_within_slo):
             yield f"{name} was best at its highest level, {point.key.load}; it may go higher."
-        if (
-            point.key.concurrency
-            and point.counted
-            and (warning := dilution(point.counted[0].metrics))
-        ):
-            yield f"In {point.counted[0].key}, {warning}."
+        if rivals := _unmeasured_rivals(run, point):
+            yield f"{name} may do better than at {point.key.load}: {rivals} gave no figure."
+        diluted = ((cell.key, dilution(cell.metrics)) for cell in point.counted)
+        yield from [f"In {key}, {warning}." for key, warning in diluted if warning][:1]
     searches = {(p.key.arm, p.key.workload) for p in found if p.workload.search}
     searches -= {(p.key.arm, p.key.workload) for p in found if p.is_most_within_slo}
     for arm, workload in sorted(searches):
@@ -74,6 +72,22 @@ def _readings(run: RunRecord) -> Iterator[str]:
     for point in found:
         if point.workload.turns > 1 and point.cells[0].metrics.cached_tokens_total == 0:
             yield f"Arm {point.key.arm} reused no prefix between turns; is its prefix cache off?"
+
+
+def _unmeasured_rivals(run: RunRecord, point: Point) -> str:
+    """The levels that could have taken its title, had their scouts not been skipped or spoilt."""
+    own = point.key
+    return ", ".join(
+        key.load
+        for key, seen in run.seen.items()
+        if key.is_scout and (key.arm, key.workload) == (own.arm, own.workload)
+        if (point.is_peak and seen.output_tok_s is None)
+        or (
+            point.is_most_within_slo
+            and seen.slo_attainment is None
+            and (key.concurrency or key.rate or 0) > (own.concurrency or own.rate or 0)
+        )
+    )
 
 
 def _proof(run: RunRecord) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """A run's speeds as tables. An excluded cell adds nothing to a figure."""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 from k3repro.analysis.drift import drifts
 from k3repro.analysis.table import NOTHING, Table, figure, with_interval
@@ -74,11 +75,19 @@ def _prefill(point: Point) -> dict[str, str]:
 
 def _goodput(point: Point) -> dict[str, str]:
     return {
-        "% within SLO": _mean(point, "slo_attainment", 100),
+        "% within SLO": _attainment(point),
         "their tok/s": with_interval(point.estimate("goodput_tok_s")),
         "TTFT p99 ms": _mean(point, "ttft_p99_ms"),
         "TPOT p99 ms": _mean(point, "tpot_p99_ms"),
     }
+
+
+def _attainment(point: Point) -> str:
+    """A failed request excludes its cell, and must still count as a miss."""
+    cells = {cell.key: cell for cell in point.cells if cell.metrics.failed_requests}
+    cells |= {cell.key: cell for cell in point.counted}
+    shares = [cell.metrics.slo_attainment or 0 for cell in cells.values()]
+    return figure(100 * fmean(shares)) if point.counted else NOTHING
 
 
 def _drift(soaks: Sequence[Point], warning: str) -> Table:
