@@ -45,7 +45,8 @@ class OpenAiCompleter(Api, Completer):
 
     def complete(self, prompt: Prompt, most_tokens: int, stop: Sequence[str]) -> Completion:
         body = {"model": self.model, "prompt": prompt, "temperature": 0, "max_tokens": most_tokens}
-        body |= {"stop": [*stop]} if stop else {}
+        if stop:
+            body["stop"] = [*stop]
         path = "/v1/completions"
         match answer := self._json("POST", path, body, _timeout_s(self, most_tokens)):
             case {"choices": [{"text": str(text), "finish_reason": end}, *_]}:

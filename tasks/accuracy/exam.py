@@ -29,7 +29,8 @@ class Exam:
 
     def prompt(self, problem: Problem) -> str:
         shown = (f"Question: {one.question}\nAnswer: {one.solution}\n\n" for one in self.examples)
-        return f"{_INSTRUCTION}{''.join(shown)}Question: {problem.question}\nAnswer:"
+        # Before examples, an instruction makes a chat model likelier to end its turn unanswered.
+        return f"{''.join(shown) or _INSTRUCTION}Question: {problem.question}\nAnswer:"
 
     def __str__(self) -> str:
         return f"{len(self.problems):,} questions of {self.name}"

@@ -1,4 +1,4 @@
-"""What marked answers show. A check that could not have failed is skipped, and keeps its figures."""
+"""What marked answers show. A check that could not have failed is skipped, with its figures."""
 
 from collections.abc import Sequence
 
@@ -40,7 +40,7 @@ def retrieval_verdict(answers: Answers, floor: float | None, arm: str, launch: i
 
 
 def paired_verdict(answers: Answers, standard: Answers, arm: str, launch: int) -> CheckRecord:
-    """It fails if `answers` lose more of the questions on which the two differ than chance would."""
+    """It fails if, where the two differ, `answers` lose more often than chance would have it."""
     record = CheckRecord(arm=arm, launch=launch, name=PAIRED, outcome="passed")
     if [(a.question, a.expected) for a in answers] != [(a.question, a.expected) for a in standard]:
         return _with(record, "skipped", "the two arms were not asked the same questions")

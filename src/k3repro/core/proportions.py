@@ -18,7 +18,7 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
 
 
 def paired_interval(gained: int, lost: int, pairs: int) -> tuple[float, float]:
-    """Of (gained - lost) / pairs. Agresti and Min's (2005), which holds up when few pairs differ."""
+    """Of (gained - lost) / pairs. Agresti and Min's (2005), sound even when few pairs differ."""
     total, net = pairs + 2, gained - lost
     reach = _Z * math.sqrt(gained + lost + 1 - net**2 / total)
     return max(-1.0, (net - reach) / total), min(1.0, (net + reach) / total)

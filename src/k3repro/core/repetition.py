@@ -1,4 +1,4 @@
-"""How much of a server's output is a loop. Speculation drafts loops with ease, so they flatter it."""
+"""How much of a server's output is loops, which flatter speculation by being easy to draft."""
 
 from collections.abc import Iterable, Sequence
 
