@@ -44,7 +44,8 @@ class OpenAiCompleter(Api, Completer):
     model: str = "default"
 
     def complete(self, prompt: Prompt, most_tokens: int, stop: Sequence[str]) -> Completion:
-        body = {"model": self.model, "prompt": prompt, "temperature": 0, "max_tokens": most_tokens}
+        body: dict[str, object] = {"model": self.model, "prompt": prompt}
+        body |= {"temperature": 0, "max_tokens": most_tokens}
         if stop:
             body["stop"] = [*stop]
         path = "/v1/completions"
