@@ -39,13 +39,28 @@ _COLUMNS = {
 
 
 def write_check_rows(path: Path, run_id: str, check: CheckRecord, rows: CheckRows) -> None:
+    _write(path, _table(run_id, check, rows))
+
+
+def write_positions(path: Path, checks: Sequence[tuple[CheckRecord, CheckRows]]) -> None:
+    """Of several checks that belong to no run."""
+    view = "check_positions"
+    tables = [_table(None, check, rows) for check, rows in checks if check.rows_in == view]
+    _write(path, pa.concat_tables([pa.schema(_KEY | _COLUMNS[view]).empty_table(), *tables]))
+
+
+def _table(run_id: str | None, check: CheckRecord, rows: CheckRows) -> pa.Table:
     own = _COLUMNS[str(check.rows_in)]
     key = {"run_id": run_id, "arm": check.arm, "launch": check.launch, "name": check.name}
     columns = {name: [key[name]] * len(rows) for name in _KEY} | {
         name: [getattr(row, name) for row in rows] for name in own
     }
+    return pa.table(columns, schema=pa.schema(_KEY | own))
+
+
+def _write(path: Path, table: pa.Table) -> None:
     with replacing(path) as partial, partial.open("wb") as file:
-        pq.write_table(pa.table(columns, schema=pa.schema(_KEY | own)), file, compression="zstd")
+        pq.write_table(table, file, compression="zstd")
 
 
 def read_answers(path: Path) -> list[AnswerRecord]:

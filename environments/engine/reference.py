@@ -1,6 +1,6 @@
 """Job: reference logprobs in float32, from a model that shares no code with SGLang."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +13,36 @@ _OTHER_PROMPT_TOKENS = 24
 
 
 def capture(
-    model_path: str, texts: dict[str, str], decode_tokens: int, top_k: int, computed_by: str
+    model_path: str,
+    texts: dict[str, str],
+    decode_tokens: int,
+    top_k: int,
+    computed_by: str,
+    encoded: Sequence[tuple[str, list[int], int]] = (),
 ) -> dict[str, object]:
+    """`encoded` holds further probes: a name, a prompt, and the first token that is scored."""
     import torch
 
     model = (_PlainK3 if computed_by == "plain-k3" else _Transformers)(model_path)
+    prompts = model.prompts(list(texts.values()))
+    short = [(name, prompt, 1) for name, prompt in zip(texts, prompts, strict=True)]
     probes = []
     with torch.inference_mode():
-        for name, prompt in zip(texts, model.prompts(list(texts.values())), strict=True):
+        for name, prompt, first in (*short, *encoded):
             print(f"probe {name}", flush=True)
             token_ids = model.continue_greedily(prompt, decode_tokens)
+            # One forward pass gives every position, so that the reference depends on no cache.
+            logits = model.logits(token_ids, len(token_ids) - first + 1)[:-1]
             probes.append(
                 {
                     "name": name,
                     "token_ids": token_ids,
                     "prompt_tokens": len(prompt),
-                    "positions": _score(model.logits, token_ids, top_k),
+                    "first": first,
+                    "positions": _score(logits, token_ids[first:], top_k),
                 }
             )
-    return {"method": f"{model.name}, torch {torch.__version__}, float32", "probes": probes}
+    return {"engine": f"{model.name}, torch {torch.__version__}", "probes": probes}
 
 
 class _Transformers:
@@ -49,10 +60,12 @@ class _Transformers:
     def prompts(self, texts: list[str]) -> list[list[int]]:
         return [self._tokenizer(text)["input_ids"] for text in texts]
 
-    def logits(self, token_ids: list[int]) -> Any:
+    def logits(self, token_ids: list[int], last: int) -> Any:
         import torch
 
-        return self._model(torch.tensor([token_ids]), use_cache=False).logits[0]
+        return self._model(torch.tensor([token_ids]), use_cache=False, logits_to_keep=last).logits[
+            0, -last:
+        ]
 
     def continue_greedily(self, prompt: list[int], count: int) -> list[int]:
         """Not `generate`, which would apply the model's own penalties and stop at its EOS."""
@@ -60,7 +73,9 @@ class _Transformers:
 
         token_ids, fresh, cache = list(prompt), prompt, None
         for _ in range(count):
-            output = self._model(torch.tensor([fresh]), past_key_values=cache, use_cache=True)
+            output = self._model(
+                torch.tensor([fresh]), past_key_values=cache, use_cache=True, logits_to_keep=1
+            )
             fresh, cache = [int(output.logits[0, -1].argmax())], output.past_key_values
             token_ids += fresh
         return token_ids
@@ -84,25 +99,21 @@ class _PlainK3:
         first, *others = (self._tokenizer.encode(text).ids for text in texts)
         return [first[:_FIRST_PROMPT_TOKENS], *(ids[:_OTHER_PROMPT_TOKENS] for ids in others)]
 
-    def logits(self, token_ids: list[int]) -> Any:
+    def logits(self, token_ids: list[int], last: int) -> Any:
         from .k3_mini import forward
 
-        return forward.logits(self._model, token_ids)
+        return forward.logits(self._model, token_ids)[-last:]
 
     def continue_greedily(self, prompt: list[int], count: int) -> list[int]:
         token_ids = list(prompt)
         for _ in range(count):
-            token_ids.append(int(self.logits(token_ids)[-1].argmax()))
+            token_ids.append(int(self.logits(token_ids, 1).argmax()))
         return token_ids
 
 
-def _score(
-    logits: Callable[[list[int]], Any], token_ids: list[int], top_k: int
-) -> list[dict[str, object]]:
-    """Every position from one forward pass, so that the reference depends on no cache."""
-    logprobs = logits(token_ids)[:-1].log_softmax(-1)
+def _score(logits: Any, token_ids: list[int], top_k: int) -> list[dict[str, object]]:
     positions: list[dict[str, object]] = []
-    for row, token_id in zip(logprobs, token_ids[1:], strict=True):
+    for row, token_id in zip(logits.log_softmax(-1), token_ids, strict=True):
         best = row.topk(top_k)
         positions.append(
             {
@@ -110,6 +121,7 @@ def _score(
                 "logprob": row[token_id].item(),
                 "top_ids": best.indices.tolist(),
                 "top_logprobs": best.values.tolist(),
+                "tail_mass": max(1 - best.values.double().exp().sum().item(), 0.0),
             }
         )
     return positions

@@ -1,7 +1,6 @@
 """Prefect tasks for the checks."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -12,7 +11,7 @@ from k3repro.core.reference import Reference
 from k3repro.tasks.check.arm import ArmChecks
 from k3repro.tasks.check.logits import check_logits
 from k3repro.tasks.check.probes import ProbePrompt, probe_prompts
-from k3repro.tasks.check.reference import computed_reference, reference_from_file
+from k3repro.tasks.check.reference import computed_reference, fetch_reference, reference_from_file
 from k3repro.tasks.provision.engine import Engine, inspect_engine
 from k3repro.tasks.provision.steps import download_task
 from k3repro.tasks.serve.server import Server
@@ -37,7 +36,7 @@ def prepare_reference(run: Run, engine: Engine | None, weights: WeightsRecord) -
     if logits is None or logits.reference == SELF_REFERENCE:
         return None
     if logits.reference_file:
-        reference = reference_from_file(Path(logits.reference_file), model, weights)
+        reference = reference_from_file(fetch_reference(logits), model, weights)
     else:
         assert engine is not None
         built = inspect_engine(engine) if run.recipe.server.endpoint else run.record.engine

@@ -88,7 +88,7 @@ class Suite:
             if self.is_scored_later and not has_own_measure and not drawn.wrong:
                 log.info("  %s: kept for the last arm to score", name)
                 return drawn
-            if not (self.gives_logprobs or along or drawn.wrong):
+            if not (self.gives_logprobs or has_own_measure or drawn.wrong):
                 drawn = self._skipped(name, _NO_SCORER)
             else:
                 scoring = Scoring(

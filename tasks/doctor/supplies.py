@@ -11,9 +11,9 @@ from k3repro.analysis.memory import plan_memory
 from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.core.paths import cache_dir, home_dir
 from k3repro.core.progress import format_size
-from k3repro.core.specs import Model, Recipe
+from k3repro.core.specs import LogitCheck, Model, Recipe
 from k3repro.tasks.accuracy.exam import load_exam
-from k3repro.tasks.check.reference import reference_for
+from k3repro.tasks.check.reference import other_revision, reference_before_weights
 from k3repro.tasks.doctor.findings import Finding, examine
 from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.provision import generated, weights
@@ -31,6 +31,7 @@ _TO_INSTALL = "to be installed"
 
 def supply_findings(recipe: Recipe, nodes: Sequence[Node]) -> list[Finding]:
     to_fetch: list[int] = []
+    warnings: list[Finding] = []
     checks: list[tuple[str, Callable[[], str]]] = [
         (f"weights of {m.name}", partial(_weights, recipe, m, to_fetch)) for m in _local(recipe)
     ]
@@ -38,8 +39,8 @@ def supply_findings(recipe: Recipe, nodes: Sequence[Node]) -> list[Finding]:
         checks.append(("image", partial(_image, recipe, nodes)))
     elif recipe.needs_engine and recipe.environment.runtime == "venv":
         checks.append(("engine", partial(_venv, recipe)))
-    if recipe.checks.logits and (file := recipe.checks.logits.reference_file):
-        checks.append(("reference", lambda: reference_for(Path(file), recipe.model).method))
+    if (logits := recipe.checks.logits) and logits.reference_file:
+        checks.append(("reference", partial(_reference, logits, recipe.model, warnings)))
     if recipe.uses_text and (corpus := recipe.corpus):
         checks.append(
             ("corpus", lambda: f"{corpus.name}, {len(corpus_passages(corpus)):,} passages")
@@ -51,6 +52,7 @@ def supply_findings(recipe: Recipe, nodes: Sequence[Node]) -> list[Finding]:
         findings = list(pool.map(lambda item: examine(*item), checks))
     return [
         *findings,
+        *warnings,
         examine("disk for results", partial(_disk, home_dir(), "K3REPRO_HOME", 2 * RESERVE_BYTES)),
         examine("disk for the cache", partial(_disk, cache_dir(), "K3REPRO_CACHE", sum(to_fetch))),
         *_engine_disk(recipe, findings),
@@ -75,6 +77,13 @@ def _weights(recipe: Recipe, model: Model, to_fetch: list[int]) -> str:
     missing = weights.bytes_to_fetch(model)
     to_fetch.append(missing)
     return f"{format_size(missing)} to download" if missing else "available"
+
+
+def _reference(check: LogitCheck, model: Model, warnings: list[Finding]) -> str:
+    reference = reference_before_weights(check, model)
+    if detail := other_revision(reference, model):
+        warnings.append(Finding(topic="reference's revision", outcome="warning", detail=detail))
+    return reference.method
 
 
 def _venv(recipe: Recipe) -> str:

@@ -65,7 +65,7 @@ def survey_here(question: Question) -> Survey:
         except InfrastructureError as error:
             findings.append(problem("network", error))
     record = NodeRecord(
-        cpu_model=_cpu_model(),
+        cpu_model=cpu_model(),
         cpu_cores=len(os.sched_getaffinity(0)),
         memory_gib=round(psutil.virtual_memory().total / 2**30, 1),
         gpus=tuple(gpus),
@@ -141,7 +141,7 @@ def _route(peer: str, named: str | None) -> tuple[str, str]:
     return found[0]
 
 
-def _cpu_model() -> str:
+def cpu_model() -> str:
     for line in Path("/proc/cpuinfo").read_text().splitlines():
         name, _, value = line.partition(":")
         if name.strip() == "model name":

@@ -2,6 +2,7 @@
 
 from k3repro.core.specs import Recipe
 from k3repro.tasks.accuracy.questions import questions_for
+from k3repro.tasks.check.reference import fetch_reference
 from k3repro.tasks.doctor.findings import as_error
 from k3repro.tasks.doctor.supplies import supply_findings
 from k3repro.tasks.process.nodes import Node
@@ -25,10 +26,12 @@ def prepare_recipe(recipe: Recipe) -> dict[str, str]:
     prepare_material(recipe, engine)
     exam = questions_for(recipe, engine).exam
     corpus = recipe.corpus if recipe.uses_text else None
+    logits = recipe.checks.logits
     fetched = zip(recipe.models, fetch_models(recipe), strict=False)
     return {
         recipe.environment.name: f"SGLang {built.installed['sglang']}",
         **{model.name: record.path for model, record in fetched if record},
         **({corpus.name: str(fetch_corpus(corpus))} if corpus else {}),
         **({exam.name: str(exam.path)} if exam else {}),
+        **({"reference": str(fetch_reference(logits))} if logits and logits.reference_file else {}),
     }

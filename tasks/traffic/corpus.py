@@ -15,6 +15,7 @@ from k3repro.environments.saved_text import LARGEST_BYTES, read_bytes
 from k3repro.tasks.serve.api import tls_context
 
 _TIMEOUT_S = 8
+_KEY = "corpus.path"
 
 
 def fetch_corpus(corpus: Corpus) -> Path:
@@ -25,9 +26,16 @@ def fetch_corpus(corpus: Corpus) -> Path:
         raise BadInput(f"corpus {corpus.name} has neither a path nor a url; give it one")
     suffix = PurePosixPath(urlsplit(corpus.url).path).suffix
     path = cache_dir() / "corpora" / f"{corpus.sha256}{suffix}"
-    if not (path.is_file() and file_sha256(path) == corpus.sha256):
-        data = _download(corpus.url)
-        _verify(corpus, data, corpus.url)
+    return fetch_pinned(corpus.url, corpus.sha256, path, _KEY)
+
+
+def fetch_pinned(
+    url: str, sha256: str | None, path: Path, key: str, largest_bytes: int = LARGEST_BYTES
+) -> Path:
+    """`key` is the recipe's key for a file that was fetched by hand."""
+    if not (path.is_file() and file_sha256(path) == sha256):
+        data = _download(url, key, largest_bytes)
+        require_pinned(data, sha256, url, key)
         write_atomically(path, data)
     return path
 
@@ -35,11 +43,11 @@ def fetch_corpus(corpus: Corpus) -> Path:
 def corpus_passages(corpus: Corpus) -> list[str]:
     path = fetch_corpus(corpus)
     data = read_bytes(path)
-    _verify(corpus, data, str(path))
+    require_pinned(data, corpus.sha256, str(path), _KEY)
     return parse_passages(path, data)
 
 
-def _download(url: str) -> bytes:
+def _download(url: str, key: str, largest_bytes: int) -> bytes:
     data = bytearray()
     try:
         with httpx.stream(
@@ -49,18 +57,18 @@ def _download(url: str) -> bytes:
                 raise httpx.HTTPError(f"status {response.status_code}")
             for chunk in response.iter_bytes():
                 data += chunk
-                if len(data) > LARGEST_BYTES:
-                    raise BadInput(f"{url}: larger than the limit of {LARGEST_BYTES >> 20} MiB")
+                if len(data) > largest_bytes:
+                    raise BadInput(f"{url}: larger than the limit of {largest_bytes >> 20} MiB")
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise DownloadError(
-            f"{url} cannot be had ({error}); fetch it elsewhere, and --set corpus.path=FILE"
+            f"{url} cannot be had ({error}); fetch it elsewhere, and --set {key}=FILE"
         ) from None
     return bytes(data)
 
 
-def _verify(corpus: Corpus, data: bytes, where: str) -> None:
-    if (found := hashlib.sha256(data).hexdigest()) != corpus.sha256:
+def require_pinned(data: bytes, sha256: str | None, where: str, key: str) -> None:
+    if (found := hashlib.sha256(data).hexdigest()) != sha256:
         raise BadInput(
-            f"{where} has the SHA-256 {found}, and the recipe pins {corpus.sha256}; get the "
-            "pinned file, and --set corpus.path=FILE"
+            f"{where} has the SHA-256 {found}, and the recipe pins {sha256}; get the "
+            f"pinned file, and --set {key}=FILE"
         )

@@ -27,9 +27,20 @@ def row(text, start):
     return next(line for line in text.splitlines() if line.startswith(f"| `{start}"))
 
 
-@pytest.mark.parametrize("name", cli.commands)
+def commands(group, prefix=""):
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{prefix}{name} ")
+        else:
+            yield prefix + name, command
+
+
+COMMANDS = dict(commands(cli))
+
+
+@pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_and_option(name):
-    options = {word for option in cli.commands[name].params for word in option.opts}
+    options = {word for option in COMMANDS[name].params for word in option.opts}
     described = row(page("commands"), f"k3repro {name}")
     assert [o for o in options - {"--json"} if o.startswith("--") and o not in described] == []
 

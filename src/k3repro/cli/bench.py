@@ -14,7 +14,6 @@ from k3repro.core.errors import BadInput, UntrustedResult
 if TYPE_CHECKING:
     from k3repro.tasks.benchmark.bench_requests import Order
 
-_KEY_VARIABLE = "K3REPRO_API_KEY"
 _STREAMS = 8
 _REQUESTS_PER_STREAM = 4
 _ARRIVALS_S = 30
@@ -54,7 +53,7 @@ _MILLISECONDS = _Number(0, 86_400_000, min_open=True)
 @click.option("--output-tokens", type=_TOKENS, default=128, help="Of each answer.")
 @click.option("--warmup-requests", type=click.IntRange(0, 4096), default=0, help="Untimed.")
 @click.option("--model", help="The default is the first in /v1/models.")
-@click.option("--api-key", envvar=_KEY_VARIABLE, show_envvar=True, help="Sent as a bearer token.")
+@options.api_key
 @click.option("--seed", type=int, help="Of prompts and arrivals. The default is a fresh one.")
 @click.option("--temperature", type=_Number(0, 100), default=0.0)
 @click.option("--top-p", type=_Number(0, 1, min_open=True), default=1.0)
@@ -99,10 +98,7 @@ def _order(given: dict[str, Any]) -> "Order":
     rate, streams = given["rate"], given["concurrency"] or _STREAMS
     if rate and given["concurrency"]:
         raise BadInput("--rate sends by the clock, whatever is in flight; leave --concurrency out")
-    if key := (given["api_key"] or "").strip():
-        if not (key.isascii() and key.isprintable()):
-            raise BadInput("the API key holds a character that HTTP cannot carry; copy it again")
-        os.environ[_KEY_VARIABLE] = key  # That is where redaction looks for secrets.
+    key = options.usable_key(given["api_key"])
     limits = {name: given[f"slo_{name}"] for name in ("ttft_ms", "tpot_ms", "latency_ms")}
     address = parse_address(given["url"])
     usual = math.ceil(rate * _ARRIVALS_S) if rate else streams * _REQUESTS_PER_STREAM
@@ -123,7 +119,7 @@ def _order(given: dict[str, Any]) -> "Order":
         stall_timeout_s=given["stall_timeout"],
         model=given["model"],
         vocab_size=given["vocab_size"],
-        key=key or None,
+        key=key,
     )
 
 

@@ -13,7 +13,7 @@ from types import FrameType
 import click
 
 from k3repro import __version__
-from k3repro.cli import bench, preparing, results, running
+from k3repro.cli import bench, check, preparing, reference, results, running
 from k3repro.core.errors import InfrastructureError, K3ReproError
 
 
@@ -39,8 +39,9 @@ def cli() -> None:
     log.propagate = False
 
 
-for _command in (*preparing.COMMANDS, *running.COMMANDS, *bench.COMMANDS, *results.COMMANDS):
-    cli.add_command(_command)
+for _module in (preparing, running, bench, check, reference, results):
+    for _command in _module.COMMANDS:
+        cli.add_command(_command)
 
 
 def main() -> None:

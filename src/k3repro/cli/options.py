@@ -1,10 +1,20 @@
 """Options that several commands share."""
 
 import json
+import os
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
+from k3repro.core.errors import BadInput
+
+_KEY_VARIABLE = "K3REPRO_API_KEY"
+
+api_key = click.option(
+    "--api-key", envvar=_KEY_VARIABLE, show_envvar=True, help="Sent as a bearer token."
+)
 recipe = click.argument("recipe", required=False)
 endpoint = click.option("--endpoint", metavar="URL", help="Use a server that you started.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
@@ -23,6 +33,26 @@ overrides = click.option(
     metavar="KEY=VALUE",
     help="Override a recipe's key, such as workloads.sweep.repeats=3. May be repeated.",
 )
+
+
+def usable_key(given: str | None) -> str | None:
+    if key := (given or "").strip():
+        if not (key.isascii() and key.isprintable()):
+            raise BadInput("the API key holds a character that HTTP cannot carry; copy it again")
+        os.environ[_KEY_VARIABLE] = key  # That is where redaction looks for secrets.
+    return key or None
+
+
+def writable(name: str) -> Path:
+    """An output file, refused before the work that would fill it."""
+    path = Path(name).expanduser().absolute()
+    try:
+        if path.exists() and not path.is_file():
+            raise BadInput(f"{path} is not a plain file; name a file to write")
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise BadInput(f"{path} cannot be written: {error.strerror}; name another file") from None
+    return path
 
 
 def with_endpoint(overrides: Sequence[str], endpoint: str | None) -> list[str]:

@@ -1,0 +1,50 @@
+"""How `check` and `reference calibrate` reach a server."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from k3repro.cli import options
+
+if TYPE_CHECKING:
+    from k3repro.tasks.check.target import Access
+
+OTHER_RELATIONS = ("changed-kernels", "other-hardware")
+
+_OPTIONS = (
+    click.option(
+        "--accelerator", metavar="NAME", help="What the server runs on, such as MI355X or CPU."
+    ),
+    click.option(
+        "--api",
+        type=click.Choice(["sglang", "completions"], case_sensitive=False),
+        help="The default is sglang, if the server has it.",
+    ),
+    click.option("--model", help="The default is the first in /v1/models."),
+    options.api_key,
+    click.option(
+        "--timeout",
+        type=click.IntRange(1, 86_400),
+        default=300,
+        show_default=True,
+        help="Seconds to wait for one answer.",
+    ),
+)
+
+
+def access(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def access_in(given: dict[str, Any]) -> "Access":
+    from k3repro.environments.catalog import shipped
+    from k3repro.environments.loader import load_hardware
+    from k3repro.tasks.check.target import Access
+
+    accelerator, key = given["accelerator"], options.usable_key(given["api_key"])
+    if accelerator and accelerator.casefold() in shipped("hardware"):
+        accelerator = load_hardware(accelerator.casefold()).accelerator
+    return Access(given["url"], given["timeout"], key, given["api"], given["model"], accelerator)

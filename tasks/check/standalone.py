@@ -1,0 +1,137 @@
+"""The checks of `k3repro check`, on a server that belongs to no run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from k3repro.core.check_records import CheckRecord, Evidence
+from k3repro.core.check_specs import LogitCheck, RetrievalCheck
+from k3repro.core.errors import ServerError
+from k3repro.core.progress import log, step
+from k3repro.core.reference import Position, Reference
+from k3repro.tasks.accuracy.client import Completer, OpenAiCompleter, SglangCompleter
+from k3repro.tasks.accuracy.exam import Exam, measure_accuracy
+from k3repro.tasks.accuracy.questions import why_not_held
+from k3repro.tasks.accuracy.retrieval import Haystack, build_haystack, measure_retrieval
+from k3repro.tasks.accuracy.verdicts import RETRIEVAL
+from k3repro.tasks.check.openai_client import OpenAiClient
+from k3repro.tasks.check.probes import prompts_of
+from k3repro.tasks.check.scoring import Result, Scoring
+from k3repro.tasks.check.suite import LONG, Drawn, Suite
+from k3repro.tasks.check.target import Target
+from k3repro.tasks.traffic.tokenizer import ServerTokenizer
+
+
+@dataclass(frozen=True)
+class Checker:
+    target: Target
+    reference: Reference
+    check: LogitCheck
+    scorer: Target | None = None
+    """It is held to the reference before it scores anything."""
+
+    def results(self, loads: Sequence[int]) -> Iterator[Result]:
+        """Idle, and then beside each number of streams."""
+        kept: list[Evidence] = []
+        reference = self._within_cap()
+        for drawn in self._drawn(reference, loads):
+            if isinstance(drawn, Evidence):
+                kept.append(drawn)
+                continue
+            named = {"reference_id": drawn.record.reference_id and self.reference.id}
+            yield Result(drawn.record.model_copy(update=named), drawn.rows)
+        if kept and self.scorer:
+            yield from self._scored(kept, self.scorer)
+
+    def _drawn(self, reference: Reference, loads: Sequence[int]) -> Iterator[Drawn]:
+        target, launch = self.target, self.target.server.launch
+        prompts = prompts_of(reference)
+        held = [prompt for prompt in prompts if target.holds(prompt)]
+        if held != prompts:
+            yield Result(_skipped(target, LONG, "the server cannot hold the long probe"))
+        examination = target.examination(held, reference, reference.top_k)
+        for streams in (0, *loads):
+            suite = Suite(
+                examination,
+                self.check,
+                launch.arm,
+                launch.number,
+                speculates=target.speculates,
+                is_scored_later=self.scorer is not None,
+            )
+            if streams:
+                yield from suite.under_load(target.background(reference, streams))
+            else:
+                yield from suite.idle()
+
+    def _within_cap(self) -> Reference:
+        """Lists of unequal length would show an error where there is none."""
+        client, reference = self.target.client, self.reference
+        if not isinstance(client, OpenAiClient):
+            return reference
+        most = client.most_logprobs(prompts_of(reference)[0].token_ids, reference.top_k)
+        if most is None or most == reference.top_k:
+            return reference
+        log.warning("Warning: the server lists %d logprobs, so only those are compared", most)
+        probes = [
+            probe.model_copy(update={"positions": [_cut(one, most) for one in probe.positions]})
+            for probe in reference.probes
+        ]
+        return reference.model_copy(update={"probes": probes})
+
+    def _scored(self, kept: Sequence[Evidence], scorer: Target) -> Iterator[Result]:
+        plain = self.check.model_copy(update={"sampled_tokens": 0})
+        own = list(Checker(scorer, self.reference, plain).results(()))
+        yield from own
+        records = [result.record for result in own]
+        is_trusted = any(r.vouches for r in records) and all(r.outcome != "failed" for r in records)
+        scoring = Scoring(self.check, self.reference, scorer.client, other=scorer.setup)
+        for evidence in kept:
+            blank = _skipped(self.target, evidence.name, "the scorer did not pass its own checks")
+            if not is_trusted:
+                yield Result(blank)
+                continue
+            with step(f"Scoring {evidence.name}"):
+                result = scoring.result(blank, evidence)
+            yield result
+
+
+def haystack_for(target: Target, tokens: int) -> Haystack | CheckRecord:
+    """A skipped check, if the server cannot be asked."""
+    server, check = target.server, RetrievalCheck(context_tokens=tokens)
+    try:
+        haystack = build_haystack(ServerTokenizer(**vars(server.api)), check, tokens)
+    except ServerError:
+        return _skipped(target, RETRIEVAL, "the server has no /v1/tokenize to build the probe with")
+    if why_not_held(haystack, server.info, server.token_capacity):
+        return _skipped(
+            target, RETRIEVAL, f"the server cannot hold {tokens:,} tokens and an answer"
+        )
+    return haystack
+
+
+def task_results(
+    target: Target, exam: Exam | None, haystack: Haystack | CheckRecord | None
+) -> Iterator[Result]:
+    server, launch = target.server, target.server.launch
+    completer: Completer = OpenAiCompleter(**vars(target.openai))
+    if target.is_native:
+        completer = SglangCompleter(**vars(server.api))
+    if exam:
+        cap = server.running_request_cap
+        yield Result(measure_accuracy(completer, exam, launch.arm, launch.number, cap)[0])
+    if isinstance(haystack, Haystack):
+        yield Result(measure_retrieval(completer, haystack, launch.arm, launch.number)[0])
+    elif haystack:
+        yield Result(haystack)
+
+
+def _skipped(target: Target, name: str, reason: str) -> CheckRecord:
+    launch = target.server.launch
+    return CheckRecord(
+        arm=launch.arm, launch=launch.number, name=name, outcome="skipped", reason=reason
+    )
+
+
+def _cut(position: Position, top_k: int) -> Position:
+    tops = {"top_ids": position.top_ids[:top_k], "top_logprobs": position.top_logprobs[:top_k]}
+    return position.model_copy(update=tops | {"tail_mass": None})
