@@ -1,9 +1,9 @@
 """Turning a merged tree into a `Recipe`, or into messages that name file, line and remedy."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import NoneType, UnionType
-from typing import get_args, get_origin
+from typing import TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
@@ -15,6 +15,8 @@ from k3repro.environments.rules import conflicts
 from k3repro.environments.tree import Node
 
 MOST_PROBLEMS = 10
+
+AnySpec = TypeVar("AnySpec", bound=Spec)
 
 _EXPECTED = {
     "int_type": "a whole number",
@@ -39,22 +41,28 @@ _EXPECTED = {
 
 
 def validate(tree: Node) -> Recipe:
+    recipe = validate_as(Recipe, tree)
+    if problems := list(_conflicts(tree, recipe)):
+        raise _refusal(problems)
+    return recipe
+
+
+def validate_as(spec: type[AnySpec], tree: Node) -> AnySpec:
     try:
-        recipe = Recipe.model_validate(tree.plain())
+        return spec.model_validate(tree.plain())
     except ValidationError as error:
-        # A misspelled key is also a missing one. Its own message is the useful one.
         errors = error.errors()
-        misspelled = {item["loc"][:-1] for item in errors if item["type"] == "extra_forbidden"}
-        problems = [
-            _describe(tree, item)
-            for item in errors
-            if item["type"] != "missing" or item["loc"][:-1] not in misspelled
-        ]
-    else:
-        problems = list(_conflicts(tree, recipe))
-        if not problems:
-            return recipe
-    raise BadInput("\n".join(list(dict.fromkeys(problems))[:MOST_PROBLEMS]))
+    # A misspelled key is also a missing one. Its own message is the useful one.
+    misspelled = {item["loc"][:-1] for item in errors if item["type"] == "extra_forbidden"}
+    raise _refusal(
+        _describe(spec, tree, item)
+        for item in errors
+        if item["type"] != "missing" or item["loc"][:-1] not in misspelled
+    )
+
+
+def _refusal(problems: Iterable[str]) -> BadInput:
+    return BadInput("\n".join(list(dict.fromkeys(problems))[:MOST_PROBLEMS]))
 
 
 def _conflicts(tree: Node, recipe: Recipe) -> Iterator[str]:
@@ -67,9 +75,9 @@ def _conflicts(tree: Node, recipe: Recipe) -> Iterator[str]:
         yield f"{node.where}: {'.'.join(path)}: {conflict.message}"
 
 
-def known_keys(path: Sequence[str | int]) -> list[str]:
+def known_keys(path: Sequence[str | int], spec: type[Spec] = Recipe) -> list[str]:
     """The keys that the spec at `path` accepts. A mapping of the user's own names has none."""
-    annotation: object = Recipe
+    annotation: object = spec
     for key in path:
         if get_origin(annotation) in (dict, list):
             annotation = get_args(annotation)[-1]
@@ -88,7 +96,7 @@ def _fields(annotation: object) -> dict[str, FieldInfo]:
     return {}
 
 
-def _describe(tree: Node, error: ErrorDetails) -> str:
+def _describe(spec: type[Spec], tree: Node, error: ErrorDetails) -> str:
     location = error["loc"]
     node, depth = tree.nearest(location)
     key = ".".join(map(str, location[:depth]))
@@ -100,7 +108,8 @@ def _describe(tree: Node, error: ErrorDetails) -> str:
         siblings = tree.nearest(location[:-2])[0].children.keys() - set(location[-2:-1])
         hint = suggestion(str(location[-2]), siblings) if len(location) > 2 else ""
         remedy = f"add it, or {hint}" if hint.endswith("?") else "add it"
-        return f'{node.where}: {key or "the recipe"} lacks the key "{location[-1]}"; {remedy}'
+        whole = "the recipe" if spec is Recipe else "the file"
+        return f'{node.where}: {key or whole} lacks the key "{location[-1]}"; {remedy}'
     if location[-1] == "[key]" and location[-3:-2] == ("fixes",):
         name = str(location[-2])
         return f'{node.where}: unknown fix "{name}"; {suggestion(name, get_args(FixName))}'

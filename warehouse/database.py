@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from k3repro.core.errors import DamagedRun, StorageError
 from k3repro.core.files import json_sha256, locked, remove_partials, replacing, write_atomically
+from k3repro.core.records import RunRecord
 from k3repro.warehouse.folder import RunFolder, run_folders
 from k3repro.warehouse.rows import Row, table_rows
 
@@ -27,6 +28,21 @@ _SQL = [(Path(__file__).parent / name).read_text() for name in ("schema.sql", "v
 _RUNS_IN_A_BATCH = 200
 
 
+class Derived:
+    """Rows that take more than storage to make, such as verdicts. This one gives none."""
+
+    run_stamp = ""
+    """When it changes, every run's rows are made again."""
+    home_stamp = ""
+
+    def run_rows(self, run: RunRecord) -> dict[str, list[Row]]:
+        return {}
+
+    def home_rows(self, db: duckdb.DuckDBPyConnection) -> dict[str, list[Row]]:
+        """For the tables of the `home` schema, which are filled afresh whenever anything changes."""
+        return {}
+
+
 @dataclass
 class Contents:
     """What the file holds. It is kept beside the file, which a client may have locked."""
@@ -35,19 +51,23 @@ class Contents:
     file: list[int] = field(default_factory=list)
     runs: dict[str, list[int]] = field(default_factory=dict)
     damaged: dict[str, str] = field(default_factory=dict)
+    run_stamp: str = ""
+    home_stamp: str = ""
 
 
 def warehouse_path(home: Path) -> Path:
     return home / "warehouse.duckdb"
 
 
-def update(home: Path, *, from_scratch: bool = False) -> Contents:
+def update(home: Path, *, from_scratch: bool = False, derived: Derived | None = None) -> Contents:
     """Bring the warehouse up to date with the run folders. A damaged one is left out and named."""
-    path = warehouse_path(home)
+    path, derived = warehouse_path(home), derived or Derived()
     try:
         with locked(home / ".warehouse.lock", "Waiting for another writer of the warehouse"):
             remove_partials(home, ".*")
-            held = Contents() if from_scratch else _held(path)
+            held = _held(path)
+            if from_scratch or held.run_stamp != derived.run_stamp:
+                held = Contents()
             folders = {folder.run_id: folder for folder in run_folders(home)}
             states = {run_id: _run_state(folder) for run_id, folder in folders.items()}
             # A damaged run is looked at again each time: it may have been mended.
@@ -57,12 +77,18 @@ def update(home: Path, *, from_scratch: bool = False) -> Contents:
                 for run_id in states.keys() | held.runs.keys()
                 if states.get(run_id) != held.runs.get(run_id)
             }
-            if held.file and not stale:
+            if held.file and not stale and held.home_stamp == derived.home_stamp:
                 return held
             damaged = {name: why for name, why in held.damaged.items() if name not in stale}
             fresh = [folders[run_id] for run_id in sorted(stale & folders.keys())]
-            damaged |= _replace_file(path, bool(held.file), stale, fresh)
-            contents = Contents(file=_file_state(path), runs=states, damaged=damaged)
+            damaged |= _replace_file(path, bool(held.file), stale, fresh, derived)
+            contents = Contents(
+                file=_file_state(path),
+                runs=states,
+                damaged=damaged,
+                run_stamp=derived.run_stamp,
+                home_stamp=derived.home_stamp,
+            )
             write_atomically(_contents_path(path), json.dumps(asdict(contents)).encode())
             return contents
     except (OSError, duckdb.Error) as error:
@@ -107,7 +133,7 @@ def _reads(folder: RunFolder) -> bool:
 
 
 def _replace_file(
-    path: Path, keep: bool, stale: set[str], fresh: list[RunFolder]
+    path: Path, keep: bool, stale: set[str], fresh: list[RunFolder], derived: Derived
 ) -> dict[str, str]:
     damaged: dict[str, str] = {}
     with replacing(path) as partial:
@@ -122,7 +148,8 @@ def _replace_file(
                 else:
                     db.execute("\n".join(_SQL))
                 for start in range(0, len(fresh), _RUNS_IN_A_BATCH):
-                    damaged |= _insert(db, fresh[start : start + _RUNS_IN_A_BATCH])
+                    damaged |= _insert(db, fresh[start : start + _RUNS_IN_A_BATCH], derived)
+                _append(db, "home", derived.home_rows(db))
                 # Closing would do this too, but would keep quiet about a full disk.
                 db.execute("CHECKPOINT")
         finally:
@@ -137,11 +164,26 @@ def _log_of(path: Path) -> Path:
 
 
 def _delete(db: duckdb.DuckDBPyConnection, run_ids: set[str]) -> None:
-    for (table,) in db.execute("SELECT table_name FROM duckdb_tables()").fetchall():
-        db.execute(f"DELETE FROM store.{table} WHERE run_id IN (SELECT unnest(?))", [[*run_ids]])
+    tables = db.execute("SELECT schema_name, table_name FROM duckdb_tables()").fetchall()
+    for schema, table in tables:
+        if schema == "home":
+            db.execute(f"DELETE FROM home.{table}")
+        else:
+            sql = f"DELETE FROM store.{table} WHERE run_id IN (SELECT unnest(?::VARCHAR[]))"
+            db.execute(sql, [[*run_ids]])
 
 
-def _insert(db: duckdb.DuckDBPyConnection, folders: list[RunFolder]) -> dict[str, str]:
+def _append(db: duckdb.DuckDBPyConnection, schema: str, tables: dict[str, list[Row]]) -> None:
+    for table, rows in tables.items():
+        if rows:
+            columns = db.table(f"{schema}.{table}").columns
+            batch = pa.table({name: [row.get(name) for row in rows] for name in columns})
+            db.from_arrow(batch).insert_into(f"{schema}.{table}")
+
+
+def _insert(
+    db: duckdb.DuckDBPyConnection, folders: list[RunFolder], derived: Derived
+) -> dict[str, str]:
     tables: dict[str, list[Row]] = defaultdict(list)
     files: dict[str, list[str]] = defaultdict(list)
     damaged = {}
@@ -154,13 +196,9 @@ def _insert(db: duckdb.DuckDBPyConnection, folders: list[RunFolder]) -> dict[str
             continue
         for table, paths in folder.data_paths(record).items():
             files[table] += (glob.escape(str(path)) for path in paths)
-        for table, rows in table_rows(record).items():
+        for table, rows in (table_rows(record) | derived.run_rows(record)).items():
             tables[table] += rows
-    for table, rows in tables.items():
-        if rows:
-            columns = db.table(f"store.{table}").columns
-            batch = pa.table({name: [row.get(name) for row in rows] for name in columns})
-            db.from_arrow(batch).insert_into(f"store.{table}")
+    _append(db, "store", tables)
     for table, patterns in files.items():
         if patterns:
             db.execute(

@@ -36,7 +36,7 @@ def query(home: Path, sql_or_name: str) -> Result:
         if sql.casefold() not in saved:
             raise BadInput(f'"{sql}" is neither SQL nor a saved query; {suggestion(sql, saved)}')
         sql = saved[sql.casefold()]
-    with _connection(warehouse_path(home)) as db:
+    with reading(warehouse_path(home)) as db:
         try:
             relation = db.sql(sql)
             if relation is None:
@@ -49,7 +49,7 @@ def query(home: Path, sql_or_name: str) -> Result:
 
 
 @contextmanager
-def _connection(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+def reading(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
     with ExitStack() as stack:
         try:
             db = duckdb.connect(path, read_only=True, config=NO_DOWNLOADS)

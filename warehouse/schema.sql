@@ -267,3 +267,45 @@ CREATE TABLE store.damaged_runs (
     run_id VARCHAR NOT NULL,
     reason VARCHAR NOT NULL
 );
+
+CREATE TABLE store.verdicts (
+    run_id VARCHAR,
+    other_run_id VARCHAR,
+    publication VARCHAR NOT NULL,
+    claim VARCHAR NOT NULL,
+    prompts VARCHAR,
+    verdict VARCHAR NOT NULL,
+    published DOUBLE,
+    published_high DOUBLE,
+    unit VARCHAR,
+    measured DOUBLE,
+    low DOUBLE,
+    high DOUBLE,
+    accept_length DOUBLE,
+    tolerance DOUBLE,
+    reason VARCHAR
+);
+
+-- What belongs to no one run.
+CREATE SCHEMA home;
+
+CREATE TABLE home.verdicts AS FROM store.verdicts;
+
+CREATE TABLE home.claims (
+    publication VARCHAR NOT NULL,
+    claim VARCHAR NOT NULL,
+    says VARCHAR NOT NULL,
+    value DOUBLE,
+    value_high DOUBLE,
+    unit VARCHAR,
+    model VARCHAR,
+    accelerator VARCHAR,
+    arm VARCHAR,
+    metric VARCHAR,
+    rule VARCHAR,
+    conditions VARCHAR,
+    unstated VARCHAR[],
+    derived BOOLEAN,
+    source VARCHAR,
+    date DATE
+);

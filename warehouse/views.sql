@@ -9,6 +9,8 @@ CREATE VIEW check_positions AS SELECT * FROM store.check_positions;
 CREATE VIEW answers AS SELECT * FROM store.answers;
 CREATE VIEW gates AS SELECT * FROM store.gates;
 CREATE VIEW fixes AS SELECT * FROM store.fixes;
+CREATE VIEW claims AS SELECT * FROM home.claims;
+CREATE VIEW verdicts AS SELECT * FROM store.verdicts UNION ALL SELECT * FROM home.verdicts;
 CREATE VIEW damaged_runs AS SELECT * FROM store.damaged_runs;
 
 CREATE VIEW requests AS

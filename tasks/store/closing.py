@@ -3,6 +3,7 @@
 import contextlib
 from pathlib import Path
 
+from k3repro.analysis.conclusions import Conclusions
 from k3repro.core.errors import DamagedRun, StorageError
 from k3repro.core.files import try_lock
 from k3repro.core.progress import log
@@ -66,7 +67,7 @@ def _close_abandoned(folder: RunFolder) -> None:
 def refresh_warehouse(home: Path, *, from_scratch: bool = False) -> database.Contents:
     """Close abandoned runs, update the warehouse, and name each folder that had to be left out."""
     close_abandoned(home)
-    contents = database.update(home, from_scratch=from_scratch)
+    contents = database.update(home, from_scratch=from_scratch, derived=Conclusions(home))
     for problem in contents.damaged.values():
         log.warning("Left out of the warehouse: %s", problem)
     return contents

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from k3repro import __version__
+from k3repro.analysis.conclusions import Conclusions
 from k3repro.core.errors import InfrastructureError, K3ReproError, StorageError
 from k3repro.core.files import try_lock
 from k3repro.core.paths import home_dir
@@ -99,7 +100,7 @@ def _close_after(error: BaseException, run: Run, home: Path) -> None:
 def _try_updating_warehouse(home: Path) -> None:
     """The folder is the truth, so trouble with the warehouse stops no run and hides no error."""
     try:
-        database.update(home)
+        database.update(home, derived=Conclusions(home))
     except StorageError as error:
         log.warning("%s", error)
 

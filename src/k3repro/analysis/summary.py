@@ -10,6 +10,9 @@ from k3repro.analysis.check_tables import checks_table
 from k3repro.analysis.notes import run_notes
 from k3repro.analysis.speed_tables import speed_tables
 from k3repro.analysis.table import Table as Table
+from k3repro.analysis.verdicts.judging import own_verdicts
+from k3repro.analysis.verdicts.publications import load_publications
+from k3repro.analysis.verdicts.tables import verdict_notes, verdict_table
 from k3repro.core.records import (
     Outcome,
     RunRecord,
@@ -24,12 +27,14 @@ class Summary:
 
 
 def summarise(run: RunRecord, folder: Path) -> Summary:
+    found = own_verdicts(run, load_publications(folder.parent.parent, strict=False))
     tables = [*speed_tables(run), _fixes(run), checks_table(run.checks), _gates(run)]
+    tables.append(verdict_table(found))
     untrusted = "" if any(cell.trusted for cell in run.cells) else ", with no trusted cell"
     return Summary(
         heading=[f"Run {run.run_id}: {run.status}{untrusted}", _setting(run)],
         tables=[table for table in tables if table.rows],
-        notes=[*run_notes(run), f"Stored in {folder}"],
+        notes=[*verdict_notes(found), *run_notes(run), f"Stored in {folder}"],
     )
 
 

@@ -23,6 +23,7 @@ from k3repro.core.schedule import Seen, planned_cells
 from k3repro.core.specs import CellKey, FixName, Recipe, Settings
 
 FORMAT_VERSION = 2
+IMPORTED = "another tool measured it, and nothing checked it"
 UNCHECKED = "its server's output was never checked"
 
 Status = Literal["running", "valid", "quarantined", "failed", "interrupted"]

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, linear_regression, stdev
+from statistics import fmean, linear_regression, stdev, variance
 
 CONFIDENCE = 0.95
 
@@ -43,6 +43,20 @@ def mean_interval(values: Sequence[float]) -> Interval:
     squares = math.fsum((value - mean) ** 2 for value in values)
     reach = t_quantile(n - 1) * math.sqrt(squares / (n - 1) / n)
     return Interval(mean, mean - reach, mean + reach, n)
+
+
+def ratio_interval(above: Sequence[float], below: Sequence[float]) -> Interval:
+    """Of two positive means, with the doubt of both: Welch's interval, on their logarithms."""
+    ratio, n = fmean(above) / fmean(below), min(len(above), len(below))
+    if n < 2:
+        return Interval(ratio, None, None, n)
+    sides = [(variance(side) / fmean(side) ** 2 / len(side), len(side)) for side in (above, below)]
+    total = sum(part for part, _ in sides)
+    if not total:
+        return Interval(ratio, ratio, ratio, n)
+    degrees = total**2 / sum(part**2 / (count - 1) for part, count in sides)
+    factor = math.exp(min(50, t_quantile(round(degrees, 1)) * math.sqrt(total)))
+    return Interval(ratio, ratio / factor, ratio * factor, n)
 
 
 def slope_interval(xs: Sequence[float], ys: Sequence[float]) -> Interval:

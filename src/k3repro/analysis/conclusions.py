@@ -1,0 +1,78 @@
+"""The warehouse's rows that come from analysis and from the user's own files in the home."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import duckdb
+
+from k3repro.analysis.verdicts.judging import own_verdicts, verdicts
+from k3repro.analysis.verdicts.publications import load_publications
+from k3repro.core.claims import Publication
+from k3repro.core.errors import DamagedRun
+from k3repro.core.files import json_sha256
+from k3repro.core.records import RunRecord
+from k3repro.warehouse.database import Derived
+from k3repro.warehouse.folder import RunFolder
+from k3repro.warehouse.rows import Row
+
+_CANDIDATES = Path(__file__).with_name("verdicts").joinpath("candidates.sql").read_text()
+
+
+class Conclusions(Derived):
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self.run_stamp = json_sha256([one.model_dump(mode="json") for one in self._publications])
+
+    @cached_property
+    def _publications(self) -> list[Publication]:
+        return load_publications(self._home, strict=False)
+
+    def run_rows(self, run: RunRecord) -> dict[str, list[Row]]:
+        return {"verdicts": [vars(one) for one in own_verdicts(run, self._publications)]}
+
+    def home_rows(self, db: duckdb.DuckDBPyConnection) -> dict[str, list[Row]]:
+        runs = candidate_runs(self._home, db, self._publications)
+        across_runs = [one for one in verdicts(runs, self._publications) if one.other_run_id]
+        return {
+            "claims": [row for one in self._publications for row in _claim_rows(one)],
+            "verdicts": [vars(one) for one in across_runs],
+        }
+
+
+def candidate_runs(
+    home: Path,
+    db: duckdb.DuckDBPyConnection,
+    publications: list[Publication],
+    imported: bool = False,
+) -> list[RunRecord]:
+    """The newest runs of each kind that the claims could be about."""
+    models = [publication.model for publication in publications]
+    runs = []
+    for (run_id,) in db.execute(_CANDIDATES, [models, imported]).fetchall():
+        with contextlib.suppress(DamagedRun):
+            runs.append(RunFolder(home / "runs" / run_id).read())
+    return runs
+
+
+def _claim_rows(publication: Publication) -> Iterator[Row]:
+    for name, claim in publication.claims.items():
+        yield {
+            "publication": publication.name,
+            "claim": name,
+            "says": claim.says,
+            "value": claim.value,
+            "value_high": claim.up_to,
+            "unit": claim.unit,
+            "model": publication.model,
+            "accelerator": claim.of and publication.systems[claim.of.system].accelerator,
+            "arm": claim.of and claim.of.arm,
+            "metric": claim.of and claim.of.metric,
+            "rule": claim.of and claim.rule,
+            "conditions": publication.conditions(claim),
+            "unstated": [*publication.unstated, *claim.unstated],
+            "derived": claim.derived,
+            "source": publication.source,
+            "date": publication.date,
+        }

@@ -1,0 +1,1 @@
+"""Verdicts: whether runs bear out published claims."""

@@ -1,0 +1,209 @@
+"""A verdict on each claim: an equivalence test of the measured interval against a tolerance."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from k3repro.analysis.table import figure
+from k3repro.analysis.verdicts.readings import Missing, Reading, Source, best
+from k3repro.core.claims import Claim, Measure, Publication
+from k3repro.core.records import RunRecord
+from k3repro.core.statistics import Interval, mean_interval, ratio_interval
+from k3repro.core.workloads import PEAK
+
+TOLERANCE = 0.1
+
+Finding = Literal["reproduced", "higher", "lower", "inconclusive", "not_comparable", "not_measured"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A row of the `verdicts` view."""
+
+    publication: str
+    claim: str
+    says: str
+    verdict: Finding
+    reason: str
+    published: float | None
+    published_high: float | None
+    unit: str
+    tolerance: float
+    prompts: str | None = None
+    measured: float | None = None
+    low: float | None = None
+    high: float | None = None
+    accept_length: float | None = None
+    run_id: str | None = None
+    other_run_id: str | None = None
+
+
+def verdicts(
+    runs: Sequence[RunRecord],
+    publications: Sequence[Publication],
+    tolerance: float = TOLERANCE,
+    imported: bool = False,
+) -> list[Verdict]:
+    """Each figure comes from the newest of the runs that has it. Runs are never pooled."""
+    chosen = [run for run in runs if imported or run.origin != "imported"]
+    sources = [Source(run) for run in sorted(chosen, key=lambda run: run.started_at, reverse=True)]
+    return [
+        verdict
+        for publication in publications
+        for name in publication.claims
+        for verdict in _on_claim(sources, publication, name, tolerance)
+    ]
+
+
+def own_verdicts(run: RunRecord, publications: Sequence[Publication]) -> list[Verdict]:
+    """On the claims about its model and accelerator alone. A CPU run has none."""
+    found = []
+    for publication in publications:
+        if run.recipe.model.name != publication.model or run.origin == "imported":
+            continue
+        source = Source(run)
+        for name, claim in publication.claims.items():
+            about = {publication.systems[m.system].accelerator.upper() for m in claim.measures}
+            if about == {run.machine.accelerator.upper()} and run.recipe.hardware.vendor != "cpu":
+                found += _on_claim([source], publication, name, TOLERANCE)
+    return found
+
+
+def _on_claim(
+    sources: Sequence[Source], publication: Publication, name: str, tolerance: float
+) -> list[Verdict]:
+    claim = publication.claims[name]
+    blank = Verdict(
+        publication=publication.name,
+        claim=name,
+        says=claim.says,
+        verdict="not_measured",
+        reason="no run can measure this" if not claim.of else "there is no run of this system",
+        published=claim.value,
+        published_high=claim.up_to,
+        unit=claim.unit,
+        tolerance=tolerance,
+    )
+    if not claim.of or not sources:
+        return [blank]
+    families = {w.prompts for source in sources for w in source.workloads(claim.of).values()}
+    found = []
+    for prompts in sorted(families) or ["random"]:
+        readings = _readings(sources, publication, claim, prompts)
+        if isinstance(readings, Missing):
+            found.append(replace(blank, prompts=prompts, **vars(readings)))
+        else:
+            found.append(_judged(replace(blank, prompts=prompts), claim, readings))
+    if len({(one.verdict, one.reason) for one in found}) == 1 and found[0].measured is None:
+        return [replace(found[0], prompts=None)]
+    return found
+
+
+def _readings(
+    sources: Sequence[Source], publication: Publication, claim: Claim, prompts: str
+) -> list[Reading] | Missing:
+    """Two arms of one system must come from one run, or more than the arm would differ."""
+    by_system: dict[str, list[Measure]] = {}
+    for measure in claim.measures:
+        by_system.setdefault(measure.system, []).append(measure)
+    readings: list[Reading] = []
+    for measures in by_system.values():
+        gaps: list[tuple[bool, Missing]] = []
+        for source in sources:
+            found = [source.read(publication, measure, prompts) for measure in measures]
+            if not (missing := [one for one in found if isinstance(one, Missing)]):
+                readings += (one for one in found if isinstance(one, Reading))
+                break
+            system = publication.systems[measures[0].system]
+            is_that_system = not source.difference(publication, system)
+            gaps.append((not is_that_system, missing[0]))
+        else:
+            return min(gaps, key=lambda gap: gap[0])[1]
+    return readings
+
+
+def _judged(blank: Verdict, claim: Claim, readings: Sequence[Reading]) -> Verdict:
+    first, *below = readings
+    accept = first.point.estimate("accept_length")
+    blank = replace(
+        blank,
+        run_id=first.run.run_id,
+        other_run_id=next((r.run.run_id for r in below if r.run is not first.run), None),
+        accept_length=accept.mean if accept else None,
+    )
+    if claim.rule == "best-concurrency":
+        verdict = _best_concurrency(blank, claim, first)
+    else:
+        found = (
+            ratio_interval(first.values, below[0].values) if below else mean_interval(first.values)
+        )
+        finding, reason = _equivalence(claim, found, blank.tolerance)
+        if finding in ("higher", "lower") and (excuse := _excuse(claim, readings, finding)):
+            finding, reason = "inconclusive", f"{reason}, but {excuse}"
+        verdict = replace(blank, verdict=finding, reason=reason, measured=found.mean)
+        verdict = replace(verdict, low=found.low, high=found.high)
+    caveats = dict.fromkeys(caveat for reading in readings for caveat in _caveats(reading))
+    return replace(verdict, reason="; ".join([verdict.reason, *caveats]))
+
+
+def _equivalence(claim: Claim, found: Interval, tolerance: float) -> tuple[Finding, str]:
+    assert claim.value is not None
+    least, most = claim.value * (1 - tolerance), (claim.up_to or claim.value) * (1 + tolerance)
+    band = f"{figure(least)} to {figure(most)}"
+    if found.low is None or found.high is None:
+        return "inconclusive", "one cell gives no interval"
+    if least <= found.low and found.high <= most:
+        return "reproduced", f"the interval lies within {band}"
+    if found.low > most:
+        return "higher", f"the interval lies above {band}"
+    if found.high < least:
+        return "lower", f"the interval lies below {band}"
+    return "inconclusive", f"the interval reaches both inside and outside {band}"
+
+
+def _excuse(claim: Claim, readings: Sequence[Reading], finding: Finding) -> str | None:
+    """Why a miss does not refute the claim."""
+    if claim.assumes:
+        return f"that assumes that {claim.assumes}"
+    # Too short a sweep lowers a peak, and so raises a ratio that has that peak below.
+    for measure, reading, effect in zip(
+        claim.measures, readings, ("lower", "higher"), strict=False
+    ):
+        reached = max(point.key.concurrency or 0 for point in reading.sweep)
+        if measure.concurrency == PEAK and reached < measure.sweep_to and effect == finding:
+            return f"the sweep ended at concurrency {reached}, short of {measure.sweep_to}"
+    return None
+
+
+def _best_concurrency(blank: Verdict, claim: Claim, reading: Reading) -> Verdict:
+    """It holds if the claimed level's throughput cannot be told from the best."""
+    assert claim.of is not None
+    metric, level = claim.of.metric, reading.point.key.concurrency or 0
+    top = best(reading.sweep, metric)
+    at = top.key.concurrency or 0
+    share = ratio_interval(reading.point.values(metric), top.values(metric))
+    compared = f"concurrency {level} gives {share.mean:.0%} of the throughput at {at}"
+    finding: Finding
+    if share.low is None or share.high is None:
+        finding, reason = "inconclusive", "one cell gives no interval"
+    elif at != level and share.high < 1:
+        finding, reason = "higher" if at > level else "lower", compared
+    elif all((point.key.concurrency or 0) <= level for point in reading.sweep):
+        finding, reason = "inconclusive", f"no level above {level} was measured"
+    elif at == level:
+        finding, reason = "reproduced", "no repeated level was faster"
+    elif share.low < 1 - blank.tolerance:
+        finding, reason = "inconclusive", f"{compared}, and may give as little as {share.low:.0%}"
+    else:
+        finding, reason = "reproduced", f"{compared}, and cannot be told from it"
+    return replace(blank, verdict=finding, reason=reason, measured=at)
+
+
+def _caveats(reading: Reading) -> Iterator[str]:
+    run, temperature = reading.run, reading.point.workload.sampling.temperature
+    if run.origin == "imported":
+        yield "it was imported, and nothing checked its output"
+    elif run.recipe.server.endpoint:
+        yield "its hardware and weights were not verified"
+    if temperature:
+        yield f"at temperature {temperature:g}"

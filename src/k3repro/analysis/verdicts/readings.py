@@ -1,0 +1,159 @@
+"""Finding in a run the figure that a claim is about."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Literal
+
+from k3repro.core.claims import Measure, Publication, Role, System
+from k3repro.core.estimates import Point, points
+from k3repro.core.records import IMPORTED, RunRecord
+from k3repro.core.workloads import PEAK, Workload
+
+_SIZES = ("tp-size", "pp-size", "dp-size", "dcp-size", "ep-size")
+
+
+@dataclass(frozen=True)
+class Missing:
+    verdict: Literal["not_comparable", "not_measured"]
+    reason: str
+    run_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    run: RunRecord
+    point: Point
+    values: list[float]
+    """One for each repeat, in the claim's unit."""
+    sweep: Sequence[Point]
+    """Every level of its workload that has a figure."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A run, as claims are read from it. Only trusted cells count, or an imported run's own."""
+
+    run: RunRecord
+
+    @cached_property
+    def points(self) -> list[Point]:
+        return points(self.run, IMPORTED if self.run.origin == "imported" else None)
+
+    def difference(self, publication: Publication, system: System) -> str | None:
+        """What makes it another system, whatever its arms and workloads."""
+        recipe, machine, weights = self.run.recipe, self.run.machine, self.run.weights
+        if recipe.model.name != publication.model or recipe.model.generator:
+            return f"its model is {recipe.model.name}, not {publication.model}"
+        if weights and publication.vocab_size not in (None, weights.vocab_size):
+            return (
+                f"its model has a vocabulary of {weights.vocab_size:,}, unlike {publication.model}"
+            )
+        if recipe.hardware.vendor == "cpu":
+            return f"it ran on a CPU, not on {system.accelerator}"
+        if machine.accelerator.upper() != system.accelerator.upper():
+            return f"it ran on {machine.accelerator}, not on {system.accelerator}"
+        counts = {
+            "GPUs": (machine.gpu_count, system.gpus),
+            "nodes": (machine.node_count, system.nodes),
+        }
+        for what, (found, claimed) in counts.items():
+            if found not in (None, claimed):
+                return f"it ran on {found} {what}, not on {claimed}"
+        return None
+
+    def read(self, publication: Publication, measure: Measure, prompts: str) -> Reading | Missing:
+        run, system = self.run, publication.systems[measure.system]
+        if difference := self.difference(publication, system):
+            return self._missing("not_comparable", difference)
+        arms = self._arms(measure.arm, publication.arms[measure.arm])
+        if not arms:
+            return self._missing("not_measured", f"it has no {measure.arm} arm")
+        alike = [arm for arm in arms if not self._topology(arm, system)]
+        if not alike:
+            return self._missing("not_comparable", "; ".join(self._topology(arms[0], system)))
+        if not (fitting := self.workloads(measure)):
+            lengths = f"{measure.input_tokens:,} tokens in and {measure.output_tokens:,} out"
+            return self._missing("not_comparable", f"it has no plain workload of {lengths}")
+        divisor = {None: 1, "gpu": system.gpus, "price": system.gpus * (system.per_gpu_hour or 0)}
+        for arm in alike:
+            for name in (name for name, one in fitting.items() if one.prompts == prompts):
+                own = [p for p in self.points if (p.key.arm, p.key.workload) == (arm, name)]
+                sweep = [point for point in own if point.values(measure.metric)]
+                if point := _point(sweep, measure):
+                    scale = measure.scale / divisor[measure.per]
+                    values = [value * scale for value in point.values(measure.metric)]
+                    return Reading(run, point, values, sweep)
+        excluded = (
+            c.excluded_by for c in run.cells if c.key.arm in alike and c.key.workload in fitting
+        )
+        why = next((f", and cells were excluded because {why}" for why in excluded if why), "")
+        where = f"arm {alike[0]} at concurrency {measure.concurrency}"
+        return self._missing("not_measured", f"it has no trusted cell of {where}{why}")
+
+    def workloads(self, measure: Measure) -> dict[str, Workload]:
+        """The greedy ones first."""
+        found = [item for item in self.run.recipe.workloads.items() if _fits(item[1], measure)]
+        return dict(sorted(found, key=lambda item: item[1].sampling.temperature))
+
+    def _missing(self, verdict: Literal["not_comparable", "not_measured"], reason: str) -> Missing:
+        return Missing(verdict, reason, self.run.run_id)
+
+    def _arms(self, name: str, role: Role) -> list[str]:
+        recipe = self.run.recipe
+
+        def has(arm: str, fix: str) -> bool:
+            states = (one.state for one in self.run.fixes if (one.arm, one.name) == (arm, fix))
+            return any(state in ("applied", "upstream") for state in states)
+
+        fitting = [
+            arm
+            for arm in recipe.arm_order
+            if not recipe.arms[arm].expect_failure
+            and role.speculation in (None, recipe.speculates(arm))
+            and (not role.with_fix or has(arm, role.with_fix))
+            and not (role.without_fix and role.without_fix in recipe.arms[arm].fixes)
+        ]
+        # After the one of that name, the plainest: it differs from the role in the fewest ways.
+        return sorted(fitting, key=lambda arm: (arm != name, len(recipe.settings(arm).flags)))
+
+    def _topology(self, arm: str, system: System) -> list[str]:
+        return list(_unequal(self.run, arm, system))
+
+
+def _unequal(run: RunRecord, arm: str, system: System) -> Iterator[str]:
+    flags, claimed = (
+        run.recipe.settings(arm).flags,
+        {str(k): v for k, v in system.parallelism.items()},
+    )
+    for name in _SIZES:
+        if flags.get(name, 1) != claimed.get(name, 1):
+            yield f"arm {arm} has {name} {flags.get(name, 1)}, not {claimed.get(name, 1)}"
+    if run.machine.node_count is None and run.recipe.nodes != system.nodes:
+        yield f"it ran on {run.recipe.nodes} nodes, not on {system.nodes}"
+
+
+def _fits(workload: Workload, measure: Measure) -> bool:
+    lengths = (workload.input_tokens, workload.output_tokens)
+    return (
+        lengths == (measure.input_tokens, measure.output_tokens)
+        and workload.is_uniform
+        and workload.sampling.ignore_eos
+        and bool(workload.concurrency)
+        and not (workload.shared_prefix_tokens or workload.soak_s or workload.search)
+    )
+
+
+def _point(sweep: Sequence[Point], measure: Measure) -> Point | None:
+    if measure.concurrency != PEAK:
+        return next((p for p in sweep if p.key.concurrency == measure.concurrency), None)
+    if any(PEAK in point.workload.headline for point in sweep):
+        return next((point for point in sweep if point.is_peak), None)
+    # One level is no sweep. Among several, the best of the very repeats flatters a little.
+    return best(sweep, measure.metric) if len(sweep) > 1 else None
+
+
+def best(sweep: Sequence[Point], metric: str) -> Point:
+    repeated = [point for point in sweep if not point.is_scout_only] or sweep
+    return max(repeated, key=lambda point: fmean(point.values(metric)))

@@ -1,0 +1,68 @@
+"""Verdicts as a table, and in a few sentences."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from k3repro.analysis.table import NOTHING, Table, figure
+from k3repro.analysis.verdicts.judging import Verdict
+
+_COLUMNS = [
+    "claim",
+    "prompts",
+    "published",
+    "measured (95%)",
+    "accept length",
+    "verdict",
+    "because",
+]
+_DECIDED = ("reproduced", "higher", "lower")
+
+
+def verdict_table(found: Sequence[Verdict]) -> Table:
+    several = len({one.publication for one in found}) > 1
+    rows = [
+        [
+            f"{one.publication}/{one.claim}" if several else one.claim,
+            one.prompts or NOTHING,
+            published(one),
+            measured(one),
+            figure(one.accept_length),
+            one.verdict,
+            one.reason,
+        ]
+        for one in found
+    ]
+    return Table("Verdicts", _COLUMNS, rows).without_empty_columns()
+
+
+def published(verdict: Verdict) -> str:
+    values = [f"{n:,g}" for n in (verdict.published, verdict.published_high) if n is not None]
+    return f"{' to '.join(values)} {verdict.unit}".strip() or NOTHING
+
+
+def measured(verdict: Verdict) -> str:
+    if verdict.unit == "streams" and verdict.measured:
+        return f"{verdict.measured:.0f}"
+    interval = "" if verdict.low is None else f" ({figure(verdict.low)} to {figure(verdict.high)})"
+    return figure(verdict.measured) + interval
+
+
+def verdict_notes(found: Sequence[Verdict]) -> list[str]:
+    """The count of claims by their verdict, and those on which the prompt families disagree."""
+    by_claim: dict[tuple[str, str], list[Verdict]] = defaultdict(list)
+    for one in found:
+        by_claim[one.publication, one.claim].append(one)
+    notes, counts = [], Counter[str]()
+    for (_, claim), group in by_claim.items():
+        judged = [one for one in group if one.measured is not None] or group
+        findings = {one.verdict for one in judged}
+        if len(findings.intersection(_DECIDED)) > 1:
+            counts["depend on the prompts"] += 1
+            each = ", ".join(f"{one.verdict} on {one.prompts}" for one in judged)
+            notes.append(f"{claim} depends on the prompts: {each}.")
+        else:
+            counts[
+                "differ by prompts in what is known" if len(findings) > 1 else findings.pop()
+            ] += 1
+    tally = ", ".join(f"{count} {name}" for name, count in counts.most_common())
+    return [f"Of {len(by_claim)} claims: {tally}.", *notes] if found else []
