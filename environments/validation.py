@@ -101,7 +101,8 @@ def _describe(spec: type[Spec], tree: Node, error: ErrorDetails) -> str:
     node, depth = tree.nearest(location)
     key = ".".join(map(str, location[:depth]))
     if error["type"] == "extra_forbidden":
-        known = known_keys(location[:-1]) + (["extends", "include"] if len(location) == 1 else [])
+        known = known_keys(location[:-1], spec)
+        known += ["extends", "include"] if spec is Recipe and len(location) == 1 else []
         return f'{node.where}: unknown key "{location[-1]}"; {suggestion(str(location[-1]), known)}'
     if error["type"] == "missing":
         # A misspelled name starts a new entry, which lacks what the intended one has.

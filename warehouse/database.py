@@ -39,7 +39,7 @@ class Derived:
         return {}
 
     def home_rows(self, db: duckdb.DuckDBPyConnection) -> dict[str, list[Row]]:
-        """For the tables of the `home` schema, which are filled afresh whenever anything changes."""
+        """For the tables of the `home` schema, which are filled afresh on any change."""
         return {}
 
 
