@@ -139,6 +139,10 @@ class OpenAiClient:
             raise
         if choice.get("finish_reason") == "stop" and ask.new_tokens:
             raise Unsupported(f"{_PATH} does not honour ignore_eos")
+        # llama.cpp leaves out a token that ends inside a character.
+        match choice.get("logprobs"):
+            case {"content": [*content]} if len(content) < ask.new_tokens:
+                raise Unsupported(f"{_PATH} leaves some tokens out of its logprobs")
         return choice
 
 

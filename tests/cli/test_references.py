@@ -9,14 +9,19 @@ import pyarrow.parquet as pq
 import pytest
 
 from k3repro.cli.main import _exit_code
+from k3repro.core.check_specs import AccuracyCheck
 from k3repro.core.files import file_sha256
 from k3repro.core.progress import log
 from k3repro.core.reference import read_reference, write_reference
 from k3repro.environments.loader import load_recipe
+from k3repro.tasks.accuracy.exam import load_exam
 from k3repro.tasks.check import background
+from k3repro.tasks.check.standalone import haystack_for, task_results
+from k3repro.tasks.check.target import Access, connect
 from k3repro.tasks.doctor.supplies import supply_findings
 from tests.doubles import fake_engine, fake_sglang
 from tests.doubles.fake_completions import speak
+from tests.doubles.pupil import Pupil, serving, write_sums
 from tests.support import sets
 
 
@@ -222,3 +227,20 @@ def test_a_url_is_fetched_once_and_held_to_its_hash(recipe, file, monkeypatch):
         host.shutdown()
     assert ("the recipe pins" in wrong.detail, right.outcome) == (True, "ok")
     assert findings(recipe, url, pin) == [right]
+
+
+def test_questions_and_retrieval_need_no_sglang(tmp_path):
+    exam = load_exam(AccuracyCheck(dataset=str(write_sums(tmp_path, 9)), floor=0.9))
+    with serving(Pupil(errs_on=lambda n: True)) as url:
+        target = connect(Access(url, 30))
+        (result,) = task_results(target, exam, None)
+    assert (result.record.name, result.record.outcome) == ("accuracy", "failed")
+    assert haystack_for(target, 1000).outcome == "skipped"
+
+
+def test_checks_that_ended_outlive_the_server(cli, fake_server, file, tmp_path):
+    options = ("--concurrency", 0, "--accuracy", write_sums(tmp_path, 6))
+    server = speak(fake_server(), "vllm")
+    code, found = cli("check", server.url, "--reference", file, *options)
+    assert (code, [c["outcome"] for c in found["checks"]]) == (3, ["passed", "passed"])
+    assert "/v1/completions" in found["error"]

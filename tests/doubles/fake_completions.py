@@ -16,6 +16,8 @@ def speak(server, dialect, cap=20):
             if self.path != "/v1/completions":
                 return super().do_POST()
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if isinstance(request["prompt"], str):
+                return self.reply({"error": "only token ids are understood"}, 400)
             top_k, echo = request.get("logprobs", 0), request.get("echo")
             if (dialect == "vllm" and top_k > cap) or (dialect == "llama" and echo):
                 return self.reply({"error": "that is not allowed"}, 400)
