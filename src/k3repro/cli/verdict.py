@@ -54,7 +54,7 @@ def verdict(
     records = chosen_runs(home_dir(), runs, publications, imported)
     if not imported and (foreign := [run.run_id for run in records if run.origin == "imported"]):
         raise BadInput(f"run {foreign[0]} is another tool's; add --imported to judge by it")
-    found = verdicts(records, publications, tolerance, imported)
+    found = verdicts(records, publications, tolerance, imported, named=bool(runs))
     if as_json:
         print_json([vars(one) for one in found])
         return

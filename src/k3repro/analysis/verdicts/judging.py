@@ -43,16 +43,38 @@ def verdicts(
     publications: Sequence[Publication],
     tolerance: float = TOLERANCE,
     imported: bool = False,
+    named: bool = True,
 ) -> list[Verdict]:
-    """Each figure comes from the newest of the runs that has it. Runs are never pooled."""
+    """Each figure comes from the newest of the runs that has it. Runs are never pooled.
+
+    Runs that the user `named` are told how they differ from a claim about other hardware.
+    """
     chosen = [run for run in runs if imported or run.origin != "imported"]
     sources = [Source(run) for run in sorted(chosen, key=lambda run: run.started_at, reverse=True)]
     return [
         verdict
         for publication in publications
-        for name in publication.claims
-        for verdict in _on_claim(sources, publication, name, tolerance)
+        for name, claim in publication.claims.items()
+        for verdict in _on_claim(
+            sources if _are_relevant(sources, publication, claim, named) else [],
+            publication,
+            name,
+            tolerance,
+        )
     ]
+
+
+def _are_relevant(
+    sources: Sequence[Source], publication: Publication, claim: Claim, named: bool
+) -> bool:
+    """A ratio with runs of one side only is not measured, whatever those runs are like."""
+    needed = _accelerators(publication, claim)
+    present = needed & {source.run.machine.accelerator.upper() for source in sources}
+    return present == needed or (named and not present)
+
+
+def _accelerators(publication: Publication, claim: Claim) -> set[str]:
+    return {publication.systems[measure.system].accelerator.upper() for measure in claim.measures}
 
 
 def own_verdicts(run: RunRecord, publications: Sequence[Publication]) -> list[Verdict]:
@@ -63,7 +85,7 @@ def own_verdicts(run: RunRecord, publications: Sequence[Publication]) -> list[Ve
             continue
         source = Source(run)
         for name, claim in publication.claims.items():
-            about = {publication.systems[m.system].accelerator.upper() for m in claim.measures}
+            about = _accelerators(publication, claim)
             if about == {run.machine.accelerator.upper()} and run.recipe.hardware.vendor != "cpu":
                 found += _on_claim([source], publication, name, TOLERANCE)
     return found
@@ -73,12 +95,13 @@ def _on_claim(
     sources: Sequence[Source], publication: Publication, name: str, tolerance: float
 ) -> list[Verdict]:
     claim = publication.claims[name]
+    hardware = " and one on ".join(sorted(_accelerators(publication, claim)))
     blank = Verdict(
         publication=publication.name,
         claim=name,
         says=claim.says,
         verdict="not_measured",
-        reason="no run can measure this" if not claim.of else "there is no run of this system",
+        reason=f"it takes a run on {hardware}" if hardware else "no run can measure this",
         published=claim.value,
         published_high=claim.up_to,
         unit=claim.unit,
@@ -164,7 +187,7 @@ def _equivalence(claim: Claim, found: Interval, tolerance: float) -> tuple[Findi
 def _excuse(claim: Claim, readings: Sequence[Reading], finding: Finding) -> str | None:
     """Why a miss does not refute the claim."""
     if claim.assumes:
-        return f"that assumes that {claim.assumes}"
+        return f"it is only assumed that {claim.assumes}"
     # Too short a sweep lowers a peak, and so raises a ratio that has that peak below.
     for measure, reading, effect in zip(
         claim.measures, readings, ("lower", "higher"), strict=False
