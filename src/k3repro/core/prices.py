@@ -1,19 +1,111 @@
-"""What hardware costs to rent. Prices are data apart from runs, so any run can be priced anew."""
+"""What hardware costs. Prices are data apart from runs, so any run can be priced anew."""
 
 import datetime
+from typing import Annotated
 
 from pydantic import Field
 
 from k3repro.core.spec_base import Spec
 
+HOURS_A_YEAR = 8760
+
+Accelerator = Annotated[str, Field(min_length=1, max_length=100)]
+Amount = Annotated[float, Field(ge=1e-6, le=1e12)]
+Currency = Annotated[str, Field(pattern=r"^[A-Za-z]{3}$")]
+Utilisation = Annotated[float, Field(ge=1e-6, le=1)]
+
 
 class Price(Spec):
-    accelerator: str = Field(min_length=1, max_length=100)
-    per_gpu_hour: float = Field(gt=0, le=1e12)
+    accelerator: Accelerator
+    per_gpu_hour: float = Field(gt=0)
+    """The rent. For owned hardware, the write-off and the electricity at `gpu_power_w`."""
     currency: str = Field(pattern=r"^[A-Z]{3}$")
     date: datetime.date | None = Field(None, strict=False)
     source: str = Field(min_length=1, max_length=500)
+    owned: bool = False
+    gpu_power_w: float = 0
+    per_kwh: float = 0
+    """Of a kWh that reaches the hardware, so with the building's overhead."""
+    engineering_per_gpu_hour: float = 0
+    utilisation: Utilisation = 1
+
+    def at_power(self, gpu_power_w: float | None) -> float:
+        """A GPU-hour, with one GPU's measured power in place of the assumed."""
+        extra_w = 0 if gpu_power_w is None else gpu_power_w - self.gpu_power_w
+        return self.per_gpu_hour + extra_w / 1000 * self.per_kwh
 
     def __str__(self) -> str:
         when = f", {self.date}" if self.date else ""
         return f"{self.per_gpu_hour:.2f} {self.currency} a GPU-hour ({self.source}{when})"
+
+
+class Owned(Spec):
+    purchase_per_gpu: Amount
+    """With its share of the server and the network."""
+    lifetime_years: float = Field(ge=0.01, le=100)
+    gpu_power_w: float = Field(ge=0, le=1e5)
+    """Stands in where a run measured none."""
+    other_power_w: float = Field(0, ge=0, le=1e5)
+    """The rest of the server, for each GPU."""
+    electricity_per_kwh: float = Field(ge=0, le=1e9)
+    pue: float = Field(1, ge=1, le=10)
+
+    @property
+    def per_kwh(self) -> float:
+        return self.electricity_per_kwh * self.pue
+
+    @property
+    def per_gpu_hour(self) -> float:
+        write_off = self.purchase_per_gpu / (self.lifetime_years * HOURS_A_YEAR)
+        return write_off + (self.gpu_power_w + self.other_power_w) / 1000 * self.per_kwh
+
+
+class Engineering(Spec):
+    """Work that one kind of hardware needs, spread over a fleet and a time."""
+
+    hours: float = Field(ge=0, le=1e9)
+    per_hour: Amount
+    over_gpus: int = Field(ge=1, le=10**9)
+    over_years: float = Field(ge=0.01, le=100)
+
+    @property
+    def per_gpu_hour(self) -> float:
+        return self.hours * self.per_hour / (self.over_gpus * self.over_years * HOURS_A_YEAR)
+
+
+class PriceList(Spec):
+    """A price file."""
+
+    currency: Currency
+    date: datetime.date | None = Field(strict=False)
+    source: str = Field(min_length=1, max_length=500)
+    per_gpu_hour: dict[Accelerator, Amount] = {}
+    owned: dict[Accelerator, Owned] = {}
+    engineering: dict[Accelerator, Engineering] = {}
+    utilisation: Utilisation = 1
+    """The share of the paid hours in which the hardware serves at the measured load."""
+
+    @property
+    def prices(self) -> dict[str, Price]:
+        """By accelerator, in upper case."""
+        terms: dict[str, dict[str, object]] = {
+            name: {"per_gpu_hour": amount} for name, amount in self.per_gpu_hour.items()
+        }
+        for name, one in self.owned.items():
+            terms[name] = {
+                "owned": True,
+                "per_gpu_hour": one.per_gpu_hour,
+                "gpu_power_w": one.gpu_power_w,
+                "per_kwh": one.per_kwh,
+            }
+        work = {name.upper(): one.per_gpu_hour for name, one in self.engineering.items()}
+        shared = self.model_dump(include={"date", "source", "utilisation"})
+        return {
+            name.upper(): Price(
+                accelerator=name.upper(),
+                currency=self.currency.upper(),
+                engineering_per_gpu_hour=work.get(name.upper(), 0),
+                **shared | own,
+            )
+            for name, own in terms.items()
+        }

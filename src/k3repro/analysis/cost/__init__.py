@@ -1,0 +1,1 @@
+"""What tokens cost: throughput, published or measured, set against prices."""

@@ -1,0 +1,138 @@
+"""The throughput that is priced: a publication's peak, or one load of a run's sweep."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from k3repro.core.claims import Publication
+from k3repro.core.estimates import Point
+from k3repro.core.likeness import counted_points, shape
+from k3repro.core.records import RunRecord
+from k3repro.core.workloads import PEAK, Workload
+
+
+@dataclass(frozen=True)
+class Target:
+    """An SLO for a load as a whole. The default is none."""
+
+    ttft_ms: float | None = None
+    """The most that the median may be."""
+    stream_tok_s: float | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.ttft_ms or self.stream_tok_s)
+
+    def __str__(self) -> str:
+        ttft = self.ttft_ms and f"a median TTFT of at most {self.ttft_ms:,.10g} ms"
+        stream = self.stream_tok_s and f"at least {self.stream_tok_s:,.10g} tok/s a stream"
+        return " and ".join(part for part in (ttft, stream) if part)
+
+    def is_met_by(self, point: Point) -> bool:
+        ttft_ms, stream_tok_s = _mean(point, "ttft_p50_ms"), _mean(point, "stream_tok_s")
+        starts = not self.ttft_ms or (ttft_ms is not None and ttft_ms <= self.ttft_ms)
+        return starts and (stream_tok_s or 0) >= (self.stream_tok_s or 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    origin: str
+    """`published`, `measured` or `imported`."""
+    publication: str | None = None
+    run_id: str | None = None
+    model: str
+    shape: str
+    prompts: str | None = None
+    accelerator: str
+    gpus: int
+    arm: str
+    workload: str | None = None
+    concurrency: int | None = None
+    rate: float | None = None
+    peak: bool
+    """Otherwise it is the fastest of the loads that could be chosen."""
+    scout: bool = False
+    repeats_tok_s: tuple[float, ...]
+    accept_length: float | None = None
+    ttft_p50_ms: float | None = None
+    stream_tok_s: float | None = None
+    power_w: float | None = None
+    """Of all its GPUs."""
+
+    @property
+    def kind(self) -> tuple[str, ...]:
+        """Only offers of one kind are ranked together."""
+        return (self.origin, self.publication or "", self.model, self.shape, self.prompts or "")
+
+
+def published_offers(publications: Sequence[Publication]) -> Iterator[Offer]:
+    for publication in publications:
+        for claim in publication.claims.values():
+            of = claim.of
+            if not of or not claim.value or claim.over or claim.up_to or of.per:
+                continue
+            if (of.metric, of.concurrency) != ("output_tok_s", PEAK):
+                continue
+            lengths = {"input_tokens": of.input_tokens, "output_tokens": of.output_tokens}
+            yield Offer(
+                origin="published",
+                publication=publication.name,
+                model=publication.model,
+                shape=shape(Workload.model_validate(lengths | {"concurrency": []})),
+                accelerator=publication.systems[of.system].accelerator.upper(),
+                gpus=publication.systems[of.system].gpus,
+                arm=of.arm,
+                peak=True,
+                repeats_tok_s=(claim.value / of.scale,),
+            )
+
+
+def measured_offers(run: RunRecord, target: Target) -> Iterator[Offer | str]:
+    """For each arm and workload an offer, or the reason why there is none."""
+    if run.recipe.hardware.vendor == "cpu" and not run.machine.gpu_count:
+        yield f"Run {run.run_id} ran on a CPU, and prices are for GPU-hours."
+        return
+    if not run.machine.gpu_count:
+        yield f"Run {run.run_id} does not know how many GPUs served it, so it has no cost."
+        return
+    sweeps: dict[tuple[str, str], list[Point]] = defaultdict(list)
+    for point in counted_points(run):
+        if point.workload.output_tokens > 1 and _mean(point, "output_tok_s"):
+            sweeps[point.key.arm, point.key.workload].append(point)
+    if not sweeps:
+        yield f"Run {run.run_id} has no trusted throughput to price."
+    for (arm, workload), sweep in sweeps.items():
+        if fitting := [point for point in sweep if target.is_met_by(point)]:
+            # The scout chose the peak. Choosing again by the repeats would flatter it.
+            chosen = max(fitting, key=lambda p: (p.is_peak, _mean(p, "output_tok_s")))
+            yield _offer(run, run.machine.gpu_count, chosen)
+        else:
+            yield f"No measured load of {arm}/{workload} in run {run.run_id} meets the SLO."
+
+
+def _offer(run: RunRecord, gpus: int, point: Point) -> Offer:
+    return Offer(
+        origin=run.origin,
+        run_id=run.run_id,
+        model=run.recipe.model.name,
+        shape=shape(point.workload),
+        prompts=point.workload.prompts,
+        accelerator=run.machine.accelerator.upper(),
+        gpus=gpus,
+        arm=point.key.arm,
+        workload=point.key.workload,
+        concurrency=point.key.concurrency,
+        rate=point.key.rate,
+        peak=point.is_peak,
+        scout=point.is_scout_only,
+        repeats_tok_s=tuple(point.values("output_tok_s")),
+        accept_length=_mean(point, "accept_length"),
+        ttft_p50_ms=_mean(point, "ttft_p50_ms"),
+        stream_tok_s=_mean(point, "stream_tok_s"),
+        power_w=_mean(point, "power_w"),
+    )
+
+
+def _mean(point: Point, metric: str) -> float | None:
+    values = point.values(metric)
+    return fmean(values) if values else None

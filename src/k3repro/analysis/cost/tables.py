@@ -1,0 +1,75 @@
+"""Costs as tables, with the notes that must stand beside them."""
+
+from k3repro.analysis.cost.pricing import Cost, Costs
+from k3repro.analysis.table import NOTHING, Table, figure
+from k3repro.core.prices import Price
+
+
+def cost_tables(found: Costs) -> list[Table]:
+    return [_table(ranking) for ranking in found.rankings]
+
+
+def cost_notes(found: Costs) -> list[str]:
+    notes = []
+    if found.target and found.rankings:
+        notes.append(f"Each row is a measured load with {found.target}. None is interpolated.")
+    if any(cost.scout for cost in found.rows):
+        notes.append("A load that was only scouted has one measurement, and so no interval.")
+    notes += [f"{price.accelerator}: {_terms(price)}" for price in found.prices]
+    return notes + found.left_out
+
+
+def title(cost: Cost) -> str:
+    """Of the ranking that it is in."""
+    if cost.publication:
+        return f"Published by {cost.publication}, not measured: {cost.model}, {cost.shape}"
+    return f"{cost.origin.capitalize()}: {cost.model}, {cost.shape}, {cost.prompts} prompts"
+
+
+def with_bounds(value: float | None, low: float | None, high: float | None) -> str:
+    if low is None:
+        return figure(value)
+    return f"{figure(value)} ({figure(low)} to {'any' if high is None else figure(high)})"
+
+
+def _table(ranking: list[Cost]) -> Table:
+    currency = ranking[0].currency
+    rival = next((cost.against for cost in ranking if cost.against), "")
+    columns = ["system", "arm", "load", "accept length", "tok/s", f"{currency}/GPU-h"]
+    columns += [f"tok/s per {currency}/h", f"{currency} per M tokens"]
+    columns += [f"break-even with {rival}", "run"]
+    rows = [
+        [
+            f"{cost.gpus} x {cost.accelerator}",
+            cost.arm,
+            _load(cost),
+            figure(cost.accept_length),
+            figure(cost.output_tok_s),
+            figure(cost.per_gpu_hour),
+            with_bounds(cost.tok_s_per_price, cost.tok_s_per_price_low, cost.tok_s_per_price_high),
+            with_bounds(
+                cost.per_million_tokens, cost.per_million_tokens_low, cost.per_million_tokens_high
+            ),
+            with_bounds(cost.break_even, cost.break_even_low, cost.break_even_high),
+            cost.run_id or NOTHING,
+        ]
+        for cost in ranking
+    ]
+    return Table(title(ranking[0]), columns, rows).without_empty_columns()
+
+
+def _load(cost: Cost) -> str:
+    level = f"c={cost.concurrency}" if cost.concurrency else cost.rate and f"{cost.rate:g} req/s"
+    parts = (level, cost.peak and "peak", cost.scout and "only scouted")
+    return ", ".join(part for part in parts if part) or "as traced"
+
+
+def _terms(price: Price) -> str:
+    extras = {
+        f"owned, at {price.gpu_power_w:g} W a GPU unless a run measured its power": price.owned,
+        f"plus {figure(price.engineering_per_gpu_hour)} for engineering": (
+            price.engineering_per_gpu_hour
+        ),
+        f"in use {price.utilisation * 100:g}% of the time": price.utilisation < 1,
+    }
+    return "; ".join([str(price), *(text for text, applies in extras.items() if applies)])

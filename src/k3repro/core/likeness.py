@@ -1,0 +1,32 @@
+"""What two measurements must share before their figures can stand side by side."""
+
+from k3repro.core.estimates import Point, points
+from k3repro.core.files import json_sha256
+from k3repro.core.records import IMPORTED, RunRecord
+from k3repro.core.workloads import Workload
+
+
+def shape(workload: Workload) -> str:
+    """What its requests ask for, whatever its name, its loads and its prompt family."""
+    if workload.trace:
+        parts = [f"trace {workload.trace.sha256[:8]} at {workload.trace.speed:g}x"]
+    elif workload.mix:
+        parts = [f"mix {json_sha256([share.model_dump() for share in workload.mix])[:8]}"]
+    else:
+        parts = [f"{workload.input_tokens} in, {workload.output_tokens} out"]
+    sampling = workload.sampling
+    extras = {
+        f"{workload.turns} turns of {workload.turn_tokens}": workload.turns > 1,
+        f"{workload.shared_prefix_tokens} shared": workload.shared_prefix_tokens,
+        f"temperature {sampling.temperature:g}": sampling.temperature,
+        f"top-p {sampling.top_p:g}": sampling.temperature and sampling.top_p < 1,
+        f"top-k {sampling.top_k}": sampling.temperature and sampling.top_k,
+        "may stop early": not sampling.ignore_eos,
+    }
+    return ", ".join(parts + [text for text, applies in extras.items() if applies])
+
+
+def counted_points(run: RunRecord) -> list[Point]:
+    """Those with a figure: from trusted cells, or from an imported run's own."""
+    found = points(run, IMPORTED if run.origin == "imported" else None)
+    return [point for point in found if point.counted]
