@@ -28,17 +28,24 @@ class Summary:
 
 def summarise(run: RunRecord, folder: Path) -> Summary:
     found = own_verdicts(run, load_publications(folder.parent.parent, strict=False))
-    tables = [*speed_tables(run), _fixes(run), checks_table(run.checks), _gates(run)]
+    tables = [*speed_tables(run), fixes_table(run), checks_table(run.checks), gates_table(run)]
     tables.append(verdict_table(found))
     untrusted = "" if any(cell.trusted for cell in run.cells) else ", with no trusted cell"
+    report = report_path(folder.parent.parent, run.run_id)
+    files = [f"Stored in {folder}", *([f"Its report is {report}"] if report.exists() else [])]
     return Summary(
-        heading=[f"Run {run.run_id}: {run.status}{untrusted}", _setting(run)],
+        heading=[f"Run {run.run_id}: {run.status}{untrusted}", setting(run)],
         tables=[table for table in tables if table.rows],
-        notes=[*verdict_notes(found), *run_notes(run), f"Stored in {folder}"],
+        notes=[*verdict_notes(found), *run_notes(run), *files],
     )
 
 
-def _setting(run: RunRecord) -> str:
+def report_path(home: Path, run_id: str) -> Path:
+    """Outside the run's folder, which is sealed before the report is written."""
+    return home / "reports" / f"{run_id}.html"
+
+
+def setting(run: RunRecord) -> str:
     machine = run.machine
     if not machine.nodes:
         hardware = f"an endpoint, said to be {machine.accelerator}"
@@ -52,7 +59,7 @@ def _setting(run: RunRecord) -> str:
     return f"{run.recipe.name}: {run.recipe.model.name} on {hardware}{engine}"
 
 
-def _fixes(run: RunRecord) -> Table:
+def fixes_table(run: RunRecord) -> Table:
     rows = [
         [
             fix.arm,
@@ -66,7 +73,7 @@ def _fixes(run: RunRecord) -> Table:
     return Table("Fixes", ["arm", "fix", "state", "calls", "kernel loaded"], rows)
 
 
-def _gates(run: RunRecord) -> Table:
+def gates_table(run: RunRecord) -> Table:
     verdicts = {(gate.name, gate.cell, gate.outcome) for gate in run.gates}
     counts = Counter((name, outcome) for name, _, outcome in verdicts)
     outcomes = get_args(Outcome)
@@ -78,14 +85,17 @@ def _gates(run: RunRecord) -> Table:
 
 
 def as_markdown(summary: Summary) -> str:
-    title, *rest = map(_escaped, summary.heading)
+    title, *rest = map(escaped, summary.heading)
     blocks = [f"# {title}", *rest]
     for table in summary.tables:
-        rows = [table.columns, *table.rows]
-        head, *body = (f"| {' | '.join(map(_escaped, row))} |" for row in rows)
-        blocks += [f"## {table.title}", "\n".join([head, "|---" * len(table.columns) + "|", *body])]
-    return "\n\n".join([*blocks, *map(_escaped, summary.notes)]) + "\n"
+        blocks += [f"## {table.title}", markdown_table(table)]
+    return "\n\n".join([*blocks, *map(escaped, summary.notes)]) + "\n"
 
 
-def _escaped(text: str) -> str:
+def markdown_table(table: Table) -> str:
+    head, *body = (f"| {' | '.join(map(escaped, row))} |" for row in (table.columns, *table.rows))
+    return "\n".join([head, "|---" * len(table.columns) + "|", *body])
+
+
+def escaped(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|#&~])", r"\\\1", " ".join(text.split()))
