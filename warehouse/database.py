@@ -19,12 +19,16 @@ from k3repro.core.files import json_sha256, locked, remove_partials, replacing, 
 from k3repro.core.records import RunRecord
 from k3repro.warehouse.folder import RunFolder, run_folders
 from k3repro.warehouse.rows import Row, table_rows
+from k3repro.warehouse.saved import definitions
 
 NO_DOWNLOADS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False
 }
 
-_SQL = [(Path(__file__).parent / name).read_text() for name in ("schema.sql", "views.sql")]
+_SQL = [
+    *((Path(__file__).parent / name).read_text() for name in ("schema.sql", "views.sql")),
+    *definitions(),
+]
 _RUNS_IN_A_BATCH = 200
 
 

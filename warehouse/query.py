@@ -3,7 +3,7 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,8 @@ import duckdb
 
 from k3repro.core.errors import BadInput, suggestion
 from k3repro.warehouse.database import NO_DOWNLOADS, warehouse_path
+from k3repro.warehouse.saved import parameters
+from k3repro.warehouse.saved import saved_queries as saved_queries
 
 
 @dataclass(frozen=True)
@@ -23,22 +25,22 @@ class Result:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
 
-def saved_queries() -> dict[str, str]:
-    """SQL by name. The first line of each is a comment that describes it."""
-    paths = sorted(Path(__file__).with_name("queries").glob("*.sql"))
-    return {path.stem: path.read_text() for path in paths}
-
-
-def query(home: Path, sql_or_name: str) -> Result:
+def query(home: Path, sql_or_name: str, given: Mapping[str, str] | None = None) -> Result:
+    """`given` holds the values of the query's `$name` parameters."""
     sql = sql_or_name.strip()
+    values: dict[str, str | None] = dict(given or {})
     if re.fullmatch(r"[\w-]*", sql):
-        saved = saved_queries()
-        if sql.casefold() not in saved:
+        saved, name = saved_queries(), sql.casefold().replace("-", "_")
+        if name not in saved:
             raise BadInput(f'"{sql}" is neither SQL nor a saved query; {suggestion(sql, saved)}')
-        sql = saved[sql.casefold()]
+        sql, known = saved[name], parameters(saved[name])
+        for key in sorted(values.keys() - known):
+            remedy = suggestion(key, known) if known else "it takes none"
+            raise BadInput(f'the query {name} has no parameter "{key}"; {remedy}')
+        values = dict.fromkeys(known) | values
     with reading(warehouse_path(home)) as db:
         try:
-            relation = db.sql(sql)
+            relation = db.sql(sql, params=values or None)
             if relation is None:
                 return Result([], [])
             # Projecting gives a repeated column a name of its own, so that JSON loses none.

@@ -3,20 +3,26 @@
 from collections.abc import Iterator
 
 from k3repro.core.cell_row import as_utc, cell_row
-from k3repro.core.estimates import ESTIMATED, points
+from k3repro.core.estimates import ESTIMATED, Point, points
+from k3repro.core.likeness import counted_points
 from k3repro.core.records import RunRecord
+from k3repro.warehouse.load_rows import gain_rows, load_rows
 
 Row = dict[str, object]
 
 
 def table_rows(run: RunRecord) -> dict[str, list[Row]]:
+    trusted = points(run)
+    counted = counted_points(run) if run.origin == "imported" else trusted
     tables: dict[str, list[Row]] = {
         "runs": [_run_row(run)],
         "cells": [
             cell_row(cell, run.recipe.workloads[cell.key.workload], run.machine)
             for cell in run.cells
         ],
-        "estimates": list(_estimate_rows(run)),
+        "estimates": list(_estimate_rows(trusted)),
+        "loads": list(load_rows(counted)),
+        "gains": list(gain_rows(run, counted)),
         "skipped_cells": [{**c.key.model_dump(), "reason": c.reason} for c in run.skipped_cells],
         "checks": [check.model_dump() for check in run.checks],
         "gates": [
@@ -63,8 +69,8 @@ def _run_row(run: RunRecord) -> Row:
     }
 
 
-def _estimate_rows(run: RunRecord) -> Iterator[Row]:
-    for point in points(run):
+def _estimate_rows(found: list[Point]) -> Iterator[Row]:
+    for point in found:
         for metric in ESTIMATED:
             if estimate := point.estimate(metric):
                 yield {

@@ -126,6 +126,45 @@ CREATE TABLE store.estimates (
     most_within_slo BOOLEAN
 );
 
+CREATE TABLE store.loads (
+    run_id VARCHAR NOT NULL,
+    arm VARCHAR NOT NULL,
+    workload VARCHAR NOT NULL,
+    shape VARCHAR NOT NULL,
+    prompts VARCHAR,
+    decodes BOOLEAN,
+    concurrency INTEGER,
+    rate DOUBLE,
+    repeats INTEGER,
+    scout BOOLEAN,
+    peak BOOLEAN,
+    output_tok_s DOUBLE NOT NULL,
+    output_tok_s_low DOUBLE,
+    output_tok_s_high DOUBLE,
+    stream_tok_s DOUBLE,
+    ttft_p50_ms DOUBLE,
+    accept_length DOUBLE,
+    power_w DOUBLE
+);
+
+CREATE TABLE store.gains (
+    run_id VARCHAR NOT NULL,
+    fixes VARCHAR NOT NULL,
+    arm VARCHAR NOT NULL,
+    without_arm VARCHAR NOT NULL,
+    other_changes VARCHAR,
+    workload VARCHAR NOT NULL,
+    prompts VARCHAR,
+    load VARCHAR NOT NULL,
+    metric VARCHAR NOT NULL,
+    before DOUBLE,
+    after DOUBLE,
+    ratio DOUBLE,
+    low DOUBLE,
+    high DOUBLE,
+    repeats INTEGER
+);
+
 CREATE TABLE store.telemetry (
     run_id VARCHAR NOT NULL,
     arm VARCHAR NOT NULL,
@@ -308,4 +347,18 @@ CREATE TABLE home.claims (
     derived BOOLEAN,
     source VARCHAR,
     date DATE
+);
+
+CREATE TABLE home.prices (
+    list VARCHAR NOT NULL,
+    accelerator VARCHAR NOT NULL,
+    per_gpu_hour DOUBLE NOT NULL,
+    currency VARCHAR NOT NULL,
+    date DATE,
+    source VARCHAR,
+    owned BOOLEAN,
+    gpu_power_w DOUBLE,
+    per_kwh DOUBLE,
+    engineering_per_gpu_hour DOUBLE,
+    utilisation DOUBLE
 );

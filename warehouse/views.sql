@@ -10,6 +10,7 @@ CREATE VIEW answers AS SELECT * FROM store.answers;
 CREATE VIEW gates AS SELECT * FROM store.gates;
 CREATE VIEW fixes AS SELECT * FROM store.fixes;
 CREATE VIEW claims AS SELECT * FROM home.claims;
+CREATE VIEW prices AS SELECT * FROM home.prices;
 CREATE VIEW verdicts AS SELECT * FROM store.verdicts UNION ALL SELECT * FROM home.verdicts;
 CREATE VIEW damaged_runs AS SELECT * FROM store.damaged_runs;
 
@@ -19,3 +20,22 @@ SELECT
     (finished_s - coalesce(scheduled_s, sent_s)) * 1000 AS latency_ms,
     rate, scheduled_s, shared_tokens
 FROM store.requests;
+
+CREATE VIEW loads AS
+SELECT
+    loads.*, origin, started_at, recipe, team, model, accelerator, gpu_count,
+    CASE
+        WHEN gpu_count > 0 THEN concat(gpu_count, ' x ', accelerator)
+        ELSE concat_ws(', ', accelerator, cpu_model)
+    END AS hardware,
+    series, fingerprint
+FROM store.loads
+JOIN store.runs USING (run_id);
+
+CREATE VIEW newest_runs AS
+SELECT *
+FROM store.runs
+QUALIFY row_number() OVER (
+    PARTITION BY model, accelerator, gpu_count, node_count, recipe, origin
+    ORDER BY run_id IN (SELECT run_id FROM store.loads) DESC, started_at DESC, run_id DESC
+) = 1;

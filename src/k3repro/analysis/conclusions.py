@@ -13,6 +13,7 @@ from k3repro.core.claims import Publication
 from k3repro.core.errors import DamagedRun
 from k3repro.core.files import json_sha256
 from k3repro.core.records import RunRecord
+from k3repro.environments.price_lists import price_lists
 from k3repro.warehouse.database import Derived
 from k3repro.warehouse.folder import RunFolder
 from k3repro.warehouse.rows import Row
@@ -24,6 +25,12 @@ class Conclusions(Derived):
     def __init__(self, home: Path) -> None:
         self._home = home
         self.run_stamp = json_sha256([one.model_dump(mode="json") for one in self._publications])
+        self._prices: list[Row] = [
+            {"list": name, **price.model_dump()}
+            for name, prices in price_lists(home).items()
+            for price in prices.values()
+        ]
+        self.home_stamp = json_sha256(str(self._prices))
 
     @cached_property
     def _publications(self) -> list[Publication]:
@@ -38,6 +45,7 @@ class Conclusions(Derived):
         return {
             "claims": [row for one in self._publications for row in _claim_rows(one)],
             "verdicts": [vars(one) for one in across_runs],
+            "prices": self._prices,
         }
 
 

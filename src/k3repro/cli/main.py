@@ -13,7 +13,7 @@ from types import FrameType
 import click
 
 from k3repro import __version__
-from k3repro.cli import bench, check, preparing, reference, results, running, verdict
+from k3repro.cli import bench, check, compare, cost, preparing, reference, results, running, verdict
 from k3repro.core.errors import InfrastructureError, K3ReproError
 
 
@@ -39,7 +39,7 @@ def cli() -> None:
     log.propagate = False
 
 
-for _module in (preparing, running, bench, check, reference, results, verdict):
+for _module in (preparing, running, bench, check, reference, results, verdict, cost, compare):
     for _command in _module.COMMANDS:
         cli.add_command(_command)
 

@@ -50,8 +50,23 @@ def show(run: str, as_json: bool) -> None:
     print_run(folder.read(), folder.path, as_json)
 
 
+def _assignments(_context: object, _option: object, texts: tuple[str, ...]) -> dict[str, str]:
+    parts = [text.partition("=") for text in texts]
+    if not all(name.strip() and value.strip() for name, _, value in parts):
+        raise click.BadParameter("write it as NAME=VALUE, such as max_ttft_ms=2000")
+    return {name.strip().lower().replace("-", "_"): value.strip() for name, _, value in parts}
+
+
 @click.command()
 @click.argument("sql", metavar="SQL|NAME", required=False)
+@click.option(
+    "--param",
+    "given",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_assignments,
+    help="A value for the query's $NAME. May be repeated.",
+)
 @click.option(
     "--format",
     "form",
@@ -61,16 +76,20 @@ def show(run: str, as_json: bool) -> None:
     help="How to print the rows.",
 )
 @options.as_json
-def query(sql: str | None, form: str, as_json: bool) -> None:
+def query(sql: str | None, given: dict[str, str], form: str, as_json: bool) -> None:
     """Run SQL or a saved query on the warehouse. With neither, list the saved queries."""
     from k3repro.cli.output import print_result
-    from k3repro.warehouse.query import Result, saved_queries
+    from k3repro.warehouse.query import Result
+    from k3repro.warehouse.saved import parameters, saved_queries
 
     if sql is None:
-        saved = saved_queries().items()
-        result = Result(["name", "description"], [(n, s.splitlines()[0][3:]) for n, s in saved])
+        rows: list[tuple[object, ...]] = [
+            (name, text.splitlines()[0][3:], ", ".join(parameters(text)))
+            for name, text in saved_queries().items()
+        ]
+        result = Result(["name", "description", "parameters"], rows)
     else:
-        result = _query(sql)
+        result = _query(sql, given)
     print_result(result, "json" if as_json else form)
 
 
@@ -93,7 +112,7 @@ def rebuild(as_json: bool) -> None:
         click.echo(f"{path}: {stored} stored, {len(contents.damaged)} damaged and left out")
 
 
-def _query(sql_or_name: str) -> "Result":
+def _query(sql_or_name: str, given: dict[str, str] | None = None) -> "Result":
     from k3repro.core.errors import StorageError
     from k3repro.core.paths import home_dir
     from k3repro.core.progress import log
@@ -107,7 +126,7 @@ def _query(sql_or_name: str) -> "Result":
         if not warehouse_path(home_dir()).exists():
             raise
         log.warning("The newest runs may be missing: %s", error)
-    return run_query(home_dir(), sql_or_name)
+    return run_query(home_dir(), sql_or_name, given)
 
 
 COMMANDS = (list_, show, query, rebuild)

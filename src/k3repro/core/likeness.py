@@ -1,9 +1,27 @@
 """What two measurements must share before their figures can stand side by side."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
 from k3repro.core.estimates import Point, points
 from k3repro.core.files import json_sha256
 from k3repro.core.records import IMPORTED, RunRecord
+from k3repro.core.statistics import ratio_interval
 from k3repro.core.workloads import Workload
+
+
+@dataclass(frozen=True)
+class Change:
+    metric: str
+    before: float
+    after: float
+    ratio: float
+    """After over before, with its 95% interval."""
+    low: float | None
+    high: float | None
+    repeats: int
+    """Of the side with fewer."""
 
 
 def shape(workload: Workload) -> str:
@@ -30,3 +48,16 @@ def counted_points(run: RunRecord) -> list[Point]:
     """Those with a figure: from trusted cells, or from an imported run's own."""
     found = points(run, IMPORTED if run.origin == "imported" else None)
     return [point for point in found if point.counted]
+
+
+def mean_of(point: Point, metric: str) -> float | None:
+    values = point.values(metric)
+    return fmean(values) if values else None
+
+
+def changes(before: Point, after: Point, metrics: Sequence[str]) -> Iterator[Change]:
+    for metric in metrics:
+        old, new = before.values(metric), after.values(metric)
+        if old and new and min(*old, *new) > 0:
+            ratio = ratio_interval(new, old)
+            yield Change(metric, fmean(old), fmean(new), ratio.mean, ratio.low, ratio.high, ratio.n)

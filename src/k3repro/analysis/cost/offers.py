@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 from k3repro.core.claims import Publication
 from k3repro.core.estimates import Point
-from k3repro.core.likeness import counted_points, shape
+from k3repro.core.likeness import counted_points, mean_of, shape
 from k3repro.core.records import RunRecord
 from k3repro.core.workloads import PEAK, Workload
 
@@ -29,7 +28,7 @@ class Target:
         return " and ".join(part for part in (ttft, stream) if part)
 
     def is_met_by(self, point: Point) -> bool:
-        ttft_ms, stream_tok_s = _mean(point, "ttft_p50_ms"), _mean(point, "stream_tok_s")
+        ttft_ms, stream_tok_s = mean_of(point, "ttft_p50_ms"), mean_of(point, "stream_tok_s")
         starts = not self.ttft_ms or (ttft_ms is not None and ttft_ms <= self.ttft_ms)
         return starts and (stream_tok_s or 0) >= (self.stream_tok_s or 0)
 
@@ -97,14 +96,14 @@ def measured_offers(run: RunRecord, target: Target) -> Iterator[Offer | str]:
         return
     sweeps: dict[tuple[str, str], list[Point]] = defaultdict(list)
     for point in counted_points(run):
-        if point.workload.output_tokens > 1 and _mean(point, "output_tok_s"):
+        if point.workload.output_tokens > 1 and mean_of(point, "output_tok_s"):
             sweeps[point.key.arm, point.key.workload].append(point)
     if not sweeps:
         yield f"Run {run.run_id} has no trusted throughput to price."
     for (arm, workload), sweep in sweeps.items():
         if fitting := [point for point in sweep if target.is_met_by(point)]:
             # The scout chose the peak. Choosing again by the repeats would flatter it.
-            chosen = max(fitting, key=lambda p: (p.is_peak, _mean(p, "output_tok_s")))
+            chosen = max(fitting, key=lambda p: (p.is_peak, mean_of(p, "output_tok_s")))
             yield _offer(run, run.machine.gpu_count, chosen)
         else:
             yield f"No measured load of {arm}/{workload} in run {run.run_id} meets the SLO."
@@ -126,13 +125,8 @@ def _offer(run: RunRecord, gpus: int, point: Point) -> Offer:
         peak=point.is_peak,
         scout=point.is_scout_only,
         repeats_tok_s=tuple(point.values("output_tok_s")),
-        accept_length=_mean(point, "accept_length"),
-        ttft_p50_ms=_mean(point, "ttft_p50_ms"),
-        stream_tok_s=_mean(point, "stream_tok_s"),
-        power_w=_mean(point, "power_w"),
+        accept_length=mean_of(point, "accept_length"),
+        ttft_p50_ms=mean_of(point, "ttft_p50_ms"),
+        stream_tok_s=mean_of(point, "stream_tok_s"),
+        power_w=mean_of(point, "power_w"),
     )
-
-
-def _mean(point: Point, metric: str) -> float | None:
-    values = point.values(metric)
-    return fmean(values) if values else None

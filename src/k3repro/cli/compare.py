@@ -1,0 +1,35 @@
+"""The `compare` command."""
+
+from dataclasses import asdict
+
+import click
+
+from k3repro.cli import options
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@options.as_json
+def compare(a: str, b: str, as_json: bool) -> None:
+    """Show what differs between runs A and B, and how B's results changed from A's."""
+    from k3repro.analysis import compare as comparing
+    from k3repro.cli.output import print_json, print_table, print_text
+    from k3repro.core.errors import BadInput
+    from k3repro.core.paths import home_dir
+    from k3repro.tasks.store.newest import named_or_newest
+
+    runs = named_or_newest(home_dir(), (a, b), imported=True)
+    if len(runs) < 2:
+        raise BadInput(f"both name run {runs[0].run_id}; `k3repro list` shows the others")
+    comparison = comparing.compare(*runs)
+    if as_json:
+        print_json(asdict(comparison))
+        return
+    print_text("\n".join(comparing.heading(comparison)) + "\n")
+    if comparison.changes:
+        print_table(comparing.change_table(comparison))
+    print_text("\n".join(comparing.closing_notes(comparison)))
+
+
+COMMANDS = (compare,)

@@ -1,0 +1,85 @@
+"""The `cost` command."""
+
+import math
+
+import click
+
+from k3repro.cli import options
+
+
+def _positive(_context: object, _option: object, value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise click.BadParameter("give a number above 0")
+    return value
+
+
+def _share(_context: object, _option: object, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        share = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    except ValueError:
+        share = 0
+    if not 1e-6 <= share <= 1:
+        raise click.BadParameter("write it as 60% or as 0.6")
+    return share
+
+
+@click.command()
+@click.argument("runs", metavar="[RUN]...", nargs=-1)
+@click.option("--prices", "price_list", metavar="NAME|FILE", help="Use this price list alone.")
+@options.prices
+@click.option("--currency", metavar="CODE", help="Of the comparison, and of a bare --price.")
+@click.option("--utilisation", callback=_share, help="The share of paid hours in use, as 60%.")
+@click.option("--ttft-ms", type=float, callback=_positive, help="SLO: the most median TTFT.")
+@click.option("--stream-tok-s", type=float, callback=_positive, help="SLO: a stream's least speed.")
+@click.option("--against", metavar="GPU|RUN", help="Break even with this, not with the cheapest.")
+@click.option("--imported", is_flag=True, help="Also price other tools' results.")
+@options.as_json
+def cost(
+    runs: tuple[str, ...],
+    price_list: str | None,
+    prices: tuple[str, ...],
+    currency: str | None,
+    utilisation: float | None,
+    ttft_ms: float | None,
+    stream_tok_s: float | None,
+    against: str | None,
+    imported: bool,
+    as_json: bool,
+) -> None:
+    """Price the published figures and the measured ones, at the peak or at an SLO.
+
+    Without RUN, it takes the newest run of each recipe on each system.
+    """
+    from k3repro.analysis.cost.offers import Target
+    from k3repro.analysis.cost.pricing import costs
+    from k3repro.analysis.cost.tables import cost_notes, cost_tables
+    from k3repro.analysis.verdicts.publications import load_publications
+    from k3repro.cli.output import print_json, print_table, print_text
+    from k3repro.core.paths import home_dir
+    from k3repro.core.progress import log
+    from k3repro.environments.price_lists import comparable_prices
+    from k3repro.tasks.store.newest import named_or_newest
+
+    listed = comparable_prices(home_dir(), price_list, prices, currency)
+    if utilisation:
+        listed = {n: p.model_copy(update={"utilisation": utilisation}) for n, p in listed.items()}
+    publications = load_publications(home_dir())
+    records = named_or_newest(home_dir(), runs, imported)
+    found = costs(records, publications, listed, Target(ttft_ms, stream_tok_s), against)
+    used = {price.accelerator for price in found.prices}
+    for name, price in listed.items():
+        if price.source == "--price" and name not in used:
+            log.warning("--price %s is not used: nothing on that accelerator was priced.", name)
+    if as_json:
+        for reason in found.left_out:
+            log.warning("%s", reason)
+        print_json([vars(row) for row in found.rows])
+        return
+    for table in cost_tables(found):
+        print_table(table)
+    print_text("\n".join(cost_notes(found)))
+
+
+COMMANDS = (cost,)
