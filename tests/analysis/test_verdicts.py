@@ -161,7 +161,7 @@ def test_a_short_sweep_and_a_single_cell_refute_nothing():
 
 @pytest.mark.parametrize(
     ("at_80", "noise", "verdict"),
-    [(1.3, 0.005, "higher"), (1.06, 0.02, "reproduced"), (1.2, 0.15, "inconclusive")],
+    [(1.3, 0.005, "higher"), (1.075, 0.02, "reproduced"), (1.2, 0.15, "inconclusive")],
 )
 def test_the_peak_s_concurrency_holds_if_it_cannot_be_told_from_the_best(at_80, noise, verdict):
     def speed(key):

@@ -1,0 +1,1 @@
+"""Regressions: whether a night is worse than the history of its series."""
