@@ -19,6 +19,7 @@ def parameters(sql: str) -> list[str]:
 
 
 def definitions() -> Iterator[str]:
+    """A query with parameters must have no WITH: DuckDB 1.4 loses it from a stored macro."""
     for name, sql in saved_queries().items():
         # `runs` is a view already, and stays what it is.
         yield f"CREATE VIEW IF NOT EXISTS {name} AS\n{_PARAMETER.sub('NULL', sql)}"

@@ -1,12 +1,4 @@
 -- The highest peak of any run, for each model, workload, hardware and arm.
-WITH peaks AS (
-    SELECT *
-    FROM loads
-    WHERE decodes AND (origin = 'measured' OR $imported::BOOLEAN)
-    QUALIFY row_number() OVER (
-        PARTITION BY run_id, arm, workload ORDER BY peak DESC, output_tok_s DESC
-    ) = 1
-)
 SELECT
     origin, model, shape, prompts, hardware, arm, concurrency, rate, peak, scout,
     output_tok_s, output_tok_s_low, output_tok_s_high,
@@ -14,7 +6,14 @@ SELECT
     stream_tok_s, accept_length,
     count(DISTINCT run_id) OVER alike AS best_of_runs,
     team, run_id
-FROM peaks
+FROM (
+    SELECT *
+    FROM loads
+    WHERE decodes AND (origin = 'measured' OR $imported::BOOLEAN)
+    QUALIFY row_number() OVER (
+        PARTITION BY run_id, arm, workload ORDER BY peak DESC, output_tok_s DESC
+    ) = 1
+) AS peaks
 WINDOW alike AS (PARTITION BY origin, model, shape, prompts, hardware, arm)
 QUALIFY row_number() OVER (alike ORDER BY peak DESC, scout, output_tok_s DESC, run_id) = 1
 ORDER BY origin DESC, model, shape, prompts, output_tok_s DESC;

@@ -1,29 +1,4 @@
 -- The cost of each sweep's peak, or of its best load within an SLO. Without a price it is null.
-WITH chosen AS (
-    SELECT *
-    FROM loads
-    WHERE decodes AND gpu_count > 0 AND (origin = 'measured' OR $imported::BOOLEAN)
-        AND (contains(run_id, $run::VARCHAR)
-            OR $run::VARCHAR IS NULL AND run_id IN (SELECT run_id FROM newest_runs))
-        AND ($max_ttft_ms::DOUBLE IS NULL OR ttft_p50_ms <= $max_ttft_ms::DOUBLE)
-        AND ($min_stream_tok_s::DOUBLE IS NULL OR stream_tok_s >= $min_stream_tok_s::DOUBLE)
-    QUALIFY row_number() OVER (
-        PARTITION BY run_id, arm, workload ORDER BY peak DESC, output_tok_s DESC
-    ) = 1
-),
-listed AS (
-    SELECT * FROM prices WHERE list = lower(coalesce($price_list::VARCHAR, 'default'))
-),
-priced AS (
-    SELECT
-        chosen.*, currency, engineering_per_gpu_hour, source AS price_source,
-        per_gpu_hour + coalesce(power_w / gpu_count - gpu_power_w, 0) / 1000 * per_kwh AS hardware_price,
-        hardware_price + engineering_per_gpu_hour AS all_in,
-        utilisation / (gpu_count * all_in) AS scale,
-        output_tok_s * scale AS tok_s_per_price
-    FROM chosen
-    LEFT JOIN listed ON listed.accelerator = upper(chosen.accelerator)
-)
 SELECT
     origin, model, shape, prompts, hardware, arm, concurrency, rate, peak, scout, accept_length,
     ttft_p50_ms, stream_tok_s, output_tok_s, currency, hardware_price AS per_gpu_hour,
@@ -38,7 +13,29 @@ SELECT
         tok_s_per_price / first(tok_s_per_price) OVER ranking * all_in - engineering_per_gpu_hour
     END AS break_even,
     price_source, workload, run_id
-FROM priced
+FROM (
+    SELECT
+        chosen.*, currency, engineering_per_gpu_hour, source AS price_source,
+        per_gpu_hour + coalesce(power_w / gpu_count - gpu_power_w, 0) / 1000 * per_kwh AS hardware_price,
+        hardware_price + engineering_per_gpu_hour AS all_in,
+        utilisation / (gpu_count * all_in) AS scale,
+        output_tok_s * scale AS tok_s_per_price
+    FROM (
+        SELECT *
+        FROM loads
+        WHERE decodes AND gpu_count > 0 AND (origin = 'measured' OR $imported::BOOLEAN)
+            AND (contains(run_id, $run::VARCHAR)
+                OR $run::VARCHAR IS NULL AND run_id IN (SELECT run_id FROM newest_runs))
+            AND ($max_ttft_ms::DOUBLE IS NULL OR ttft_p50_ms <= $max_ttft_ms::DOUBLE)
+            AND ($min_stream_tok_s::DOUBLE IS NULL OR stream_tok_s >= $min_stream_tok_s::DOUBLE)
+        QUALIFY row_number() OVER (
+            PARTITION BY run_id, arm, workload ORDER BY peak DESC, output_tok_s DESC
+        ) = 1
+    ) AS chosen
+    LEFT JOIN (
+        SELECT * FROM prices WHERE list = lower(coalesce($price_list::VARCHAR, 'default'))
+    ) AS listed ON listed.accelerator = upper(chosen.accelerator)
+) AS priced
 WINDOW ranking AS (
     PARTITION BY origin, model, shape, prompts ORDER BY tok_s_per_price DESC NULLS LAST, run_id
 )

@@ -1,5 +1,11 @@
 -- How far teams differ that ran the very same thing: each team's mean over its runs.
-WITH by_team AS (
+SELECT
+    recipe, hardware, left(fingerprint, 12) AS fingerprint, arm, workload, prompts, concurrency,
+    rate, team, runs, mean_tok_s AS output_tok_s, slowest_run, fastest_run,
+    mean_tok_s / avg(mean_tok_s) OVER alike AS over_all_teams,
+    (max(mean_tok_s) OVER alike - min(mean_tok_s) OVER alike) / avg(mean_tok_s) OVER alike AS spread,
+    count(*) OVER alike AS teams
+FROM (
     SELECT
         fingerprint, arm, workload, concurrency, rate, team,
         min(recipe) AS recipe, min(hardware) AS hardware, min(prompts) AS prompts,
@@ -9,14 +15,7 @@ WITH by_team AS (
     WHERE origin = 'measured' AND fingerprint IS NOT NULL AND NOT scout
         AND recipe = coalesce($of_recipe::VARCHAR, recipe)
     GROUP BY fingerprint, arm, workload, concurrency, rate, team
-)
-SELECT
-    recipe, hardware, left(fingerprint, 12) AS fingerprint, arm, workload, prompts, concurrency,
-    rate, team, runs, mean_tok_s AS output_tok_s, slowest_run, fastest_run,
-    mean_tok_s / avg(mean_tok_s) OVER alike AS over_all_teams,
-    (max(mean_tok_s) OVER alike - min(mean_tok_s) OVER alike) / avg(mean_tok_s) OVER alike AS spread,
-    count(*) OVER alike AS teams
-FROM by_team
+) AS by_team
 WINDOW alike AS (PARTITION BY by_team.fingerprint, arm, workload, concurrency, rate)
 QUALIFY teams > 1
 ORDER BY by_team.fingerprint, arm, workload, concurrency, rate, team;
