@@ -362,3 +362,39 @@ CREATE TABLE home.prices (
     engineering_per_gpu_hour DOUBLE,
     utilisation DOUBLE
 );
+
+CREATE TABLE home.regressions (
+    night VARCHAR NOT NULL,
+    entry VARCHAR NOT NULL,
+    track VARCHAR NOT NULL,
+    judged_at TIMESTAMP NOT NULL,
+    outcome VARCHAR NOT NULL,
+    message VARCHAR NOT NULL,
+    run_id VARCHAR,
+    series VARCHAR,
+    metric VARCHAR,
+    change DOUBLE,
+    low DOUBLE,
+    high DOUBLE,
+    last_good_run VARCHAR,
+    first_bad_run VARCHAR,
+    differences VARCHAR[],
+    accepted VARCHAR
+);
+
+CREATE TABLE home.regression_metrics (
+    night VARCHAR NOT NULL,
+    entry VARCHAR NOT NULL,
+    judged_at TIMESTAMP NOT NULL,
+    run_id VARCHAR,
+    series VARCHAR,
+    metric VARCHAR NOT NULL,
+    value DOUBLE NOT NULL,
+    watched BOOLEAN NOT NULL,
+    alarm BOOLEAN NOT NULL,
+    baseline DOUBLE,
+    history INTEGER,
+    change DOUBLE,
+    low DOUBLE,
+    high DOUBLE
+);

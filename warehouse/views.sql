@@ -12,6 +12,8 @@ CREATE VIEW fixes AS SELECT * FROM store.fixes;
 CREATE VIEW claims AS SELECT * FROM home.claims;
 CREATE VIEW prices AS SELECT * FROM home.prices;
 CREATE VIEW verdicts AS SELECT * FROM store.verdicts UNION ALL SELECT * FROM home.verdicts;
+CREATE VIEW regressions AS SELECT * FROM home.regressions;
+CREATE VIEW regression_metrics AS SELECT * FROM home.regression_metrics;
 CREATE VIEW damaged_runs AS SELECT * FROM store.damaged_runs;
 
 CREATE VIEW requests AS

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import duckdb
 
+from k3repro.analysis.regression.rows import night_rows, nights_stamp
 from k3repro.analysis.verdicts.judging import own_verdicts, verdicts
 from k3repro.analysis.verdicts.publications import load_publications
 from k3repro.core.claims import Publication
@@ -30,7 +31,7 @@ class Conclusions(Derived):
             for name, prices in price_lists(home).items()
             for price in prices.values()
         ]
-        self.home_stamp = json_sha256(str(self._prices))
+        self.home_stamp = json_sha256([str(self._prices), nights_stamp(home)])
 
     @cached_property
     def _publications(self) -> list[Publication]:
@@ -46,6 +47,7 @@ class Conclusions(Derived):
             "claims": [row for one in self._publications for row in _claim_rows(one)],
             "verdicts": [vars(one) for one in across_runs],
             "prices": self._prices,
+            **night_rows(self._home),
         }
 
 

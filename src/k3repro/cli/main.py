@@ -13,7 +13,17 @@ from types import FrameType
 import click
 
 from k3repro import __version__
-from k3repro.cli import bench, check, compare, cost, preparing, reference, results, running, verdict
+from k3repro.cli import (
+    bench,
+    check,
+    compare,
+    cost,
+    preparing,
+    reference,
+    results,
+    running,
+    verdict,
+)
 from k3repro.core.errors import InfrastructureError, K3ReproError
 
 

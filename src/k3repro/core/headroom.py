@@ -13,7 +13,9 @@ _LAG_SHARE_OF_TTFT = 0.02
 
 
 def allowed_lag_ms(metrics: "CellMetrics") -> float:
-    return max(_LAG_MS, _LAG_SHARE_OF_TTFT * (metrics.ttft_p50_ms or 0))
+    """One hiccup is all of a very short cell's lag, so it is spread over the shortest judged."""
+    spread = max(1, SHORTEST_JUDGED_S / (metrics.duration_s or SHORTEST_JUDGED_S))
+    return max(_LAG_MS * spread, _LAG_SHARE_OF_TTFT * (metrics.ttft_p50_ms or 0))
 
 
 def judges_cpu(metrics: "CellMetrics") -> bool:

@@ -20,8 +20,8 @@ FEWEST_NIGHTS = 5
 ALARM_RATE = 0.0035
 """That one begins on a clean night, at most. All watched metrics and windows share it."""
 _MOST_NIGHTS = 90
-# An alarm is withdrawn when its nights together no longer show it at this many times the rate, or when the newest
-# are this much likelier (as a logarithm) to be back at the baseline.
+# An alarm is withdrawn when its nights together no longer show it at this many times the rate, or
+# when the newest are this much likelier (as a logarithm) to be back at the baseline.
 _HOLDING_FACTOR = 1.5
 _RECOVERY_ODDS = 2.3
 _SEGMENT_PENALTY = 25

@@ -1,0 +1,28 @@
+"""Nights as rows of the warehouse."""
+
+from pathlib import Path
+
+from k3repro.core.cell_row import as_utc
+from k3repro.warehouse.nights import acceptance_files, night_files, read_acceptances, read_nights
+from k3repro.warehouse.rows import Row
+
+
+def nights_stamp(home: Path) -> list[tuple[str, int]]:
+    paths = (*night_files(home), *acceptance_files(home))
+    return [(f"{path.parent.name}/{path.name}", path.stat().st_mtime_ns) for path in paths]
+
+
+def night_rows(home: Path) -> dict[str, list[Row]]:
+    reasons = {acceptance.run_id: acceptance.reason for acceptance in read_acceptances(home)}
+    outcomes: list[Row] = []
+    findings: list[Row] = []
+    for night in read_nights(home):
+        alarms = (finding for finding in night.findings if finding.alarm)
+        largest = max(alarms, key=lambda finding: abs(finding.change or 0), default=None)
+        own = vars(night) | {
+            "judged_at": as_utc(night.at),
+            "accepted": reasons.get(night.run_id or ""),
+        }
+        outcomes.append((vars(largest) if largest else {}) | own)
+        findings += (own | vars(finding) for finding in night.findings)
+    return {"regressions": outcomes, "regression_metrics": findings}

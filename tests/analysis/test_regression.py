@@ -1,0 +1,190 @@
+import json
+import random
+from datetime import timedelta
+
+import pytest
+
+from k3repro.analysis.regression.accepting import accept
+from k3repro.analysis.regression.assessment import assess
+from k3repro.analysis.regression.metrics import watched_metrics
+from k3repro.core.errors import BadInput
+from k3repro.core.identity import identify
+from k3repro.core.nightly import Entry
+from k3repro.core.records import ProbeRecord
+from k3repro.environments.loader import load_recipe
+from k3repro.warehouse.query import query
+from tests.doubles import records
+from tests.doubles.k3_runs import store
+from tests.doubles.nights import caught, false_alarm_rate
+from tests.support import k3repro
+
+ENTRY = Entry(recipe="cpu-smoke")
+SPEED = "baseline/sweep/c=1/output_tok_s"
+
+
+class Nights:
+    def __init__(self, home):
+        self.home, self.outcomes = home, []
+
+    def add(self, speed=100.0, sglang="0.5.23", kl=1e-4, entry=ENTRY, kept=False, **changes):
+        number = len(self.outcomes)
+        cell = records.cell()
+        cell = cell.model_copy(
+            update={"metrics": cell.metrics.model_copy(update={"output_tok_s": speed})}
+        )
+        decode = records.check().model_copy(update={"name": "logits-decode", "typical_kl": kl})
+        engine = records.ENGINE.model_copy(update={"installed": {"sglang": sglang, "six": sglang}})
+        recipe = changes.pop("recipe", records.recipe())
+        run = records.run(
+            f"run-{number:03}",
+            cells=(cell,),
+            started_at=records.NOW + timedelta(days=number),
+            identity=identify(recipe, records.MACHINE, engine, records.WEIGHTS),
+            **{"checks": (decode,)} | changes,
+        )
+        if kept:
+            store(self.home, run)
+        self.outcomes.append(assess(self.home, f"night-{number}", "smoke", entry, run))
+        return self.outcomes[-1]
+
+    def history(self, count=6, noise=0.0, speed=100):
+        generator = random.Random(count)
+        return {self.add(speed * generator.gauss(1, noise)).outcome for _ in range(count)}
+
+
+@pytest.fixture
+def nights(home):
+    return Nights(home)
+
+
+def test_too_little_history_says_so(nights):
+    nights.history(4)
+    early = nights.add(50)
+    assert (early.outcome, "4 trusted nights, and it takes 5" in early.message) == ("fine", True)
+
+
+def test_after_identical_nights_a_drop_is_slower_and_a_ripple_is_not(nights):
+    assert nights.history() == {"fine"}
+    assert nights.add(99.7).outcome == "fine"
+    nights.add(kept=True)
+    slower = nights.add(90, sglang="1.0.1", kept=True)
+    assert (slower.outcome, slower.last_good_run, slower.first_bad_run) == (
+        "slower",
+        "run-007",
+        "run-008",
+    )
+    assert f"{SPEED}: -10.0% (95%: -10.6% to -9.3%) against 100.0 over 8 nights" in slower.message
+    assert "Changed between them: engine.sglang: 0.5.23 -> 1.0.1; engine.six" in slower.message
+
+
+def test_regressed_nights_never_become_the_baseline_and_recovery_ends_the_alarm(nights):
+    nights.history(8, noise=0.01)
+    assert nights.history(15, noise=0.01, speed=88) == {"slower"}
+    assert nights.outcomes[-1].first_bad_run == "run-008"
+    assert [nights.add(speed).outcome for speed in (100, 100, 88)] == ["fine", "fine", "slower"]
+
+
+def test_a_small_lasting_shift_is_caught_and_dated(nights):
+    nights.history(20, noise=0.01)
+    outcomes = [nights.add(97.5) for _ in range(6)]
+    assert (outcomes[0].outcome, outcomes[-1].outcome) == ("fine", "slower")
+    assert outcomes[-1].first_bad_run == "run-020"
+
+
+def test_a_lasting_gain_becomes_the_baseline(nights):
+    assert nights.history(10, noise=0.01) | nights.history(7, noise=0.01, speed=130) == {"fine"}
+    assert nights.add(110).outcome == "slower"
+
+
+def test_an_accepted_level_is_the_baseline_from_the_next_night(nights, home):
+    nights.history()
+    nights.add(90, kept=True)
+    done = k3repro("accept", "latest", "--reason", "new driver", "--json")
+    assert [one["metric"] for one in json.loads(done.stdout)["accepted"]] == [SPEED]
+    assert query(
+        home,
+        "SELECT outcome, metric, round(change, 2), accepted FROM regressions WHERE outcome <> 'fine'",
+    ).rows == [("slower", SPEED, -0.1, "new driver")]
+    assert query(home, "SELECT count(*) FROM regression_metrics WHERE alarm").rows == [(1,)]
+    assert [nights.add(speed).outcome for speed in (90, 80)] == ["fine", "slower"]
+    for run_id, reason, message in (
+        ("run-000", "x", "no change of level"),
+        ("other", "x", "no night"),
+        ("run-006", " ", "a reason"),
+    ):
+        with pytest.raises(BadInput, match=message):
+            accept(home, run_id, reason)
+
+
+def test_only_a_watched_metric_raises_an_alarm(nights):
+    nights.history()
+    shown = nights.add(50, entry=Entry(recipe="cpu-smoke", watch=["baseline/logit_error"]))
+    assert shown.outcome == "fine"
+    assert next(one.change for one in shown.findings if one.metric == SPEED) == pytest.approx(-0.5)
+
+
+def test_wrong_output_and_broken_runs_are_told_apart_and_stay_out_of_the_history(nights, home):
+    nights.history()
+    assert nights.add(kl=1e-3).outcome == "wrong"
+    assert nights.add().outcome == "fine"
+    failed = nights.add(10, checks=(records.check("failed"),), status="quarantined")
+    assert (failed.outcome, failed.last_good_run, failed.findings) == ("wrong", "run-007", ())
+    killed = nights.add(status="failed", error="the server was killed")
+    assert (killed.outcome, "was killed" in killed.message) == ("infrastructure_failure", True)
+    absent = assess(home, "absent", "smoke", ENTRY, None, "no worker took it")
+    assert (absent.outcome, "no worker took it" in absent.message) == (
+        "infrastructure_failure",
+        True,
+    )
+    assert nights.add().outcome == "fine"
+
+
+def test_another_series_has_its_own_history(nights):
+    nights.history()
+    other = nights.add(50, recipe=records.recipe("seed=1"))
+    assert (other.outcome, "another series" in other.message) == ("fine", True)
+
+
+def test_a_fix_s_new_state_is_reported_once(nights):
+    def night(verdict):
+        probe = ProbeRecord(
+            arm="baseline", name="top-k-renorm", verdict=verdict, evidence="", hash=None
+        )
+        return (
+            nights.add(probes=(probe,))
+            .message.partition("Fix baseline/top-k-renorm ")[2]
+            .partition(".")[0]
+        )
+
+    said = list(map(night, ("needed", "upstream", "upstream", "not_applicable")))
+    assert said == ["", "has become upstream", "", "no longer applies"]
+
+
+def test_a_damaged_night_is_named_and_left_out(nights, home, progress):
+    nights.history()
+    (home / "nights" / "night-2" / "smoke.json").write_text("{")
+    assert nights.add(90).outcome == "slower"
+    assert "night-2/smoke.json cannot be read" in progress[0]
+
+
+def test_the_default_watch_covers_every_kind_of_figure_in_ten():
+    recipe = load_recipe("wafer-mi355x")
+    names = watched_metrics(recipe, ENTRY)
+    assert len(names) == 10
+    assert {name.rpartition("/")[2] for name in names} == {
+        "logit_error",
+        "accuracy",
+        "output_tok_s",
+        "tpot_p50_ms",
+        "ttft_p50_ms",
+        "accept_length",
+    }
+    with pytest.raises(BadInput, match='did you mean "tuned/sweep/c=64/output_tok_s"'):
+        watched_metrics(recipe, Entry(recipe="x", watch=["tuned/sweep/c64/output_tok_s"]))
+
+
+@pytest.mark.slow
+def test_the_detector_s_rates():
+    assert false_alarm_rate(150, nights=20) <= 0.01
+    assert caught(0.10, within=1, series=300) >= 0.95
+    assert caught(0.03, within=10, series=600) >= 0.90

@@ -1,0 +1,4 @@
+-- Every night's outcome, newest first, with its largest change.
+SELECT night, entry, track, outcome, run_id, metric, change, low, high, first_bad_run, accepted
+FROM regressions
+ORDER BY judged_at DESC;
