@@ -62,8 +62,9 @@ class RunFolder:
 
     def data_paths(self, record: RunRecord) -> dict[str, list[Path]]:
         """The Parquet files of a record, by the view that shows them."""
+        measured = record.cells if record.origin == "measured" else ()
         return {
-            "requests": [self.cell_path(cell.key) for cell in record.cells],
+            "requests": [self.cell_path(cell.key) for cell in measured],
             "telemetry": [self.telemetry_path(cell.key) for cell in record.cells if cell.samples],
             **{
                 view: [self.check_path(check) for check in record.checks if check.rows_in == view]

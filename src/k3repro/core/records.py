@@ -160,6 +160,18 @@ class Identity(Record):
     parts: dict[str, JsonValue]
 
 
+class Provenance(Record):
+    """Of another tool's results. Where it gave nothing, the run holds only a placeholder."""
+
+    tool: str
+    unknown: tuple[str, ...]
+    """Columns of the `runs` view."""
+    unknown_in_cells: dict[str, tuple[str, ...]]
+    """Columns of the `cells` view, by each cell's key as text."""
+    wanted: tuple[str, ...]
+    """The options of `import` that a verdict still needs."""
+
+
 def without_failed_fixes(recipe: Recipe, probes: Iterable[ProbeRecord]) -> Recipe:
     """The recipe as it is launched: a fix that failed takes its flags and variables along."""
     arms = dict(recipe.arms)
@@ -175,6 +187,9 @@ class RunRecord(Record):
     run_id: str
     k3repro_version: str
     origin: Literal["measured", "imported"] = "measured"
+    provenance: Provenance | None = None
+    shared: bool = False
+    """It came in a bundle, without its paths and addresses."""
     status: Status = "running"
     started_at: datetime
     finished_at: datetime | None = None
@@ -195,8 +210,8 @@ class RunRecord(Record):
 
     @property
     def finished(self) -> bool:
-        """It ran to its end, and never changes again."""
-        return self.status in ("valid", "quarantined")
+        """It never changes here again. To resume a shared run would run a stranger's flags."""
+        return self.shared or self.status in ("valid", "quarantined")
 
     def pending_cells(self, arm: str) -> list[CellKey]:
         """Those that are known by now. Measuring one can bring up others."""
@@ -260,4 +275,5 @@ class RunRecord(Record):
         only_wrong_arms_lack_cells = not self.pending_arms and any(
             map(self.pending_cells, self.wrong_arms)
         )
-        return self.status in ("failed", "interrupted") and not only_wrong_arms_lack_cells
+        stopped = self.status in ("failed", "interrupted")
+        return stopped and not self.shared and not only_wrong_arms_lack_cells
