@@ -125,4 +125,4 @@ def test_cpu_smoke_on_real_sglang_while_a_client_holds_the_warehouse(served):
 
     steps = {re.split("[- ]", task["name"])[0] for task in related(served, "task_runs", flow_run)}
     assert steps >= {"doctor", "provision", "launch", "check", "benchmark", "gate", "store"}
-    assert "| baseline | sweep | 4 |" in summary_artifact(served, flow_run)
+    assert "| baseline | sweep | random | c=4 |" in summary_artifact(served, flow_run)

@@ -50,6 +50,7 @@ def rented(monkeypatch):
     monkeypatch.setattr(survey, "working_tool", lambda environment: "docker")
     monkeypatch.setattr(supplies, "_image", lambda recipe, nodes: "there")
     monkeypatch.setattr(supplies, "corpus_passages", lambda corpus: ["Why?"])
+    monkeypatch.setattr(supplies, "load_exam", lambda check: "GSM8K")
     monkeypatch.setattr(supplies.weights, "bytes_to_fetch", lambda model: 0)
 
 
@@ -111,7 +112,14 @@ def test_without_gpus_a_k3_run_ends_at_once_and_downloads_nothing(tmp_path, home
         pytest.skip("this machine has AMD GPUs")
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{free_ports(1)[0]}")
-    done = k3repro("run", "wafer-mi355x", "--set", f"corpus={write_corpus(tmp_path)}")
+    done = k3repro(
+        "run",
+        "wafer-mi355x",
+        "--set",
+        f"corpus={write_corpus(tmp_path)}",
+        "--set",
+        "checks.accuracy=null",
+    )
     assert done.returncode == 3
     for missing in ("needs MI355X GPUs", "docker is not installed", "weights of kimi-k3:"):
         assert missing in done.stderr

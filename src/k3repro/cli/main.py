@@ -14,6 +14,7 @@ import click
 
 from k3repro import __version__
 from k3repro.cli import (
+    accept,
     bench,
     check,
     compare,
@@ -49,7 +50,18 @@ def cli() -> None:
     log.propagate = False
 
 
-for _module in (preparing, running, bench, check, reference, results, verdict, cost, compare):
+for _module in (
+    preparing,
+    running,
+    bench,
+    check,
+    reference,
+    results,
+    verdict,
+    cost,
+    compare,
+    accept,
+):
     for _command in _module.COMMANDS:
         cli.add_command(_command)
 

@@ -116,10 +116,12 @@ class Detector:
             return
         values = np.array([self.values[night] for night in self._good])
         noise = max(self.least_noise, float(np.median(np.abs(np.diff(values)))))
-        search = ruptures.KernelCPD(kernel="linear", min_size=FEWEST_NIGHTS)
-        *starts, _ = search.fit((values - values.mean()) / noise).predict(pen=_SEGMENT_PENALTY)
-        if starts and values[starts[-1] :].mean() > values[: starts[-1]].mean():
-            self._begin_level(self._good[[0, *starts][-2] : starts[-1]], self._good[starts[-1] :])
+        search = ruptures.KernelCPD(kernel="linear", min_size=1)
+        ends = search.fit((values - values.mean()) / noise).predict(pen=_SEGMENT_PENALTY)
+        start, split, end = [0, 0, *ends][-3:]
+        lasted = split and end - split >= FEWEST_NIGHTS
+        if lasted and values[split:].mean() > values[start:split].mean():
+            self._begin_level(self._good[start:split], self._good[split:])
 
     def _begin_level(self, old: Sequence[int], new: list[int]) -> None:
         squares, degrees = self._earlier
