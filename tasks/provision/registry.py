@@ -1,9 +1,11 @@
-"""Asking a container registry, through the OCI distribution API, which digest a tag names."""
+"""Asking a container registry, through the OCI distribution API, for tags and digests."""
 
 import hashlib
 import ipaddress
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import httpx
 
@@ -12,6 +14,9 @@ from k3repro.core.secrets import redact_text
 from k3repro.tasks.provision.threads import within
 
 ANSWER_S = 5.0
+LISTING_S = 120.0
+
+Answer = TypeVar("Answer")
 
 # Without the index types, a registry answers with one platform's digest, or with none.
 _MEDIA_TYPES = (
@@ -42,9 +47,13 @@ class Reference:
     """A digest or a tag."""
 
     @property
-    def manifest_url(self) -> str:
+    def url(self) -> str:
         scheme = "http" if _is_loopback(self.host.partition(":")[0]) else "https"
-        return f"{scheme}://{self.host}/v2/{self.name}/manifests/{self.version}"
+        return f"{scheme}://{self.host}/v2/{self.name}"
+
+    @property
+    def manifest_url(self) -> str:
+        return f"{self.url}/manifests/{self.version}"
 
 
 def parse(image: str) -> Reference:
@@ -65,9 +74,27 @@ def repository(image: str) -> str:
 
 def resolve_digest(image: str) -> str:
     """What `image` names now. If it has a digest, that one must exist."""
+    return _asking(image, ANSWER_S, _digest)
+
+
+def list_tags(image: str) -> list[str]:
+    """Every tag of the repository that `image` is in."""
+    return _asking(repository(image), LISTING_S, _tags)
+
+
+def _asking(
+    image: str, timeout_s: float, ask: Callable[[httpx.Client, str, Reference], Answer]
+) -> Answer:
     reference = parse(image)
+
+    def exchange() -> Answer:
+        # A proxy's loopback is not this machine's.
+        remote = reference.url.startswith("https:")
+        with httpx.Client(timeout=timeout_s, follow_redirects=True, trust_env=remote) as client:
+            return ask(client, image, reference)
+
     try:
-        return within(ANSWER_S, lambda: _ask(image, reference))
+        return within(timeout_s, exchange)
     except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
         raise DownloadError(
             f"{reference.host} could not be asked about {image}: "
@@ -75,23 +102,45 @@ def resolve_digest(image: str) -> str:
         ) from None
 
 
-def _ask(image: str, reference: Reference) -> str:
-    url = reference.manifest_url
-    headers = {"Accept": ", ".join(_MEDIA_TYPES)}
-    # A proxy's loopback is not this machine's.
-    remote = url.startswith("https:")
-    with httpx.Client(timeout=ANSWER_S, follow_redirects=True, trust_env=remote) as client:
-        # Docker Hub counts a GET of a manifest against its pull limit, but not a HEAD.
-        response = client.head(url, headers=headers)
-        if response.status_code == 401 and (token := _token(client, response, reference)):
-            headers["Authorization"] = f"Bearer {token}"
-            response = client.head(url, headers=headers)
-        digest: str = response.headers.get("Docker-Content-Digest", "")
-        if response.status_code == 405 or (
-            response.is_success and not re.fullmatch(_DIGEST, digest)
-        ):
-            response = client.get(url, headers=headers)
-            digest = f"sha256:{hashlib.sha256(response.content).hexdigest()}"
+def _send(client: httpx.Client, method: str, url: str, reference: Reference) -> httpx.Response:
+    """The client keeps the token for its next requests."""
+    response = client.request(method, url)
+    if response.status_code == 401:
+        client.headers.pop("Authorization", None)
+        if token := _token(client, response, reference):
+            client.headers["Authorization"] = f"Bearer {token}"
+            response = client.request(method, url)
+    return response
+
+
+def _tags(client: httpx.Client, image: str, reference: Reference) -> list[str]:
+    tags: list[str] = []
+    url = httpx.URL(f"{reference.url}/tags/list", params={"n": 1000})
+    while True:
+        response = _send(client, "GET", str(url), reference)
+        _require_success(response, image, reference)
+        try:
+            page = [str(tag) for tag in response.json()["tags"] or []]
+        except (ValueError, KeyError, TypeError):
+            raise DownloadError(
+                f"{reference.host} did not answer with the tags of {image}; "
+                "check that it is a registry"
+            ) from None
+        tags += page
+        if not page or "next" not in response.links:
+            return tags
+        # Only the link's query is followed, so that the token goes to no other host.
+        url = url.copy_with(query=httpx.URL(response.links["next"]["url"]).query)
+
+
+def _digest(client: httpx.Client, image: str, reference: Reference) -> str:
+    client.headers["Accept"] = ", ".join(_MEDIA_TYPES)
+    # Docker Hub counts a GET of a manifest against its pull limit, but not a HEAD.
+    response = _send(client, "HEAD", reference.manifest_url, reference)
+    digest: str = response.headers.get("Docker-Content-Digest", "")
+    if response.status_code == 405 or (response.is_success and not re.fullmatch(_DIGEST, digest)):
+        response = _send(client, "GET", reference.manifest_url, reference)
+        digest = f"sha256:{hashlib.sha256(response.content).hexdigest()}"
     _require_success(response, image, reference)
     if response.headers.get("Content-Type", "").partition(";")[0] not in _MEDIA_TYPES:
         raise DownloadError(
@@ -114,7 +163,7 @@ def _token(client: httpx.Client, refusal: httpx.Response, reference: Reference) 
     query = {"scope": f"repository:{reference.name}:pull"}
     if "service" in challenge:
         query["service"] = challenge["service"]
-    response = client.get(realm.copy_merge_params(query))
+    response = client.get(realm.copy_merge_params(query), headers={"Accept": "application/json"})
     _require_success(response, reference.repository, reference)
     try:
         answer = response.json()

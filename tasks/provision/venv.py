@@ -4,22 +4,20 @@ import json
 import os
 import platform
 import shutil
-import sys
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-import uv
-from packaging.specifiers import SpecifierSet
-
-from k3repro.core.errors import BadInput, DownloadError, InfrastructureError
+from k3repro.core.errors import BadInput
 from k3repro.core.files import json_sha256, locked, write_atomically
 from k3repro.core.paths import cache_dir
 from k3repro.core.progress import log, step
 from k3repro.core.specs import Environment
 from k3repro.environments.packages import read_lock
 from k3repro.tasks.process.nodes import Node
-from k3repro.tasks.process.supervised import Command, last_log_line, log_tail, run_to_end
+from k3repro.tasks.process.supervised import Command, last_log_line
 from k3repro.tasks.provision.runtime import GPU_CHOICE, Invocation, Pins
+from k3repro.tasks.provision.uv_tool import index_env, python_for, run_uv
 
 TORCH_INDEX_VARIABLE = "K3REPRO_TORCH_INDEX"
 
@@ -36,7 +34,8 @@ _INHERITED = (
     "LD_LIBRARY_PATH",
     *GPU_CHOICE,
 )
-_NETWORK_TROUBLE = ("Failed to fetch", "Failed to download", "error sending request", "timed out")
+# Written last. A venv cannot be moved, so it is built in place and this marks it as whole.
+_MARKER = "k3repro-built.json"
 
 
 class VenvRuntime:
@@ -45,28 +44,22 @@ class VenvRuntime:
         self._pins = read_lock(Path(str(environment.lock)))
         cuda_lock = environment.cuda_torch_lock
         self._cuda_pins = read_lock(Path(cuda_lock)) if cuda_lock else {}
-        own_python_fits = platform.python_version() in SpecifierSet(environment.python)
-        # Otherwise uv finds an interpreter that fits, or downloads one.
-        self._python = os.path.realpath(sys.executable) if own_python_fits else environment.python
+        self._python = python_for(environment)
         key = json_sha256([self._pins, self._cuda_pins, self._python, platform.machine()])
-        self.folder = cache_dir() / "engines" / f"{environment.name}-{key[:12]}"
+        self.folder = engines_dir() / f"{environment.name}-{key[:12]}"
         self._interpreter = self.folder / "bin" / "python"
-        # Written last. A venv cannot be moved, so it is built in place and this marks it as whole.
-        self._marker = self.folder / "k3repro-built.json"
-        self._log = self.folder.with_name(f"{self.folder.name}.log")
+        self._marker = self.folder / _MARKER
+        self._log = _log_of(self.folder)
 
     def is_installed(self, node: Node) -> bool:
         """The cache is shared, so one build serves every node."""
         return self._marker.is_file() and self._interpreter.exists()
 
     def install(self, node: Node) -> None:
-        lock = self.folder.with_name(f"{self.folder.name}.lock")
-        with locked(lock, "Waiting for another run to build the engine") as descriptor:
+        with _building(self.folder) as descriptor:
             if self.is_installed(node):
                 return
-            self._marker.unlink(missing_ok=True)
-            shutil.rmtree(self.folder, ignore_errors=True)
-            self._log.unlink(missing_ok=True)
+            _clear(self.folder)
             title = f"Building the engine {self._environment.name}, once, in {self.folder}"
             with step(title, lambda: last_log_line(self._log)):
                 pins = self._build(descriptor)
@@ -100,9 +93,7 @@ class VenvRuntime:
                     f"set {TORCH_INDEX_VARIABLE}=https://download.pytorch.org/whl/cpu"
                 )
                 pins |= self._cuda_pins
-        # uv reads none of pip's settings, and many sites name their mirror only there.
-        mirror = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("PIP_INDEX_URL")
-        self._install(lock, pins, [], {"UV_DEFAULT_INDEX": mirror} if mirror else {})
+        self._install(lock, pins, [], index_env())
         return pins
 
     def _install_cpu_torch(self, lock: int, version: str) -> bool:
@@ -132,13 +123,28 @@ class VenvRuntime:
         self._uv(lock, ["pip", "install", *target, *options, *requirements], env)
 
     def _uv(self, lock: int, arguments: list[str], env: Mapping[str, str] | None = None) -> None:
-        command = Command([uv.find_uv_bin(), *arguments], {**os.environ, **(env or {})})
-        if run_to_end(command, self._log, holding=[lock]) == 0:
-            return
-        lines = log_tail(self._log)
-        first = next((n for n, line in enumerate(lines) if line.startswith("error")), -4)
-        cause = " ".join(line.strip() for line in lines[first:])[:800]
-        transient = any(sign in cause for sign in _NETWORK_TROUBLE)
-        raise (DownloadError if transient else InfrastructureError)(
-            f"the engine could not be built: {cause}\nThe whole log is {self._log}"
-        )
+        run_uv(arguments, "the engine could not be built", self._log, env=env, holding=[lock])
+
+
+def engines_dir() -> Path:
+    return cache_dir() / "engines"
+
+
+def remove_venv(folder: Path) -> None:
+    with _building(folder):
+        _clear(folder)
+
+
+def _building(folder: Path) -> AbstractContextManager[int]:
+    lock = folder.with_name(f"{folder.name}.lock")
+    return locked(lock, "Waiting for another run to build the engine")
+
+
+def _log_of(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.log")
+
+
+def _clear(folder: Path) -> None:
+    (folder / _MARKER).unlink(missing_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)
+    _log_of(folder).unlink(missing_ok=True)

@@ -2,6 +2,8 @@
 runtime: container
 vendor: amd
 architectures: [gfx950]
+# Releases are in lmsysorg/sglang, and nightlies, which end in their date, in lmsysorg/sglang-rocm.
+latest_tags: 'v\d+(\.\d+)+(\.post\d+)?-rocm720-mi35x(-\d{8})?'
 
 jit_paths:
   # AITER compiles into its own package, beside the modules that the image has built already.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, JsonValue, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StringConstraints
 
 from k3repro.core.check_specs import COMPUTED_REFERENCES as COMPUTED_REFERENCES
 from k3repro.core.check_specs import Checks as Checks
@@ -41,6 +41,14 @@ def is_commit(revision: str) -> bool:
 def _number_as_text(value: object) -> object:
     """So that a budget of 5 is told that it lacks a unit, and not that it is no text."""
     return str(value) if isinstance(value, int | float) else value
+
+
+def _regular_expression(text: str) -> str:
+    try:
+        re.compile(text)
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"this is no regular expression: {error}") from None
+    return text
 
 
 class Settings(Sourced):
@@ -96,6 +104,8 @@ class Environment(Settings):
     image: str | None = Field(None, pattern=r"^[a-z0-9][\w.:/-]*$")
     """container: a repository and tag. It runs by `digest`, which `k3repro lock` finds."""
     digest: str | None = Field(None, pattern=f"^{DIGEST_PATTERN}$")
+    latest_tags: Annotated[str, Field(max_length=200), AfterValidator(_regular_expression)] = ""
+    """container: the latest track takes the newest tag that this matches in full."""
     container_tool: Literal["auto", "docker", "podman"] = "auto"
     container_options: list[str] = []
     jit_paths: list[Annotated[str, StringConstraints(pattern=r"^/[\w./-]+$")]] = []

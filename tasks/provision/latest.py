@@ -1,0 +1,86 @@
+"""The latest track: moving a recipe to the newest engine. Nothing here writes to `locks.json`."""
+
+import re
+
+from packaging.version import Version
+
+from k3repro.core.errors import BadInput
+from k3repro.core.progress import log
+from k3repro.core.specs import Environment, Recipe
+from k3repro.tasks.provision.latest_lock import newest_lock
+from k3repro.tasks.provision.latest_venvs import note_chosen, remove_unchosen
+from k3repro.tasks.provision.registry import list_tags, repository, resolve_digest
+
+_SUFFIX = "-latest"
+_LONGEST_NAME = 64
+_VERSION = re.compile(r"\d+(\.\d+)+((a|b|rc)\d+)?(\.post\d+)?")
+_DATE = re.compile(r"(?<![0-9a-z])20\d\d(0[1-9]|1[0-2])[0-3]\d(?![0-9a-z])")
+
+
+def latest_overrides(recipe: Recipe) -> list[str]:
+    """The `--set` strings that move `recipe` to the newest engine, which is looked up afresh.
+
+    There are none for a venv whose own lock has the newest release.
+    """
+    if problem := why_no_latest(recipe):
+        raise BadInput(problem)
+    environment = recipe.environment
+    name = environment.name[: _LONGEST_NAME - len(_SUFFIX)] + _SUFFIX
+    if environment.runtime == "container":
+        changes = _newest_image(environment)
+    else:
+        changes = _newest_venv(environment, name)
+    if not changes:
+        return []
+    labels = {"name": name, "description": f"{environment.name}, moved to the newest engine."}
+    return [f"environment.{key}={value}" for key, value in (labels | changes).items()]
+
+
+def why_no_latest(recipe: Recipe) -> str | None:
+    """Why the recipe cannot be on the latest track. This asks no network."""
+    environment = recipe.environment
+    if recipe.server.endpoint:
+        return (
+            "the latest track cannot change the engine of a server that you started; "
+            "remove server.endpoint, or use the pinned track"
+        )
+    if environment.runtime == "host":
+        return (
+            f"the latest track cannot change {environment.name}, whose runtime is host; "
+            "use a container or venv environment, or the pinned track"
+        )
+    if environment.runtime == "container" and not environment.latest_tags:
+        return (
+            f"{environment.name} does not say which tags the latest track chooses from; "
+            r"set environment.latest_tags to a regular expression, such as 'v\d+(\.\d+)+'"
+        )
+    return None
+
+
+def _newest_image(environment: Environment) -> dict[str, str]:
+    image, pattern = str(environment.image), str(environment.latest_tags)
+    tags = [tag for tag in list_tags(image) if re.fullmatch(pattern, tag)]
+    if not tags:
+        raise BadInput(
+            f"no tag of {repository(image)} matches {pattern}; correct environment.latest_tags"
+        )
+    newest = f"{repository(image)}:{max(tags, key=_recency)}"
+    digest = resolve_digest(newest)
+    log.info("The newest image is %s@%s", newest, digest)
+    # In this order, since setting an image drops the digest.
+    return {"image": newest, "digest": digest}
+
+
+def _recency(tag: str) -> tuple[Version, str, list[int], str]:
+    """A nightly's tag has the version of the release before it, or none, and then its date."""
+    version, date = _VERSION.search(tag), _DATE.search(tag)
+    numbers = [int(number) for number in re.findall(r"\d+", tag)]
+    return Version(version[0] if version else "0"), date[0] if date else "", numbers, tag
+
+
+def _newest_venv(environment: Environment, name: str) -> dict[str, str]:
+    lock = newest_lock(environment)
+    if lock:
+        note_chosen(environment.model_copy(update={"name": name, "lock": str(lock)}))
+    remove_unchosen()
+    return {"lock": str(lock)} if lock else {}

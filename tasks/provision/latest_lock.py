@@ -1,0 +1,98 @@
+"""A venv's lock, moved to the newest SGLang release and changed no more than that needs."""
+
+import tempfile
+from collections.abc import Iterable, Mapping
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from k3repro.core.errors import BadInput
+from k3repro.core.files import json_sha256, write_atomically
+from k3repro.core.paths import cache_dir
+from k3repro.core.progress import log, step
+from k3repro.core.specs import Environment
+from k3repro.environments.packages import normalised, read_lock
+from k3repro.tasks.provision.uv_tool import index_env, python_for, run_uv
+
+# SGLang pins the torch that its compiled kernels were built for, and a CPU runs none of those.
+_HELD_ON_CPU = {"torch", "torchvision", "triton"}
+
+
+def newest_lock(environment: Environment) -> Path | None:
+    """A file in the cache, named by its content. None if the environment's release is newest."""
+    pins = read_lock(Path(str(environment.lock)))
+    if "sglang" not in pins:
+        raise BadInput(f"{environment.lock} has no sglang for the latest track to move; add it")
+    with tempfile.TemporaryDirectory() as scratch, step("Looking for the newest SGLang release"):
+        index = _Index(python_for(environment), Path(scratch))
+        newest = index.resolve(["sglang"], "--no-deps", "--refresh-package=sglang")["sglang"]
+        log.info("The newest SGLang is %s", newest)
+        if Version(newest) <= Version(pins["sglang"]):
+            return None
+        moved = _moved(pins, newest, index, on_cpu=environment.vendor == "cpu")
+    path = cache_dir() / "latest" / f"sglang-{newest}-{json_sha256(moved)[:12]}.txt"
+    write_atomically(path, _as_lock(moved).encode())
+    return path
+
+
+def _moved(pins: dict[str, str], release: str, index: "_Index", on_cpu: bool) -> dict[str, str]:
+    held = {name: pin for name, pin in pins.items() if on_cpu and name in _HELD_ON_CPU}
+    # What the lock's own release asks for and does without, the new one is taken to do without.
+    unwanted = index.requirements(pins["sglang"])
+    if on_cpu:
+        unwanted += filter(_is_for_gpus, index.requirements(release))
+    left_out = {normalised(requirement.name) for requirement in unwanted} - pins.keys()
+    wanted = [f"sglang=={release}", *(pins.keys() - held.keys())]
+    return held | index.resolve(wanted, preferred=pins, excluded=[*left_out, *held])
+
+
+def _is_for_gpus(requirement: Requirement) -> bool:
+    """SGLang pins its kernel packages exactly, and gives ordinary libraries a range."""
+    exact = any(clause.operator == "==" for clause in requirement.specifier)
+    return exact or normalised(requirement.name).startswith(("cuda-", "nvidia-"))
+
+
+def _as_lock(pins: Mapping[str, str]) -> str:
+    return "".join(f"{name}=={version}\n" for name, version in sorted(pins.items()))
+
+
+class _Index:
+    """The user's package index, as far as it has wheels for this machine."""
+
+    def __init__(self, python: str, scratch: Path) -> None:
+        self._python, self._scratch = python, scratch
+
+    def resolve(
+        self,
+        wanted: Iterable[str],
+        *options: str,
+        preferred: Mapping[str, str] | None = None,
+        excluded: Iterable[str] = (),
+    ) -> dict[str, str]:
+        wants, excludes, answer = (self._scratch / f"{name}.txt" for name in ("in", "not", "out"))
+        wants.write_text("\n".join(sorted(wanted)))
+        excludes.write_text("\n".join(excluded))
+        # uv keeps each version that is in its output file, unless something rules it out.
+        answer.write_text(_as_lock(preferred or {}))
+        self._pip("compile", str(wants), f"--excludes={excludes}", f"-o{answer}", *options)
+        return read_lock(answer)
+
+    def requirements(self, release: str) -> list[Requirement]:
+        """Without those of its extras."""
+        folder = self._scratch / release
+        self._pip("install", "--no-deps", f"--target={folder}", f"sglang=={release}")
+        (installed,) = metadata.distributions(name="sglang", path=[str(folder)])
+        listed = map(Requirement, installed.requires or [])
+        return [found for found in listed if "extra" not in str(found.marker)]
+
+    def _pip(self, *arguments: str) -> None:
+        log_path = cache_dir() / "latest" / "uv.log"
+        log_path.unlink(missing_ok=True)
+        run_uv(
+            ["pip", *arguments, f"--python={self._python}", "--only-binary=:all:", "--quiet"],
+            "the newest SGLang could not be locked",
+            log_path,
+            env=index_env(),
+        )
