@@ -16,7 +16,7 @@ from benchmarks import detection_simulated
 from benchmarks.detection_evidence import CHECK, gather
 from benchmarks.detection_tables import MOST_FALSE_ALARMS, POWER, RUNS, print_table
 from k3repro.tasks.check.compare import typical
-from k3repro.tasks.check.judge import judge
+from k3repro.tasks.check.judge import judge, position_row
 from k3repro.tasks.check.limits import limits_for
 from k3repro.tasks.check.scoring import pass_of
 from tests.doubles.resampling import (
@@ -32,14 +32,17 @@ from tests.doubles.resampling import (
 )
 
 RESAMPLES = 1000
+EXACT_KL = 1e-9
 COUNTS = (32, 64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096)
 REQUIRED = (
     *("4-bit-weights", "wrong-layer", "heads-cut-wrongly", "no-renormalisation", "top-k-ignored"),
     *("greedy-fallback", "wrong-temperature", "accepts-everything", "swapped", "large-batches"),
-    "late-drift",
+    *("late-drift", "late-stall"),
 )
+# Its KL is four times Kimi K3's own noise, which is no gross error.
+NEEDS_CALIBRATION = "late-drift"
 # They depend on the place in an answer, so a block has every place once.
-BY_ANSWER = ("swapped", "late-drift")
+BY_ANSWER = ("swapped", "late-drift", "late-stall")
 
 
 def as_tokens(steps):
@@ -86,7 +89,8 @@ def detection(rng, lab, references):
                     *cells,
                 ]
             )
-            met &= all(needed) or not (fault in REQUIRED and name == evidence.name)
+            if fault in REQUIRED and name == evidence.name:
+                met &= all(needed[:1] if fault == NEEDS_CALIBRATION else needed)
     print_table(["Fault", "Check", "Drawn", "Statistic", "Value", "Calibrated", "Ceiling"], rows)
     return met
 
@@ -128,14 +132,22 @@ def honest_pools(lab, prefix=""):
     return pools
 
 
+def inexact_prefill(lab):
+    """A prompt that is chunked as in the capture repeats exactly. In another launch, none may."""
+    pool = Pool([step for step in lab.honest["prefill"][1] if position_row(step).kl > EXACT_KL])
+    return {"logits-prefill": pool, "logits-prefill-load": pool}
+
+
 def false_alarms(rng, bfloat16, float32):
     rows, met = [], True
-    for against, pools in (
-        ("itself", honest_pools(bfloat16)),
-        ("float32", honest_pools(float32, "bfloat16 ")),
+    own, across = honest_pools(bfloat16), honest_pools(float32, "bfloat16 ")
+    for against, calibrating, pools in (
+        ("itself", own, own),
+        ("itself, with no exact prefill", own, own | inexact_prefill(bfloat16)),
+        ("float32", across, across),
     ):
         for limits, references in (
-            ("calibrated", recalibrated(rng, pools, RUNS)),
+            ("calibrated", recalibrated(rng, calibrating, RUNS)),
             ("ceiling", [UNCALIBRATED] * RUNS),
         ):
             alarms = two_arm_alarms(partial(drawn, rng, pools), references)

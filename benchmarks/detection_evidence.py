@@ -148,11 +148,12 @@ def from_bfloat16(lab):
         "wrong-temperature": 1536,
         "greedy-fallback": 1024,
         "top-k-ignored": 512,
-        "accepts-everything": 512,
+        "accepts-everything": 1536,
     }.items():
         lab.examine(fault, partial(sampled, tokens=tokens), fault)
     lab.examine("swapped", partial(decode, probes=3, tokens=256), "swapped")
     lab.examine("late-drift", partial(decode, probes=4, tokens=256), "late-drift")
+    lab.examine("late-stall", partial(decode, probes=3, tokens=256), "late-stall")
     short = partial(decode, probes=6, tokens=24)
     lab.examine("large-batches", lab.under_load(short), "large-batches")
     lab.examine("large-batches idle", short, "large-batches")

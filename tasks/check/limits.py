@@ -77,13 +77,18 @@ def limits_for(
 
 
 def _noise_for(kind: Pass, measured: dict[Pass, Noise]) -> Noise | None:
-    """One pass can be exact by luck of its batch shapes, so the noisiest sets a floor for all."""
+    """The noisiest pass sets the floor for all.
+
+    A pass can be exact by luck of its batch shapes, and as noisy as any other in the next launch.
+    Only a long context may add noise of its own, so it counts half for the short passes.
+    """
     if not measured:
         return None
-    worst = max(measured.values(), key=lambda noise: noise.typical_kl)
-    own = measured.get(kind, worst)
+    is_short = kind != "long" and measured.keys() != {"long"}
+    shares = [(noise, 0.5 if is_short and of == "long" else 1) for of, noise in measured.items()]
+    own = measured.get(kind) or max(measured.values(), key=lambda noise: noise.typical_kl)
     floors = {
-        "mean_kl": max(own.mean_kl, worst.mean_kl / 2),
-        "typical_kl": max(own.typical_kl, worst.typical_kl / 2),
+        "mean_kl": max(share * noise.mean_kl for noise, share in shares),
+        "typical_kl": max(share * noise.typical_kl for noise, share in shares),
     }
     return own.model_copy(update=floors)

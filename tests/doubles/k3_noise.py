@@ -7,10 +7,9 @@ import numpy as np
 from k3repro.core.check_records import Transcript
 from k3repro.core.reference import Position
 from k3repro.tasks.check.expected import Step
-from tests.doubles.resampling import calibrations, logit_sums, ratios
+from tests.doubles.resampling import BASELINE, calibrations, logit_sums, ratios
 
 MEAN_KL, KL_SIGMA = 0.0032, 2
-CALIBRATING = ("logits-prefill", "logits-decode", "logits-prefill-load", "logits-decode-load")
 # Logits are Gumbel draws of this scale, which gives the published 98.3% of top-1 agreement.
 _SHARPNESS = 2.15
 _VOCABULARY, _LISTED = 48, 20
@@ -25,7 +24,9 @@ def logit_runs(rng, positions, runs, times=1):
 
 
 def calibrated(rng, positions, runs):
-    return calibrations({name: logit_runs(rng, positions, runs) for name in CALIBRATING})
+    return calibrations(
+        {name: logit_runs(rng, min(n, positions), runs) for name, n in BASELINE.items()}
+    )
 
 
 def failing_share(rng, positions, references, times):

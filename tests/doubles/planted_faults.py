@@ -16,6 +16,7 @@ from k3repro_engine.cpu.imports import after_import
 
 LARGE_BATCH = 16
 DRIFT_AFTER_TOKENS = 96
+SLIPS = {"late-drift": 0.25, "late-stall": -1}
 CANDIDATES = 1024
 prompt_tokens = {}
 
@@ -53,14 +54,14 @@ def break_layers(fault, layers, undo):
             undo.enter_context(layer.self_attn.attn.register_forward_hook(shift_heads))
 
 
-def drifted(positions, batch):
-    """Past the onset, the rotary position gains one in every four tokens."""
+def drifted(positions, batch, slip):
+    """Past the onset, the rotary position is off by `slip` more with each token."""
     slots = batch.req_pool_indices.tolist()
     if not batch.forward_mode.is_decode():
         prompt_tokens.update(zip(slots, batch.seq_lens.tolist(), strict=True))
         return positions
     generated = positions - torch.tensor([prompt_tokens[slot] for slot in slots])
-    return positions + (generated - DRIFT_AFTER_TOKENS).clamp(min=0) // 4
+    return positions + (slip * (generated - DRIFT_AFTER_TOKENS).clamp(min=0)).long()
 
 
 def plant_in_model(llama):
@@ -70,8 +71,8 @@ def plant_in_model(llama):
     @torch.no_grad()
     def faulty(model, input_ids, positions, forward_batch, *args, **kwargs):
         fault = planted()
-        if fault == "late-drift":
-            positions = drifted(positions, forward_batch)
+        if fault in SLIPS:
+            positions = drifted(positions, forward_batch, SLIPS[fault])
         with contextlib.ExitStack() as undo:
             break_layers(fault, model.model.layers, undo)
             output = forward(model, input_ids, positions, forward_batch, *args, **kwargs)

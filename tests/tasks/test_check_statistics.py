@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from k3repro.core.check_specs import GROSS_ERROR_KL
+from k3repro.core.check_specs import GROSS_ERROR_KL, LogitCheck
 from k3repro.core.reference import Noise, Position
 from k3repro.core.workloads import Sampling
 from k3repro.tasks.check import tokens
 from k3repro.tasks.check.client import GREEDY
 from k3repro.tasks.check.examination import SAMPLINGS
 from k3repro.tasks.check.judge import judge
-from k3repro.tasks.check.limits import Limits
+from k3repro.tasks.check.limits import Limits, limits_for
 from tests.doubles import k3_noise
-from tests.doubles.resampling import DECODED, SAMPLED, UNCALIBRATED, Pool, ratio
+from tests.doubles.resampling import DECODED, SAMPLED, SETUP, UNCALIBRATED, Pool, ratio
 
 CHANCES = (0.5, 0.25, 0.125, 0.0625)
 TOP_2 = Sampling(temperature=1, top_k=2)
@@ -105,6 +105,28 @@ def test_no_noise_lifts_a_limit_above_the_ceiling(kl, positions, ceiling):
     assert all(
         0 < limit <= ceiling for limit in (limits.mean_kl, *map(limits.typical_kl, (1, DECODED)))
     )
+
+
+@pytest.mark.parametrize(
+    ("measured", "kind", "floor"),
+    [
+        ({"prefill": 0, "decode": 0.001}, "prefill", 0.001),
+        ({"decode": 0.001, "long": 0}, "long", 0.001),
+        ({"decode": 0.001}, "long", 0.001),
+        ({"decode": 0.001, "long": 0.002}, "decode", 0.001),
+        ({"decode": 0.001, "long": 0.006}, "decode", 0.003),
+        ({"decode": 0.001, "long": 0.006}, "long", 0.006),
+        ({"long": 0.002}, "decode", 0.002),
+    ],
+)
+def test_a_pass_that_was_exact_by_luck_may_be_as_noisy_as_the_others(measured, kind, floor):
+    noise = {
+        of: Noise(positions=DECODED, mean_kl=kl, typical_kl=kl, top1_agreement=1)
+        for of, kl in measured.items()
+    }
+    reference = UNCALIBRATED.model_copy(update={"noise": {"same-config": noise}})
+    limits = limits_for(LogitCheck(), kind, SETUP, reference)
+    assert limits.typical_kl(DECODED) == pytest.approx(2 * floor)
 
 
 @pytest.mark.parametrize("positions", [2048, DECODED])
