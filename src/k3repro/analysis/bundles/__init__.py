@@ -1,0 +1,1 @@
+"""Bundles: a closed run as one file that can be published."""
