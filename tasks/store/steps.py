@@ -10,6 +10,7 @@ from k3repro.core.paths import home_dir
 from k3repro.core.progress import log
 from k3repro.core.records import RunRecord
 from k3repro.tasks.store.closing import refresh_warehouse, seal
+from k3repro.tasks.store.reporting import write_own_report
 from k3repro.tasks.store.run import Run
 
 
@@ -25,9 +26,11 @@ def store(run: Run, record: RunRecord) -> None:
 
 @task(cache_policy=NO_CACHE)
 def report(run: Run, record: RunRecord) -> None:
+    page = write_own_report(home_dir(), record)
+    link = f"\n[The full report]({page.as_uri()})\n" if page else ""
     try:
         create_markdown_artifact(
-            as_markdown(summarise(record, run.folder.path)),
+            as_markdown(summarise(record, run.folder.path)) + link,
             key="k3repro-summary",
             description=f"Run {record.run_id}",
         )

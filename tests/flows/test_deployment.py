@@ -92,7 +92,10 @@ def test_a_quarantined_run_is_a_failed_flow_run(served, toy_built):
     assert done.returncode == 1
     assert state(served, flow_run)["type"] == "FAILED"
     assert "quarantined: gate exact-lengths failed" in state(served, flow_run)["message"]
-    assert "quarantined" in summary_artifact(served, flow_run)
+    summary = summary_artifact(served, flow_run)
+    assert "quarantined" in summary
+    (report,) = re.findall(r"\[The full report\]\(file://(.*)\)", summary)
+    assert "exact-lengths" in (served.home / "reports" / report.rpartition("/")[2]).read_text()
 
 
 def test_a_cancel_leaves_no_engine(served, toy_built):

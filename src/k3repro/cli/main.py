@@ -21,8 +21,10 @@ from k3repro.cli import (
     cost,
     preparing,
     reference,
+    report,
     results,
     running,
+    sharing,
     verdict,
 )
 from k3repro.core.errors import InfrastructureError, K3ReproError
@@ -56,11 +58,13 @@ for _module in (
     bench,
     check,
     reference,
+    report,
     results,
     verdict,
     cost,
     compare,
     accept,
+    sharing,
 ):
     for _command in _module.COMMANDS:
         cli.add_command(_command)

@@ -1,0 +1,57 @@
+"""The report's sections, in their order."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from k3repro.analysis.report import run_sections, speed_sections
+from k3repro.analysis.report.blocks import Block, Section
+from k3repro.analysis.report.memory_section import memory_blocks
+from k3repro.analysis.report.subject import Subject
+from k3repro.analysis.report.verdict_section import verdict_blocks
+from k3repro.analysis.summary import setting
+from k3repro.core.records import RunRecord
+
+SECTIONS: dict[str, Callable[[Subject], Iterable[Block]]] = {
+    "Verdicts": verdict_blocks,
+    "Throughput and stream speed": speed_sections.frontier_blocks,
+    "Concurrency": speed_sections.concurrency_blocks,
+    "Prefill": speed_sections.prefill_blocks,
+    "Cost": run_sections.cost_blocks,
+    "Memory": memory_blocks,
+    "Checks": run_sections.check_blocks,
+    "Gates": run_sections.gate_blocks,
+    "Fixes": run_sections.fix_blocks,
+    "Caveats": run_sections.caveat_blocks,
+    "Repeat it": run_sections.repeat_blocks,
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    runs: list[str]
+    sections: list[Section]
+
+
+def compose(subject: Subject) -> Report:
+    sections = [
+        Section(title, list(blocks(subject)) or ["There is no run to show this of."])
+        for title, blocks in SECTIONS.items()
+    ]
+    return Report(_title(subject), [*map(_line, subject.runs)], sections)
+
+
+def _title(subject: Subject) -> str:
+    if not subject.runs:
+        models = dict.fromkeys(publication.model for publication in subject.publications)
+        return f"The published figures of {', '.join(models)}"
+    models = dict.fromkeys(run.recipe.model.name for run in subject.runs)
+    hardware = dict.fromkeys(run.machine.accelerator for run in subject.runs)
+    return f"{', '.join(models)} on {', '.join(hardware)}"
+
+
+def _line(run: RunRecord) -> str:
+    trusted = f"{sum(cell.trusted for cell in run.cells)} of {len(run.cells)} cells trusted"
+    team = f" Team: {run.recipe.team}." if run.recipe.team else ""
+    head = f"Run {run.run_id}: {run.status}, {trusted}. {setting(run)}."
+    return f"{head}{team} {run.recipe.description}".strip()

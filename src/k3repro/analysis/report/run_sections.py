@@ -1,0 +1,87 @@
+"""The sections that say what a run costs, whether to believe it, and how to repeat it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from k3repro.analysis.bundles.command import repeat_command
+from k3repro.analysis.bundles.repeating import RECIPE, repeatable_recipe
+from k3repro.analysis.check_tables import checks_table
+from k3repro.analysis.cost.pricing import costs
+from k3repro.analysis.cost.tables import cost_notes
+from k3repro.analysis.notes import run_notes
+from k3repro.analysis.report.blocks import Block, Code, Detail, Notes, Prices
+from k3repro.analysis.report.subject import Subject
+from k3repro.analysis.summary import fixes_table, gates_table
+from k3repro.analysis.table import Table
+from k3repro.core.records import RunRecord
+
+
+def cost_blocks(subject: Subject) -> Iterator[Block]:
+    found = costs([source.run for source in subject.sources], subject.publications, subject.prices)
+    yield from found.left_out
+    if found.rankings:
+        yield "The cheapest comes first. Brackets hold 95% intervals, and tokens are output tokens."
+        yield Prices(found)
+        yield Notes("Listed prices", [n for n in cost_notes(found) if n not in found.left_out])
+
+
+def check_blocks(subject: Subject) -> Iterator[Block]:
+    for run in subject.runs:
+        if not run.checks:
+            yield f"{subject.name(run)}: no check ran, so nothing vouches for its output."
+            continue
+        outcomes = [check.outcome for check in run.checks]
+        yield _tallied(subject, run, checks_table(run.checks), outcomes)
+        rows = [[c.arm, c.name, c.outcome, position] for c in run.checks for position in c.worst]
+        if rows:
+            worst = Table("Worst positions", ["arm", "check", "outcome", "position"], rows)
+            worst = subject.titled(worst, run)
+            yield worst if "failed" in outcomes else Detail(worst)
+
+
+def gate_blocks(subject: Subject) -> Iterator[Block]:
+    for run in subject.runs:
+        if run.gates:
+            outcomes = {(gate.name, gate.cell, gate.outcome): gate.outcome for gate in run.gates}
+            yield _tallied(subject, run, gates_table(run), list(outcomes.values()))
+        else:
+            yield f"{subject.name(run)}: no gate ran."
+
+
+def _tallied(subject: Subject, run: RunRecord, table: Table, outcomes: Sequence[str]) -> Block:
+    """Among several runs, only a table with a failure stands open."""
+    tally = ", ".join(f"{count} {outcome}" for outcome, count in Counter(outcomes).most_common())
+    table = Table(f"{subject.name(run)}: {tally}", table.columns, table.rows)
+    return table if len(subject.runs) == 1 or "failed" in outcomes else Detail(table)
+
+
+def fix_blocks(subject: Subject) -> Iterator[Block]:
+    for run in subject.runs:
+        table = fixes_table(run)
+        if table.rows:
+            yield Table(subject.name(run), table.columns, table.rows)
+        elif any(arm.fixes for arm in run.recipe.arms.values()):
+            yield f"{subject.name(run)}: no server reported on the fixes that its arms ask for."
+        else:
+            yield f"{subject.name(run)}: no arm asks for a fix."
+
+
+def caveat_blocks(subject: Subject) -> Iterator[Block]:
+    for run in subject.runs:
+        notes = run_notes(run)
+        yield Notes(subject.name(run), notes) if notes else f"{subject.name(run)}: none."
+
+
+def repeat_blocks(subject: Subject) -> Iterator[Block]:
+    for run in subject.stored:
+        if run.origin == "imported":
+            yield f"{subject.name(run)}: another tool measured it."
+            continue
+        command = repeat_command(run)
+        yield Code(subject.name(run), command)
+        if command.split()[2] == RECIPE:
+            yield (
+                f"It is no shipped recipe. `k3repro export {run.run_id}` bundles {RECIPE} with "
+                "the locks that it names."
+            )
+            yield Code(RECIPE, repeatable_recipe(run), folded=True)

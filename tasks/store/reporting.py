@@ -1,0 +1,74 @@
+"""Choosing the runs of a report, and writing its two files."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from k3repro.analysis.report.contents import compose
+from k3repro.analysis.report.markdown import FIRST_LINE, as_markdown
+from k3repro.analysis.report.page import as_html
+from k3repro.analysis.report.subject import Subject
+from k3repro.analysis.summary import report_path
+from k3repro.analysis.verdicts.publications import load_publications
+from k3repro.core.claims import Publication
+from k3repro.core.errors import BadInput, DamagedRun
+from k3repro.core.files import write_atomically
+from k3repro.core.progress import log
+from k3repro.core.records import RunRecord
+from k3repro.environments.price_lists import DEFAULT, price_lists
+from k3repro.tasks.store.choosing import chosen_runs
+from k3repro.warehouse.folder import run_folders
+
+
+def reported_runs(
+    home: Path, names: Sequence[str], publications: list[Publication]
+) -> list[RunRecord]:
+    """Those that are named, or else the newest, with its peers on other systems."""
+    found = chosen_runs(home, names, publications)
+    if names or not (newest := _newest(home)):
+        return found if names else []
+    peers = [run for run in found if run.recipe.model.name == newest.recipe.model.name]
+    peers.sort(key=lambda run: (any(c.trusted for c in run.cells), run.started_at), reverse=True)
+    by_system: dict[tuple[str, int | None], RunRecord] = {}
+    for run in (newest, *(peers if newest.recipe.hardware.vendor != "cpu" else ())):
+        by_system.setdefault((run.machine.accelerator.upper(), run.machine.gpu_count), run)
+    return list(by_system.values())
+
+
+def _newest(home: Path) -> RunRecord | None:
+    """Of those that k3repro measured, and that have ended."""
+    for folder in reversed(run_folders(home)):
+        with contextlib.suppress(DamagedRun):
+            if folder.is_sealed and (run := folder.read()).origin == "measured":
+                return run
+    return None
+
+
+def write_own_report(home: Path, run: RunRecord) -> Path | None:
+    """At the end of a run, which is stored by now, and which nothing here may fail."""
+    path = report_path(home, run.run_id)
+    try:
+        publications = load_publications(home, strict=False)
+        write_report(Subject([run], publications, price_lists(home)[DEFAULT]), path)
+    except Exception as error:
+        log.warning("The report could not be written: %s. Try: k3repro report", error)
+        return None
+    return path
+
+
+def write_report(subject: Subject, path: Path) -> Path:
+    """Returns the path of the Markdown summary, which lies beside the page."""
+    summary = path.with_suffix(".md")
+    if path.suffix.lower() == ".md":
+        raise BadInput(f"{path}: name the HTML file; the Markdown summary is written beside it")
+    if summary.exists() and not (summary.is_file() and _is_a_summary(summary)):
+        raise BadInput(f"the summary would replace {summary}, which is none; name another file")
+    report = compose(subject)
+    write_atomically(path, as_html(report).encode(errors="replace"))
+    write_atomically(summary, as_markdown(report).encode(errors="replace"))
+    return summary
+
+
+def _is_a_summary(path: Path) -> bool:
+    with path.open("rb") as file:
+        return FIRST_LINE.encode() in file.read(200)
