@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from k3repro.core.cell_row import as_utc, cell_row
 from k3repro.core.estimates import ESTIMATED, Point, points
 from k3repro.core.likeness import counted_points
-from k3repro.core.records import RunRecord
+from k3repro.core.records import Provenance, RunRecord
+from k3repro.core.workloads import CellKey
 from k3repro.warehouse.load_rows import gain_rows, load_rows
 
 Row = dict[str, object]
@@ -25,13 +26,25 @@ def table_rows(run: RunRecord) -> dict[str, list[Row]]:
         "gains": list(gain_rows(run, counted)),
         "skipped_cells": [{**c.key.model_dump(), "reason": c.reason} for c in run.skipped_cells],
         "checks": [check.model_dump() for check in run.checks],
-        "gates": [
-            gate.model_dump(exclude={"cell"}) | (gate.cell.model_dump() if gate.cell else {})
-            for gate in run.gates
-        ],
+        "gates": [vars(gate) | (vars(gate.cell) if gate.cell else {}) for gate in run.gates],
         "fixes": [fix.model_dump() for fix in run.fixes],
     }
+    if run.provenance:
+        _blank_unknown(tables, run.run_id, run.provenance)
     return {name: [{"run_id": run.run_id, **row} for row in rows] for name, rows in tables.items()}
+
+
+def _blank_unknown(tables: dict[str, list[Row]], run_id: str, provenance: Provenance) -> None:
+    """Null, where another tool's file gave nothing and the record holds a placeholder."""
+    # runs.started_at cannot be null.
+    unknown = set(provenance.unknown) - {"started_at"}
+    tables["runs"][0] |= dict.fromkeys(unknown) | {"status": "imported"}
+    for row in (*tables["cells"], *tables["loads"]):
+        key = CellKey.model_validate({name: row[name] for name in CellKey.model_fields})
+        first = key.model_copy(update={"repeat": key.repeat or 1})
+        row |= dict.fromkeys(provenance.unknown_in_cells[str(first)])
+        if "shape" in row and {"input_tokens", "output_tokens"} & row.keys():
+            row |= {"shape": f"{key.workload} in {run_id}", "decodes": True}
 
 
 def _run_row(run: RunRecord) -> Row:
@@ -71,17 +84,18 @@ def _run_row(run: RunRecord) -> Row:
 
 def _estimate_rows(found: list[Point]) -> Iterator[Row]:
     for point in found:
+        launches = point.launches
         for metric in ESTIMATED:
             if estimate := point.estimate(metric):
                 yield {
-                    **point.key.model_dump(),
+                    **vars(point.key),
                     "prompts": point.workload.prompts,
                     "metric": metric,
                     "mean": estimate.mean,
                     "low": estimate.low,
                     "high": estimate.high,
                     "repeats": estimate.n,
-                    "launches": point.launches,
+                    "launches": launches,
                     "scout": point.is_scout_only,
                     "peak": point.is_peak,
                     "most_within_slo": point.is_most_within_slo,

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from ruamel.yaml import YAML
 
 from k3repro.analysis.bundles.raw_files import cell_problems, disagreements
-from k3repro.analysis.bundles.repeating import LOCK, RECIPE, recipe_document
+from k3repro.analysis.bundles.repeating import LOCK, RECIPE, locked_packages, recipe_document
 from k3repro.analysis.bundles.shareable import identity_of
 from k3repro.core.identity import differences
 from k3repro.core.records import IMPORTED, RunRecord
@@ -87,7 +87,7 @@ def _identity_problems(run: RunRecord) -> Iterator[str]:
 def _repeat_problems(folder: RunFolder, run: RunRecord) -> Iterator[str]:
     if YAML(typ="safe", pure=True).load(folder.path / RECIPE) != recipe_document(run):
         yield f"{RECIPE} is not the recipe that was run"
-    locked, lock = run.engine.locked if run.engine else {}, folder.path / LOCK
+    locked, lock = locked_packages(run), folder.path / LOCK
     if lock.exists() and not read_lock(lock).items() <= locked.items():
         yield f"{LOCK} is not the lock that was installed"
     used = {check.reference_id for check in run.checks if check.reference_id}

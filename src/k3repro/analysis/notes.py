@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from k3repro.analysis.check_tables import check_notes
+from k3repro.analysis.importers.showing import imported_notes
 from k3repro.core.check_specs import SELF_REFERENCE
 from k3repro.core.estimates import Point, points
 from k3repro.core.metrics import dilution
@@ -16,6 +17,8 @@ _NOTABLE_REPETITION = 0.1
 
 
 def run_notes(run: RunRecord) -> list[str]:
+    if run.provenance:
+        return imported_notes(run, run.provenance)
     parts = (_exclusions, _proof, _fixes, _ending, _readings, _caveats)
     return list(dict.fromkeys(note for part in parts for note in part(run)))
 
@@ -128,6 +131,8 @@ def _ending(run: RunRecord) -> Iterator[str]:
 
 
 def _caveats(run: RunRecord) -> Iterator[str]:
+    if run.shared:
+        yield "It came in a bundle, and cannot be resumed. Its recipe.yaml repeats it."
     drafted = {cell.key.workload for cell in run.cells if cell.metrics.accept_length}
     if any(run.recipe.workloads[name].prompts == "random" for name in drafted):
         yield (

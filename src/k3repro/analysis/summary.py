@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from k3repro.analysis.check_tables import checks_table
+from k3repro.analysis.importers.showing import imported_heading, imported_table
 from k3repro.analysis.notes import run_notes
 from k3repro.analysis.speed_tables import speed_tables
 from k3repro.analysis.table import Table as Table
@@ -33,6 +34,9 @@ def summarise(run: RunRecord, folder: Path) -> Summary:
     untrusted = "" if any(cell.trusted for cell in run.cells) else ", with no trusted cell"
     report = report_path(folder.parent.parent, run.run_id)
     files = [f"Stored in {folder}", *([f"Its report is {report}"] if report.exists() else [])]
+    if run.provenance:
+        table = imported_table(run, run.provenance)
+        return Summary(imported_heading(run, run.provenance), [table], [*run_notes(run), *files])
     return Summary(
         heading=[f"Run {run.run_id}: {run.status}{untrusted}", setting(run)],
         tables=[table for table in tables if table.rows],

@@ -7,7 +7,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from k3repro.analysis.bundles.repeating import RECIPE, is_marked, pinned_recipe, to_supply
+from k3repro.analysis.bundles.repeating import (
+    RECIPE,
+    is_marked,
+    locked_packages,
+    pinned_recipe,
+    to_supply,
+)
 from k3repro.analysis.bundles.shareable import scrubber_for, shareable_recipe
 from k3repro.core.errors import BadInput
 from k3repro.core.records import RunRecord
@@ -66,12 +72,13 @@ def _shortcuts(recipe: Recipe, changes: Sequence[str]) -> Iterator[str]:
 
 
 def _same_packages(run: RunRecord, recipe: Recipe) -> bool:
-    lock, locked = recipe.environment.lock, run.engine and run.engine.locked
+    lock, locked = recipe.environment.lock, locked_packages(run)
     return not lock or not locked or read_lock(Path(lock)).items() <= locked.items()
 
 
 def _plain(recipe: Recipe) -> dict[str, Any]:
-    return recipe.model_dump(mode="json")
+    """Without a budget, the expected speeds size nothing but the plan."""
+    return recipe.model_dump(mode="json", exclude=None if recipe.budget else {"expected"})
 
 
 def _changes(old: dict[str, Any], new: dict[str, Any], prefix: str) -> Iterator[str]:

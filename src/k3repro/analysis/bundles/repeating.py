@@ -80,13 +80,21 @@ def _marked(value: object, key: str) -> Iterator[str]:
 def repeat_files(run: RunRecord, shared: RunRecord) -> dict[str, str]:
     """By name. `run` still knows where its locks were."""
     cuda = _cuda_pins(run.recipe.environment.cuda_torch_lock)
-    locked = run.engine.locked if run.engine else {}
-    locks = {LOCK: {name: pin for name, pin in locked.items() if name not in cuda}, CUDA_LOCK: cuda}
+    own = locked_packages(run)
+    if cuda.items() <= own.items():  # It ran with the CUDA build.
+        own = {name: pin for name, pin in own.items() if name not in cuda}
+    locks = {LOCK: own, CUDA_LOCK: cuda}
     return {RECIPE: repeatable_recipe(shared)} | {
         file: "".join(f"{name}=={pin}\n" for name, pin in sorted(pins.items()))
         for file, pins in locks.items()
         if pins
     }
+
+
+def locked_packages(run: RunRecord) -> dict[str, str]:
+    """As a lock file gives them: the build of torch is chosen on each machine."""
+    locked = run.engine.locked if run.engine else {}
+    return {name: pin.removesuffix("+cpu") for name, pin in locked.items()}
 
 
 def _cuda_pins(path: str | None) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""Other tools' results, in this project's units and definitions."""

@@ -1,0 +1,78 @@
+"""SGLang's and vLLM's serving benchmarks, which descend from one script."""
+
+from typing import Any
+
+from k3repro.analysis.importers.results import (
+    Prompts,
+    Result,
+    System,
+    count,
+    counted,
+    flat_spread,
+    parallelism,
+    positive,
+)
+
+# SGLang's `random` is neither: it cuts and repeats conversations to a length.
+_PROMPTS: dict[str, Prompts] = {"random-ids": "random", "sharegpt": "text"}
+_TIMING_EACH_CHUNK = ("sglang-oai", "sglang-oai-chat", "vllm", "vllm-chat")
+_ASKED = ("backend", "dataset_name", "random_input_len", "random_output_len", "random_range_ratio")
+
+
+def sglang_results(entry: dict[str, Any]) -> list[Result]:
+    """Its accept length is the server's over its whole life, and so is no figure of a cell."""
+    lengths = entry.get("output_lens")  # Only with --output-details, and one for each request.
+    failed = len(lengths) - entry["completed"] if lengths else None
+    # Its own backend, and any that speculates, has each gap shared out among the chunk's tokens.
+    gaps = entry.get("backend") in _TIMING_EACH_CHUNK and not entry.get("accept_length")
+    return [_result(entry, failed, "e2e_latency_ms", gaps, _server(entry.get("server_info")))]
+
+
+def vllm_results(entry: dict[str, Any]) -> list[Result]:
+    failed = entry.get("failed", entry["num_prompts"] - entry["completed"])
+    return [_result(entry, failed, "e2el_ms", True, System(model=entry.get("model_id")))]
+
+
+def _result(
+    entry: dict[str, Any], failed: int | None, latency: str, gaps: bool, system: System
+) -> Result:
+    tokens = (entry["total_input_tokens"], entry["total_output_tokens"])
+    found = counted(entry["duration"], entry["completed"], failed, *tokens)
+    found["figures"] |= {
+        **flat_spread("ttft", entry, "ttft_ms"),
+        **flat_spread("tpot", entry, "tpot_ms"),
+        **flat_spread("latency", entry, latency),
+        **(flat_spread("gap", entry, "itl_ms") if gaps else {}),
+    }
+    asked = [entry.get(key) for key in _ASKED]
+    streams, offered = count(entry.get("max_concurrency")), entry.get("request_rate")
+    rate = None if offered == "trace" else positive(offered)
+    if rate or offered == "trace":
+        streams, asked = None, [*asked, streams, entry.get("burstiness")]
+    elif not streams and offered is not None:  # All requests are then sent at once.
+        streams = found["figures"]["requests"]
+    return Result(
+        **found,
+        system=system,
+        concurrency=streams,
+        rate=rate,
+        prompts=_PROMPTS.get(str(entry.get("dataset_name"))),
+        asked=str(asked),
+    )
+
+
+def _server(info: Any) -> System:
+    if not isinstance(info, dict) or "tp_size" not in info:
+        return System()
+    sizes = {f"{kind}-size": info.get(f"{kind}_size") for kind in ("tp", "pp", "dp", "dcp", "ep")}
+    tp, pp, dp = (count(sizes[f"{kind}-size"]) or 1 for kind in ("tp", "pp", "dp"))
+    return System(
+        model=info.get("model_path"),
+        gpus=tp * pp * (1 if info.get("enable_dp_attention") else dp),
+        nodes=count(info.get("nnodes")),
+        parallelism=parallelism(sizes),
+        speculative=bool(info["speculative_algorithm"])
+        if "speculative_algorithm" in info
+        else None,
+        engine=f"SGLang {info.get('version', '')}".strip(),
+    )
