@@ -4,32 +4,38 @@ No writer ever opens the file itself, so a client that holds it open blocks noth
 """
 
 import contextlib
-import glob
 import json
 import shutil
-from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import duckdb
-import pyarrow as pa
 
 from k3repro.core.errors import DamagedRun, StorageError
 from k3repro.core.files import json_sha256, locked, remove_partials, replacing, write_atomically
 from k3repro.core.records import RunRecord
+from k3repro.warehouse.filling import append, insert_runs
 from k3repro.warehouse.folder import RunFolder, run_folders
-from k3repro.warehouse.rows import Row, table_rows
+from k3repro.warehouse.rows import Row
 from k3repro.warehouse.saved import definitions
 
-NO_DOWNLOADS: dict[str, str | bool | int | float | list[str]] = {
-    "autoinstall_known_extensions": False
-}
+_Config = dict[str, str | bool | int | float | list[str]]
 
+NO_DOWNLOADS: _Config = {"autoinstall_known_extensions": False}
+
+_WRITING: _Config = {
+    **NO_DOWNLOADS,
+    # DuckDB 1.x cannot open the default format of 2.0.
+    "storage_compatibility_version": "v1.0.0",
+    # Each file is read once, and more threads only contend for such small ones.
+    "enable_external_file_cache": False,
+    "threads": 1,
+    "memory_limit": "1GB",
+}
 _SQL = [
     *((Path(__file__).parent / name).read_text() for name in ("schema.sql", "views.sql")),
     *definitions(),
 ]
-_RUNS_IN_A_BATCH = 200
 
 
 class Derived:
@@ -85,7 +91,9 @@ def update(home: Path, *, from_scratch: bool = False, derived: Derived | None = 
                 return held
             damaged = {name: why for name, why in held.damaged.items() if name not in stale}
             fresh = [folders[run_id] for run_id in sorted(stale & folders.keys())]
-            damaged |= _replace_file(path, bool(held.file), stale, fresh, derived)
+            damaged |= _replace_file(
+                path, bool(held.file), stale & held.runs.keys(), fresh, derived
+            )
             contents = Contents(
                 file=_file_state(path),
                 runs=states,
@@ -139,21 +147,17 @@ def _reads(folder: RunFolder) -> bool:
 def _replace_file(
     path: Path, keep: bool, stale: set[str], fresh: list[RunFolder], derived: Derived
 ) -> dict[str, str]:
-    damaged: dict[str, str] = {}
     with replacing(path) as partial:
         if keep:
             shutil.copyfile(path, partial)
-        # DuckDB 1.x cannot open the default format of 2.0.
-        config = NO_DOWNLOADS | {"storage_compatibility_version": "v1.0.0"}
         try:
-            with duckdb.connect(partial, config=config) as db:
+            with duckdb.connect(partial, config=_WRITING) as db:
                 if keep:
                     _delete(db, stale)
                 else:
                     db.execute("\n".join(_SQL))
-                for start in range(0, len(fresh), _RUNS_IN_A_BATCH):
-                    damaged |= _insert(db, fresh[start : start + _RUNS_IN_A_BATCH], derived)
-                _append(db, "home", derived.home_rows(db))
+                damaged = insert_runs(db, fresh, derived.run_rows)
+                append(db, "home", derived.home_rows(db))
                 # Closing would do this too, but would keep quiet about a full disk.
                 db.execute("CHECKPOINT")
         finally:
@@ -172,42 +176,6 @@ def _delete(db: duckdb.DuckDBPyConnection, run_ids: set[str]) -> None:
     for schema, table in tables:
         if schema == "home":
             db.execute(f"DELETE FROM home.{table}")
-        else:
+        elif run_ids:
             sql = f"DELETE FROM store.{table} WHERE run_id IN (SELECT unnest(?::VARCHAR[]))"
             db.execute(sql, [[*run_ids]])
-
-
-def _append(db: duckdb.DuckDBPyConnection, schema: str, tables: dict[str, list[Row]]) -> None:
-    for table, rows in tables.items():
-        if rows:
-            columns = db.table(f"{schema}.{table}").columns
-            batch = pa.table({name: [row.get(name) for row in rows] for name in columns})
-            db.from_arrow(batch).insert_into(f"{schema}.{table}")
-
-
-def _insert(
-    db: duckdb.DuckDBPyConnection, folders: list[RunFolder], derived: Derived
-) -> dict[str, str]:
-    tables: dict[str, list[Row]] = defaultdict(list)
-    files: dict[str, list[str]] = defaultdict(list)
-    damaged = {}
-    for folder in folders:
-        try:
-            record = folder.read()
-        except DamagedRun as error:
-            damaged[folder.run_id] = str(error)
-            tables["damaged_runs"].append({"run_id": folder.run_id, "reason": str(error)})
-            continue
-        for table, paths in folder.data_paths(record).items():
-            files[table] += (glob.escape(str(path)) for path in paths)
-        for table, rows in (table_rows(record) | derived.run_rows(record)).items():
-            tables[table] += rows
-    _append(db, "store", tables)
-    for table, patterns in files.items():
-        if patterns:
-            db.execute(
-                f"INSERT INTO store.{table} BY NAME SELECT COLUMNS(lambda c: c NOT LIKE 'chunk%') "
-                "FROM read_parquet(?, union_by_name = true, hive_partitioning = false)",
-                [patterns],
-            )
-    return damaged

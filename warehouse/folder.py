@@ -1,5 +1,6 @@
 """`runs/<run_id>/`, the truth about one run."""
 
+import contextlib
 import json
 import os
 from dataclasses import dataclass
@@ -55,19 +56,25 @@ class RunFolder:
         return self.path / "telemetry" / _file_name(key)
 
     def check_path(self, check: CheckRecord) -> Path:
-        return self.path / "checks" / f"{check.launch}-{check.name}.parquet"
+        return self.path / _check_name(check)
 
     def evidence_path(self, check: CheckRecord) -> Path:
         return self.path / "outputs" / f"{check.launch}-{check.name}.json"
 
     def data_paths(self, record: RunRecord) -> dict[str, list[Path]]:
         """The Parquet files of a record, by the view that shows them."""
+        by_view = self.data_names(record).items()
+        return {view: [self.path / name for name in names] for view, names in by_view}
+
+    @staticmethod
+    def data_names(record: RunRecord) -> dict[str, list[str]]:
+        """The same, as the manifest names them."""
         measured = record.cells if record.origin == "measured" else ()
         return {
-            "requests": [self.cell_path(cell.key) for cell in measured],
-            "telemetry": [self.telemetry_path(cell.key) for cell in record.cells if cell.samples],
+            "requests": [f"cells/{_file_name(cell.key)}" for cell in measured],
+            "telemetry": [f"telemetry/{_file_name(c.key)}" for c in record.cells if c.samples],
             **{
-                view: [self.check_path(check) for check in record.checks if check.rows_in == view]
+                view: [_check_name(check) for check in record.checks if check.rows_in == view]
                 for view in ("check_positions", "answers")
             },
         }
@@ -102,15 +109,11 @@ class RunFolder:
     def read(self) -> RunRecord:
         """The record. Once sealed, it and the cells' files must match the manifest."""
         try:
-            data = self.record_path.read_bytes()
-            version = json.loads(data)["format_version"]
-            if version > FORMAT_VERSION:
-                raise self.damaged(f"its format {version} needs a newer k3repro")
-            record = RunRecord.model_validate_json(data)
+            record = self._parse(self.record_path.read_bytes())
             if record.run_id != self.run_id:
                 raise self.damaged(f"it holds the run {record.run_id}, and must have that name")
             if self.is_sealed:
-                self._verify([self.record_path, *chain(*self.data_paths(record).values())])
+                self._verify([self.record_path.name, *chain(*self.data_names(record).values())])
             else:
                 self._compare_with_cell_files(record)
         except OSError as error:
@@ -146,15 +149,29 @@ class RunFolder:
             if self.read_cell(path).metrics.model_dump_json() != cell.metrics.model_dump_json():
                 raise self.damaged(f"run.json and {path.name} disagree")
 
-    def _verify(self, paths: list[Path]) -> None:
+    def _parse(self, data: bytes) -> RunRecord:
+        with contextlib.suppress(ValidationError):
+            record = RunRecord.model_validate_json(data)
+            states_format = "format_version" in record.model_fields_set
+            if states_format and record.format_version <= FORMAT_VERSION:
+                return record
+        # A newer format explains whatever else is wrong, so it is named first.
+        if (version := json.loads(data)["format_version"]) > FORMAT_VERSION:
+            raise self.damaged(f"its format {version} needs a newer k3repro")
+        return RunRecord.model_validate_json(data)
+
+    def _verify(self, names: list[str]) -> None:
         hashes = json.loads(self.manifest_path.read_bytes())["sha256"]
-        for path in paths:
-            name = str(path.relative_to(self.path))
-            if file_sha256(path) != hashes[name]:
+        for name in names:
+            if file_sha256(self.path / name) != hashes[name]:
                 raise self.damaged(f"{name} does not match its hash in manifest.json")
 
     def damaged(self, cause: str) -> DamagedRun:
         return DamagedRun(f"run folder {self.path} cannot be used: {cause}")
+
+
+def _check_name(check: CheckRecord) -> str:
+    return f"checks/{check.launch}-{check.name}.parquet"
 
 
 def _file_name(key: CellKey) -> str:

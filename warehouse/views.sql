@@ -35,7 +35,7 @@ FROM store.loads
 JOIN store.runs USING (run_id);
 
 CREATE VIEW newest_runs AS
-SELECT *
+SELECT run_id, origin
 FROM store.runs
 QUALIFY row_number() OVER (
     PARTITION BY model, accelerator, gpu_count, node_count, recipe, origin

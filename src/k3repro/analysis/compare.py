@@ -72,7 +72,7 @@ def compare(a: RunRecord, b: RunRecord) -> Comparison:
         a=a.run_id,
         b=b.run_id,
         same_fingerprint=same,
-        differences=list(differences(*parts)),
+        differences=list(differences(parts[0], parts[1])),
         changes=found,
         only_in_a=[name for name in old if name not in new],
         only_in_b=[name for name in new if name not in old],

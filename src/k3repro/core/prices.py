@@ -1,7 +1,7 @@
 """What hardware costs. Prices are data apart from runs, so any run can be priced anew."""
 
 import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -88,7 +88,7 @@ class PriceList(Spec):
     @property
     def prices(self) -> dict[str, Price]:
         """By accelerator, in upper case."""
-        terms: dict[str, dict[str, object]] = {
+        terms: dict[str, dict[str, Any]] = {
             name: {"per_gpu_hour": amount} for name, amount in self.per_gpu_hour.items()
         }
         for name, one in self.owned.items():

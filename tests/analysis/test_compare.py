@@ -1,0 +1,53 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from k3repro.analysis.compare import compare
+from k3repro.cli.main import cli
+from k3repro.core.errors import BadInput
+from tests.doubles import records
+from tests.doubles.k3_runs import store
+from tests.doubles.short_runs import short_run, with_cells
+
+
+def command(*arguments):
+    return CliRunner().invoke(cli, ["compare", *arguments], catch_exceptions=False).stdout
+
+
+def test_a_planted_slowdown_shows_beside_what_differs(home):
+    slower = short_run(sglang="0.6", day=1, seed=1, speed=lambda k: 0.9 if k.arm == "tuned" else 1)
+    ids = [store(home, run).run_id for run in (short_run(), slower)]
+    found = json.loads(command(*ids, "--json"))
+    assert found["differences"] == ["engine.sglang: 0.5.23 -> 0.6"]
+    peaks = [c for c in found["changes"] if (c["metric"], c["load"]) == ("output_tok_s", "c=64")]
+    baseline, tuned = sorted(peaks, key=lambda change: change["arm"])
+    assert baseline["low"] < 1 < baseline["high"]
+    assert tuned["low"] < 0.9 < tuned["high"] < 1
+    for text in ("fingerprints differ", "lower", "only scouted", "within a launch"):
+        assert text in command(*ids)
+    with pytest.raises(BadInput, match="both name"):
+        command(ids[1], "latest")
+
+
+def test_unlike_workloads_and_loads_that_one_run_lacks():
+    other = short_run(
+        "mi355x", "workloads.sweep.prompts=text", "workloads.sweep.concurrency=[1, 4, 64]"
+    )
+    found = compare(short_run(), other)
+    assert "tuned/sweep c=8" in found.only_in_a
+    assert "tuned/sweep c=4" in found.only_in_b
+    assert {change.alike for change in found.changes} == {False}
+    assert "B has kimi-k3, 1024 in, 400 out, text prompts" in found.warnings[0]
+
+
+def test_untrusted_cells_are_not_compared():
+    found = compare(short_run(), with_cells(short_run(), excluded_by="a gate"))
+    assert (found.same_fingerprint, found.changes) == (True, [])
+    assert "untrusted cells" in found.warnings[0]
+
+
+def test_without_a_fingerprint_the_recipes_are_compared():
+    found = compare(records.run(), short_run())
+    assert found.same_fingerprint is None
+    assert "hardware.accelerator: CPU -> MI355X" in found.differences

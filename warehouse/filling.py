@@ -1,0 +1,101 @@
+"""Reading run folders into the warehouse's tables."""
+
+import gc
+import glob
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import duckdb
+import pyarrow as pa
+
+from k3repro.core.errors import DamagedRun
+from k3repro.core.records import RunRecord
+from k3repro.warehouse.folder import RunFolder
+from k3repro.warehouse.rows import Row, table_rows
+
+_RUNS_IN_A_BATCH = 125
+
+Tables = dict[str, list[Row]]
+
+
+@dataclass
+class _Batch:
+    rows: Tables = field(default_factory=lambda: defaultdict(list))
+    files: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+
+def insert_runs(
+    db: duckdb.DuckDBPyConnection, folders: list[RunFolder], more: Callable[[RunRecord], Tables]
+) -> dict[str, str]:
+    """The damaged ones are returned, with why."""
+    damaged: dict[str, str] = {}
+    # DuckDB reads one batch's Parquet files while Python reads the next one's records.
+    with _without_collector(), db.cursor() as cursor, ThreadPoolExecutor(1) as thread:
+        copying: Future[None] | None = None
+        for start in range(0, len(folders), _RUNS_IN_A_BATCH):
+            batch = _read(folders[start : start + _RUNS_IN_A_BATCH], more, damaged)
+            append(db, "store", batch.rows)
+            if copying:
+                copying.result()
+            copying = thread.submit(_copy, cursor, batch.files)
+        if copying:
+            copying.result()
+    return damaged
+
+
+def append(db: duckdb.DuckDBPyConnection, schema: str, tables: Tables) -> None:
+    for table, rows in tables.items():
+        if rows:
+            columns = db.table(f"{schema}.{table}").columns
+            batch = pa.table({name: [row.get(name) for row in rows] for name in columns})
+            db.from_arrow(batch).insert_into(f"{schema}.{table}")
+
+
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Records hold no cycles, and looking for some among millions of rows is slow."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _read(
+    folders: list[RunFolder], more: Callable[[RunRecord], Tables], damaged: dict[str, str]
+) -> _Batch:
+    batch = _Batch()
+    for folder in folders:
+        try:
+            record = folder.read()
+        except DamagedRun as error:
+            damaged[folder.run_id] = str(error)
+            batch.rows["damaged_runs"].append({"run_id": folder.run_id, "reason": str(error)})
+            continue
+        root = glob.escape(str(folder.path))
+        for table, names in folder.data_names(record).items():
+            batch.files[table] += (f"{root}/{glob.escape(name)}" for name in names)
+        for table, rows in (table_rows(record) | more(record)).items():
+            batch.rows[table] += rows
+    return batch
+
+
+def _copy(db: duckdb.DuckDBPyConnection, files: dict[str, list[str]]) -> None:
+    for table, patterns in files.items():
+        if not patterns:
+            continue
+        insert = f"INSERT INTO store.{table} BY NAME SELECT"
+        source = "FROM read_parquet($1, union_by_name = $2, hive_partitioning = false)"
+        columns = ", ".join(f'"{name}"' for name in db.table(f"store.{table}").columns)
+        try:
+            db.execute(f"{insert} {columns} {source}", [patterns, False])
+        except (duckdb.BinderException, duckdb.InvalidInputException):
+            # A file of an earlier format lacks columns. Allowing for that opens each file twice.
+            db.execute(
+                f"{insert} COLUMNS(lambda c: c NOT LIKE 'chunk%') {source}", [patterns, True]
+            )
