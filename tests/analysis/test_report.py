@@ -45,7 +45,7 @@ def test_verdicts_come_first_and_series_say_what_they_are(amd):
     found = report(amd)
     text = as_markdown(found)
     assert text.partition("\n## ")[2].startswith("Verdicts")
-    assert "mi355x-peak depends on the prompts: reproduced on random, lower on text" in text
+    assert "(mi355x-peak) depends on the prompts: reproduced on random, lower on text" in text
     first = charts(found)[0]
     assert [series.name for series in first.series] == [
         "8 x MI355X, tuned, random prompts, accept length 7.10",

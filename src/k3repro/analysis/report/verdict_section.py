@@ -25,7 +25,9 @@ def verdict_blocks(subject: Subject) -> Iterator[Block]:
         yield Lead("Nothing was measured. Every figure here is published, and has no verdict.")
         yield Cards(_table("", found))
     else:
-        yield from (Lead(note.replace("not_", "not ")) for note in verdict_notes(found))
+        quoted = [replace(one, claim=f"“{one.says}” ({one.claim})") for one in found]
+        tally, *disagreements = verdict_notes(quoted)
+        yield from map(Lead, [tally.replace("_", " "), *disagreements])
         yield (
             f"A claim is reproduced if the 95% interval of what was measured lies within "
             f"{TOLERANCE:.0%} of it, and higher or lower if the interval lies wholly outside."

@@ -62,16 +62,18 @@ function axis(spec, values = []) {
   };
 }
 
-function rule({ name, axis: along, at, colour: place }) {
+function rule({ name, axis: along, at, colour: place }, _, all) {
   const across = along === "x" ? "y" : "x";
-  const end = along === "x" ? { textposition: "end", xanchor: "right" } : { textposition: "start", xanchor: "left" };
+  // Curves rise to the right, but for a frontier, which is the chart with upright rules.
+  const upright = all.some((one) => one.axis === "x");
+  const end = upright ? { textposition: "end", xanchor: "right" } : { textposition: "start", xanchor: "left" };
+  const text = asText(name) + "\u00a0".repeat(along === "x" ? 10 : 0);
   return {
     type: "line",
-    layer: "below",
     [`${along}0`]: at, [`${along}1`]: at,
     [`${across}ref`]: "paper", [`${across}0`]: 0, [`${across}1`]: 1,
     line: { color: colour(place), width: 1.5, dash: "dot" },
-    label: { text: asText(name), font: { size: 10 }, padding: 2, yanchor: "bottom", ...end },
+    label: { text, font: { size: 10 }, padding: 2, yanchor: "bottom", ...end },
   };
 }
 
