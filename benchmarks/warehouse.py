@@ -5,16 +5,16 @@ Run it from the repository's root: python -m benchmarks.warehouse
 
 import argparse
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
-
-from benchmarks.warehouse_runs import REQUESTS, templates
+from benchmarks.warehouse_runs import REQUESTS, Template, templates
 from k3repro.tasks.store.closing import refresh_warehouse, seal
 from k3repro.warehouse.database import warehouse_path
 from k3repro.warehouse.query import query, saved_queries
@@ -23,62 +23,70 @@ Figure = tuple[str, float, float]
 """What was measured, its value, and its target."""
 
 
-def seconds(work: Callable[..., object], *arguments: object) -> float:
-    start = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - start
+@contextmanager
+def timed(what: str, target_s: float, figures: list[Figure]) -> Iterator[None]:
+    """CPU time stands beside the clock's, which a busy machine stretches."""
+    start, cpu_start = time.perf_counter(), sum(os.times()[:4])
+    yield
+    wall_s, cpu_s = time.perf_counter() - start, sum(os.times()[:4]) - cpu_start
+    print(f"{what}: {wall_s:.2f} s, with {cpu_s:.2f} s of CPU (target {target_s} s)", flush=True)
+    figures.append((what, wall_s, target_s))
 
 
-def rebuild(home: Path) -> Iterator[Figure]:
-    """By the command, with the memory of all its processes together."""
+def rebuild(home: Path) -> float:
+    """By the command. It returns the most memory that it held, in GB."""
     argv, env = [sys.executable, "-m", "k3repro", "rebuild"], {"K3REPRO_HOME": str(home)}
-    start, most = time.perf_counter(), 0
-    process = psutil.Popen(argv, env=os.environ | env)
-    while process.poll() is None:
-        try:
-            family = (process, *process.children(recursive=True))
-            most = max(most, sum(one.memory_info().rss for one in family))
-            process.wait(0.1)
-        except (psutil.NoSuchProcess, psutil.TimeoutExpired):
-            continue
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, argv)
-    yield "rebuild, s", time.perf_counter() - start, 30
-    yield "rebuild, GB", most / 1e9, 2
+    subprocess.run(argv, env=os.environ | env, check=True)
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
 
 
-def measure(home: Path, runs: int, events: int) -> Iterator[Figure]:
+def generate(home: Path, runs: int, events: int) -> Template:
     made = templates(home / "templates", events)
     for day in range(runs):
         made[day % len(made)].copy(home, day)
     os.sync()
-    yield from rebuild(home)
+    return made[0]
+
+
+def measure(home: Path, runs: int, template: Template) -> list[Figure]:
+    print(f"The load average is {os.getloadavg()[0]:.1f}, on {os.cpu_count()} cores.", flush=True)
+    figures: list[Figure] = []
+    with timed("rebuild", 30, figures):
+        memory_gb = rebuild(home)
+    figures.append(("rebuild's memory", memory_gb, 2))
+    size_mb = warehouse_path(home).stat().st_size / 1e6
+    print(f"It held {memory_gb:.2f} GB (target 2 GB), and the file has {size_mb:.0f} MB.")
 
     counts = "SELECT count(*), count(DISTINCT run_id) FROM requests SEMI JOIN runs USING (run_id)"
     assert query(home, counts).rows == [(runs * REQUESTS, runs)]
     assert query(home, "SELECT count(DISTINCT run_id) FROM verdicts").rows == [(runs,)]
-    print(f"The file has {warehouse_path(home).stat().st_size / 1e6:.0f} MB.")
 
-    folder, run = made[0].copy(home, runs)
+    folder, run = template.copy(home, runs)
     folder.manifest_path.unlink()
-    yield "one more run, s", seconds(seal, folder, run) + seconds(refresh_warehouse, home), 2
+    with timed("storing one more run", 2, figures):
+        seal(folder, run)
+        refresh_warehouse(home)
     assert query(home, "SELECT count(*) FROM runs").rows == [(runs + 1,)]
 
-    yield "looking for new runs before a query, s", seconds(refresh_warehouse, home), 1
+    with timed("looking for new runs before a query", 1, figures):
+        refresh_warehouse(home)
     for name in saved_queries():
-        yield f"query {name}, s", seconds(query, home, name), 1
+        with timed(f"query {name}", 1, figures):
+            query(home, name)
+    return figures
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3650)
     parser.add_argument("--events", type=int, default=25, help="timed chunks in each answer")
-    options, missed = parser.parse_args(), False
-    with tempfile.TemporaryDirectory() as home:
-        for what, value, target in measure(Path(home), options.runs, options.events):
-            print(f"{what}: {value:.2f} (target {target})", flush=True)
-            missed |= value >= target
-    return int(missed)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        home = Path(name)
+        figures = measure(home, options.runs, generate(home, options.runs, options.events))
+    missed = [what for what, value, target in figures if value >= target]
+    print(f"Missed: {', '.join(missed) or 'nothing'}")
+    return int(bool(missed))
 
 
 if __name__ == "__main__":

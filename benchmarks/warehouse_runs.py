@@ -34,7 +34,7 @@ _PACKAGES = {f"package-{n}": "1.0.0" for n in range(100)}
 
 @dataclass(frozen=True)
 class Template:
-    """One stored run, whose bytes are copied under other ids. Writing each anew takes an hour."""
+    """One stored run, whose bytes are copied under other ids."""
 
     run: RunRecord
     files: dict[str, bytes]

@@ -30,6 +30,7 @@ _WRITING: _Config = {
     # Each file is read once, and more threads only contend for such small ones.
     "enable_external_file_cache": False,
     "threads": 1,
+    "async_threads": 0,
     "memory_limit": "1GB",
 }
 _SQL = [
