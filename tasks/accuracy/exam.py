@@ -1,7 +1,8 @@
 """Choosing questions, asking them after a few worked examples, and marking the answers."""
 
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import as_completed
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from k3repro.analysis.accuracy_work import MOST_AT_ONCE
@@ -9,6 +10,7 @@ from k3repro.core.check_records import AnswerRecord, CheckRecord
 from k3repro.core.check_specs import AccuracyCheck
 from k3repro.core.errors import BadInput
 from k3repro.core.progress import step
+from k3repro.core.threads import started
 from k3repro.tasks.accuracy.client import Completer
 from k3repro.tasks.accuracy.dataset import Problem, load_dataset
 from k3repro.tasks.accuracy.marking import MARK, number_in, text_in
@@ -54,14 +56,12 @@ def measure_accuracy(
     completer: Completer, exam: Exam, arm: str, launch: int, at_once: int | None = None
 ) -> tuple[CheckRecord, list[AnswerRecord]]:
     answers: list[AnswerRecord] = []
-    pool = ThreadPoolExecutor(min(at_once or MOST_AT_ONCE, MOST_AT_ONCE))
-    try:
-        with step(f"Asking {exam}", lambda: f"{len(answers):,} answered"):
-            asked = [pool.submit(_answer, completer, exam, problem) for problem in exam.problems]
-            answers.extend(future.result() for future in as_completed(asked))
-    finally:
-        # After a failure or a signal, nothing more is asked and nothing is waited for.
-        pool.shutdown(wait=False, cancel_futures=True)
+    jobs = (partial(_answer, completer, exam, problem) for problem in exam.problems)
+    with (
+        step(f"Asking {exam}", lambda: f"{len(answers):,} answered"),
+        started(jobs, min(at_once or MOST_AT_ONCE, MOST_AT_ONCE)) as asked,
+    ):
+        answers.extend(future.result() for future in as_completed(asked))
     answers.sort(key=lambda answer: answer.question)
     return accuracy_verdict(answers, exam.check.floor, arm, launch), answers
 

@@ -5,17 +5,19 @@ from dataclasses import replace
 
 from k3repro.core.check_records import CheckRecord, Evidence
 from k3repro.core.check_specs import CHECKS_AT_ONCE, SELF_REFERENCE, LogitCheck
+from k3repro.core.errors import DamagedRun
 from k3repro.core.files import json_sha256
 from k3repro.core.progress import log, step
 from k3repro.core.records import RunRecord
-from k3repro.core.reference import Reference, Setup, read_reference
+from k3repro.core.reference import Reference, Setup
 from k3repro.tasks.benchmark.generate import encode_request
 from k3repro.tasks.check.background import Background
 from k3repro.tasks.check.capture import captured_reference, with_noise
 from k3repro.tasks.check.client import SglangClient, Unsupported, WrongAnswer, served_setup
 from k3repro.tasks.check.examination import Examination
-from k3repro.tasks.check.probes import LONG, ProbePrompt, prompts_of
-from k3repro.tasks.check.scoring import Scoring
+from k3repro.tasks.check.probes import LONG, ProbePrompt, can_score, prompts_of
+from k3repro.tasks.check.reference import kept_reference
+from k3repro.tasks.check.scoring import Result, Scoring, unjudged
 from k3repro.tasks.check.suite import DECODE, Drawn, Suite
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.store.run import Run
@@ -36,8 +38,8 @@ class ArmChecks:
         self._arm, self._client = server.launch.arm, SglangClient(server.api)
         self._scores_others = self._arm == run.recipe.scoring_arm
         self._supplies_reference = self._scores_others and check.reference == SELF_REFERENCE
-        if self._supplies_reference and run.folder.reference_path.exists():
-            reference = read_reference(run.folder.reference_path)
+        if self._supplies_reference:
+            reference = kept_reference(run.folder)
         self._examination = Examination(
             self._client,
             arm_setup(run.record, server),
@@ -102,7 +104,7 @@ class ArmChecks:
     def _leave_out_what_cannot_fit(self) -> None:
         """A probe that the server would refuse must not cost the arm its load."""
         long, longest = self._examination.long_prompt, self._server.longest_request_tokens
-        if long and longest and len(long.token_ids) + long.decode_tokens > longest:
+        if long and not long.fits(self._server):
             short = self._examination.short_prompts
             self._examination = replace(self._examination, prompts=short)
             skipped = CheckRecord(
@@ -110,7 +112,7 @@ class ArmChecks:
                 launch=self._server.launch.number,
                 name=f"logits-{LONG}",
                 outcome="skipped",
-                reason=f"the server holds {longest:,} tokens, which is less than the long probe",
+                reason=f"the server holds {longest:,} tokens, too few for the long probe",
             )
             self._run.add_check(skipped)
 
@@ -133,9 +135,19 @@ class ArmChecks:
         scoring = Scoring(self._check, examination.reference, self._client, other=examination.setup)
         for blank in self._run.record.unscored:
             with step(f"Scoring {blank.name} of arm {blank.arm}"):
-                result = scoring.result(blank, self._run.folder.read_evidence(blank))
+                result = self._scored(scoring, blank)
             log.info("  %s", result.record.outcome)
             self._run.add_check(result.record, result.rows)
+
+    def _scored(self, scoring: Scoring, blank: CheckRecord) -> Result:
+        """Another arm's evidence must not cost this one its load, now or at every resume."""
+        try:
+            evidence = self._run.folder.read_evidence(blank)
+        except DamagedRun:
+            return unjudged(blank, "the output that was kept is missing or damaged")
+        if not all(can_score(self._server, len(one.token_ids)) for one in evidence.transcripts):
+            return unjudged(blank, f"arm {self._arm} cannot hold so many tokens")
+        return scoring.result(blank, evidence)
 
     def _add_noise(self) -> None:
         """So that the run's own reference is ready to be published."""

@@ -92,7 +92,7 @@ class SglangClient:
             body |= {"return_logprob": True, "logprob_start_len": start}
             body |= {"top_logprobs_num": ask.top_k}
         try:
-            answer = self._api.generate(body)
+            answer = _unless_aborted(self._api.generate(body))
         except ServerError as error:
             if _NO_LOGPROBS in str(error):
                 raise Unsupported(f"the server {_NO_LOGPROBS}") from None
@@ -118,6 +118,14 @@ class SglangClient:
         return None
 
 
+def _unless_aborted(answer: dict[str, Any]) -> dict[str, Any]:
+    """An abort that has no status of its own comes inside a 200, and is no wrong answer."""
+    match answer:
+        case {"meta_info": {"finish_reason": {"type": "abort"} as end}}:
+            raise ServerError(f"/generate broke an answer off: {end.get('message')}")
+    return answer
+
+
 def _generated(answer: dict[str, Any], ask: Ask) -> list[int]:
     ids = answer.get("output_ids")
     if not isinstance(ids, list):
@@ -126,21 +134,29 @@ def _generated(answer: dict[str, Any], ask: Ask) -> list[int]:
 
 
 def _scored(answer: dict[str, Any], ask: Ask) -> tuple[list[int], list[dict[int, float]]]:
+    sent = ask.token_ids[ask.first :]
     try:
         meta = answer["meta_info"]
         # The entry for the token before the first has no distribution.
-        forced, forced_logprobs = _side(meta, "input", 1) if ask.first else ([], [])
+        forced, forced_logprobs = _side(meta, "input", 1, sent) if ask.first else ([], [])
         new, new_logprobs = _side(meta, "output", 0) if ask.new_tokens else ([], [])
     except (KeyError, TypeError, IndexError, ValueError):
         raise ServerError("/generate did not return the logprobs that it was asked for") from None
-    if ask.first and forced != ask.token_ids[ask.first :]:
+    if ask.first and forced != sent:
         raise WrongAnswer("the server scored other tokens than it was sent")
     return new, forced_logprobs + new_logprobs
 
 
-def _side(meta: dict[str, Any], side: str, skip: int) -> tuple[list[int], list[dict[int, float]]]:
+def _side(
+    meta: dict[str, Any], side: str, skip: int, sent: Sequence[int] = ()
+) -> tuple[list[int], list[dict[int, float]]]:
     """From entries of the form [logprob, id, text]."""
     chosen, tops = (meta[f"{side}_{kind}_logprobs"][skip:] for kind in ("token", "top"))
+    # SGLang gives the right logprob for a prompt's token with the vocabulary's last id, but id 0.
+    last_id = max(sent, default=None)
+    for entry, token in zip(chosen, sent, strict=False):
+        if (entry[1], token) == (0, last_id):
+            entry[1] = token
     logprobs = [dict(map(_logprob, (*top, one))) for one, top in zip(chosen, tops, strict=True)]
     return [entry[1] for entry in chosen], logprobs
 

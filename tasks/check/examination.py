@@ -3,11 +3,11 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from k3repro.core.check_records import Evidence, Transcript
 from k3repro.core.reference import Probe, Reference, Setup
+from k3repro.core.threads import started
 from k3repro.core.workloads import Sampling
 from k3repro.tasks.check.client import Ask, Client, WrongAnswer
 from k3repro.tasks.check.probes import LONG, ProbePrompt
@@ -114,14 +114,12 @@ class Examination:
     ) -> Evidence:
         """The first `alone` go by themselves: a batch of one has kernels of its own."""
         transcripts: list[Transcript] = []
-        pool = ThreadPoolExecutor(at_once)
         try:
             for job in jobs[:alone]:
                 transcripts += job()
-            for found in pool.map(lambda job: job(), jobs[alone:]):
-                transcripts += found
+            with started(jobs[alone:], at_once) as answers:
+                for answer in answers:
+                    transcripts += answer.result()
         except WrongAnswer as error:
             return Evidence(name=name, setup=self.setup, transcripts=transcripts, wrong=str(error))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)  # A signal must not wait for answers.
         return Evidence(name=name, setup=self.setup, transcripts=transcripts)

@@ -60,7 +60,7 @@ def _from_reference(transcript: Transcript, reference: Reference) -> list[Step]:
     ids, first = transcript.token_ids, transcript.first
     if not probe or first < probe.first or ids[:first] != probe.token_ids[:first]:
         return []
-    steps = []
+    steps: list[Step] = []
     for index, expected in zip(
         range(first, len(ids)), probe.positions[first - probe.first :], strict=False
     ):

@@ -62,7 +62,7 @@ def reference_from_server(recipe: Recipe, repeats: int, streams: int | None) -> 
     prompts = probe_prompts(check, tokenizer_for(recipe, None))
     if max(max(prompt.token_ids) for prompt in prompts) >= weights.vocab_size:
         raise BadInput(f"the server has another tokenizer than {model.name}; name its own recipe")
-    if not all(map(target.holds, prompts)):
+    if not all(prompt.fits(target.server) for prompt in prompts):
         raise BadInput(
             f"the server holds {target.server.longest_request_tokens:,} tokens, which is less "
             "than a probe; lower checks.logits.long_tokens or decode_tokens"

@@ -24,6 +24,7 @@ from k3repro.tasks.provision.engine import Engine
 from k3repro.tasks.provision.weights import fetch_description, folders_to_mount
 from k3repro.tasks.traffic.corpus import fetch_pinned, require_pinned
 from k3repro.tasks.traffic.tokenizer import EngineTokenizer
+from k3repro.warehouse.folder import RunFolder
 
 _KEY = "checks.logits.reference"
 
@@ -37,6 +38,13 @@ def fetch_reference(check: LogitCheck) -> Path:
     if sha256:
         require_pinned(read_bytes(Path(source), LARGEST_REFERENCE_BYTES), sha256, source, _KEY)
     return Path(source)
+
+
+def kept_reference(folder: RunFolder) -> Reference | None:
+    """A run's own copy, if it has a whole one."""
+    with contextlib.suppress(BadInput):
+        return read_reference(folder.reference_path)
+    return None
 
 
 def reference_before_weights(check: LogitCheck, model: Model) -> Reference:

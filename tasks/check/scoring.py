@@ -3,13 +3,14 @@
 import json
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
-from k3repro.core.check_records import CheckRecord, Evidence, PositionRecord
+from k3repro.core.check_records import IN_THE_SCORING, CheckRecord, Evidence, PositionRecord
 from k3repro.core.check_specs import LogitCheck
 from k3repro.core.reference import Pass, Reference, Setup
+from k3repro.core.threads import started
 from k3repro.tasks.check.client import Client, Unsupported, WrongAnswer
 from k3repro.tasks.check.compare import typical
 from k3repro.tasks.check.expected import Step, steps_of
@@ -26,6 +27,10 @@ _CONTEXT_TOKENS = 8
 class Result:
     record: CheckRecord
     rows: Sequence[PositionRecord] = ()
+
+
+def unjudged(blank: CheckRecord, cause: object) -> Result:
+    return Result(blank.model_copy(update={"reason": f"{IN_THE_SCORING}{cause}"}))
 
 
 def pass_of(name: str) -> Pass:
@@ -52,9 +57,9 @@ class Scoring:
         scorer = self.client if self.scores else None
         if scorer:
             scorer.forget()
-        with ThreadPoolExecutor(FORCED_AT_ONCE) as pool:
-            found = pool.map(lambda t: steps_of(t, reference, scorer, top_k), evidence.transcripts)
-            return [step for steps in found for step in steps]
+        jobs = (partial(steps_of, one, reference, scorer, top_k) for one in evidence.transcripts)
+        with started(jobs, FORCED_AT_ONCE) as found:
+            return [step for steps in found for step in steps.result()]
 
     def result(self, blank: CheckRecord, evidence: Evidence) -> Result:
         """`blank` names the check, and is skipped."""
@@ -67,10 +72,10 @@ class Scoring:
             judgement = judge(steps, limits)
         except WrongAnswer as error:
             if self.other:  # Its fault is not that of the server that is judged.
-                return Result(blank.model_copy(update={"reason": f"in the scoring, {error}"}))
+                return unjudged(blank, error)
             judgement = Judgement([], wrong=str(error))
         except Unsupported as error:
-            return Result(blank.model_copy(update={"reason": f"in the scoring, {error}"}))
+            return unjudged(blank, error)
         wrong, open_because = evidence.wrong or judgement.wrong, evidence.incomplete
         failed, rows = bool(wrong) or judgement.failed, judgement.rows
         open_because = open_because or judgement.too_few

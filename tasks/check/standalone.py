@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from k3repro.core.check_records import CheckRecord, Evidence
 from k3repro.core.check_specs import LogitCheck, RetrievalCheck
-from k3repro.core.errors import ServerError
+from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.progress import log, step
 from k3repro.core.reference import Position, Reference
 from k3repro.tasks.accuracy.client import Completer, OpenAiCompleter, SglangCompleter
@@ -14,6 +14,7 @@ from k3repro.tasks.accuracy.questions import why_not_held
 from k3repro.tasks.accuracy.retrieval import Haystack, build_haystack, measure_retrieval
 from k3repro.tasks.accuracy.verdicts import RETRIEVAL
 from k3repro.tasks.check.openai_client import OpenAiClient
+from k3repro.tasks.check.probes import LONG as LONG_PROBE
 from k3repro.tasks.check.probes import prompts_of
 from k3repro.tasks.check.scoring import Result, Scoring
 from k3repro.tasks.check.suite import LONG, Drawn, Suite
@@ -45,7 +46,12 @@ class Checker:
     def _drawn(self, reference: Reference, loads: Sequence[int]) -> Iterator[Drawn]:
         target, launch = self.target, self.target.server.launch
         prompts = prompts_of(reference)
-        held = [prompt for prompt in prompts if target.holds(prompt)]
+        held = [prompt for prompt in prompts if prompt.fits(target.server)]
+        if any(prompt.name != LONG_PROBE and prompt not in held for prompt in prompts):
+            raise BadInput(
+                f"the server holds {target.server.longest_request_tokens:,} tokens, too few for "
+                "the reference's short probes; capture one with fewer checks.logits.decode_tokens"
+            )
         if held != prompts:
             yield Result(_skipped(target, LONG, "the server cannot hold the long probe"))
         examination = target.examination(held, reference, reference.top_k)

@@ -11,7 +11,12 @@ from k3repro.core.reference import Reference
 from k3repro.tasks.check.arm import ArmChecks
 from k3repro.tasks.check.logits import check_logits
 from k3repro.tasks.check.probes import ProbePrompt, probe_prompts
-from k3repro.tasks.check.reference import computed_reference, fetch_reference, reference_from_file
+from k3repro.tasks.check.reference import (
+    computed_reference,
+    fetch_reference,
+    kept_reference,
+    reference_from_file,
+)
 from k3repro.tasks.provision.engine import Engine, inspect_engine
 from k3repro.tasks.provision.steps import download_task
 from k3repro.tasks.serve.server import Server
@@ -35,6 +40,9 @@ def prepare_reference(run: Run, engine: Engine | None, weights: WeightsRecord) -
     logits, model = run.recipe.checks.logits, run.recipe.model
     if logits is None or logits.reference == SELF_REFERENCE:
         return None
+    # The file may have changed since, and a resumed run must hold all of its arms to one.
+    if any(c.reference_id for c in run.record.checks) and (kept := kept_reference(run.folder)):
+        return kept
     if logits.reference_file:
         reference = reference_from_file(fetch_reference(logits), model, weights)
     else:

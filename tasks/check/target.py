@@ -62,10 +62,6 @@ class Target:
             raise BadInput(f"the server runs at most {cap} requests at once; lower --concurrency")
         return min(usual, cap or usual) if asked is None else asked
 
-    def holds(self, prompt: ProbePrompt) -> bool:
-        longest = self.server.longest_request_tokens
-        return not longest or len(prompt.token_ids) + prompt.decode_tokens <= longest
-
     def examination(
         self, prompts: Sequence[ProbePrompt], reference: Reference | None, top_k: int
     ) -> Examination:

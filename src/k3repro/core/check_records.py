@@ -10,6 +10,8 @@ from k3repro.core.workloads import Sampling
 
 EXPECTED_FAILURE = "expected-failure"
 UNSCORED = "the last arm has not scored this output"
+IN_THE_SCORING = "in the scoring, "
+"""It begins the reason of a check whose evidence the scorer could not judge."""
 
 
 class CheckRecord(Record):
@@ -45,6 +47,12 @@ class CheckRecord(Record):
         """A right answer to a question shows too little of the output to trust a server by."""
         about_tokens = self.name.startswith(("logits-", "tokens-")) and "sampled" not in self.name
         return self.outcome == "passed" and about_tokens
+
+    @property
+    def is_unjudged(self) -> bool:
+        """Its server gave the output, and nothing has said whether that was right."""
+        reason = self.reason or ""
+        return self.outcome == "skipped" and reason.startswith((UNSCORED, IN_THE_SCORING))
 
 
 @dataclass(frozen=True, slots=True)

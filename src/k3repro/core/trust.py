@@ -21,9 +21,24 @@ def _exclusion(run: RunRecord, cell: CellRecord) -> str | None:
     if not any(gate.cell == cell.key for gate in run.gates):
         return "it was never gated"
     # A check speaks for the server that it saw, not for a later launch of the same arm.
-    if not any(check.vouches and check.launch == cell.launch for check in checks):
+    own = [check for check in checks if check.launch == cell.launch]
+    if not any(check.vouches for check in own) or any(check.is_unjudged for check in own):
         return UNCHECKED
-    return None
+    return UNCHECKED if _rests_on_a_wrong_scorer(run, own) else None
+
+
+def _rests_on_a_wrong_scorer(run: RunRecord, own: list[CheckRecord]) -> bool:
+    """To agree with an arm that then fails a check shows nothing, short of passing that check.
+
+    The scorer was idle when it scored, so what it fails under load does not count.
+    """
+    passed = {check.name for check in own if check.outcome == "passed"}
+    was_scored = any(check.vouches and check.relation and not check.reference_id for check in own)
+    return was_scored and any(
+        check.outcome == "failed" and not check.concurrency and check.name not in passed
+        for check in run.checks
+        if check.arm == run.recipe.scoring_arm
+    )
 
 
 def failures(run: RunRecord) -> list[str]:
