@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from k3repro.core.specs import Environment
 from k3repro.environments.packages import normalised
 from k3repro.environments.rules import simulation_problem
 from k3repro.tasks.process.diagnosis import cause_of_exit
+from k3repro.tasks.process.folders import temporary_folder
 from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.process.supervised import Command, last_log_line, run_to_end
 from k3repro.tasks.provision.container import ContainerRuntime, likely_tool, working_tool
@@ -178,12 +178,10 @@ def require_locked(engine: Engine, record: EngineRecord) -> None:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """A folder that both this process and the engine can write."""
-    parent = cache_dir() / "scratch"
-    parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
+    with temporary_folder("job", cache_dir() / "scratch") as folder:
         # NFS may turn a container's root into nobody. Only who knows its name can reach it.
-        Path(folder).chmod(0o711)
-        yield open_folder(Path(folder) / secrets.token_hex(16))
+        folder.chmod(0o711)
+        yield open_folder(folder / secrets.token_hex(16))
 
 
 def open_folder(path: Path) -> Path:

@@ -2,16 +2,15 @@
 
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.progress import log
 from k3repro.core.telemetry import INTERVAL_S, LONG_GAP_S, Sample
+from k3repro.tasks.process.folders import temporary_folder
 from k3repro.tasks.process.supervised import Command, Process, supervised
 from k3repro.tasks.serve.site import Site
 from k3repro.tasks.telemetry.feed import Feed
@@ -99,8 +98,7 @@ def sampling(site: Site, vendor: str) -> Iterator[Sampler]:
             argv = [*_PROGRAM, vendor, str(node.rank), str(node.gpu_count)]
             command = site.nodes[node.rank].place(Command(argv, inherited=dict(os.environ)))
             try:
-                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="k3repro-samples-"))
-                path = Path(folder, "frames")
+                path = stack.enter_context(temporary_folder("samples")) / "frames"
                 node.process = stack.enter_context(supervised(command, path, grace_s=1))
                 node.feed = Feed(path)
             except (OSError, InfrastructureError) as error:
