@@ -1,6 +1,5 @@
 """A venv's lock, moved to the newest SGLang release and changed no more than that needs."""
 
-import tempfile
 from collections.abc import Iterable, Mapping
 from importlib import metadata
 from pathlib import Path
@@ -14,6 +13,7 @@ from k3repro.core.paths import cache_dir
 from k3repro.core.progress import log, step
 from k3repro.core.specs import Environment
 from k3repro.environments.packages import normalised, read_lock
+from k3repro.tasks.process.folders import temporary_folder
 from k3repro.tasks.provision.uv_tool import index_env, python_for, run_uv
 
 # SGLang pins the torch that its compiled kernels were built for, and a CPU runs none of those.
@@ -25,9 +25,9 @@ def newest_lock(environment: Environment) -> Path | None:
     pins = read_lock(Path(str(environment.lock)))
     if "sglang" not in pins:
         raise BadInput(f"{environment.lock} has no sglang for the latest track to move; add it")
-    with tempfile.TemporaryDirectory() as scratch, step("Looking for the newest SGLang release"):
-        index = _Index(python_for(environment), Path(scratch))
-        newest = index.resolve(["sglang"], "--no-deps", "--refresh-package=sglang")["sglang"]
+    with temporary_folder("latest") as scratch, step("Looking for the newest SGLang release"):
+        index = _Index(python_for(environment), scratch)
+        newest = index.resolve(["sglang"], "--no-deps")["sglang"]
         log.info("The newest SGLang is %s", newest)
         if Version(newest) <= Version(pins["sglang"]):
             return None

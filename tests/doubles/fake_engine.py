@@ -10,10 +10,11 @@ from k3repro.core.reference import Position, Probe, Reference
 from tests.doubles import fake_sglang
 
 
-def write_wheel(folder, name, version, files):
+def write_wheel(folder, name, version, files, requires=()):
     info = f"{name}-{version}.dist-info"
+    needs = "".join(f"Requires-Dist: {requirement}\n" for requirement in requires)
     files = files | {
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
@@ -72,6 +73,16 @@ def write_wheels(folder):
     write_wheel(folder / "pypi", "cuda_runtime", "1.0", {"cuda_runtime.py": ""})
     for source, version in (("pypi", "0.0.2"), ("torch-cpu", "0.0.2+cpu")):
         write_wheel(folder / source, "torch", version, {"torch.py": TORCH})
+
+
+def install_env(wheels):
+    """The variables with which an engine is built from those wheels alone."""
+    return {
+        "UV_FIND_LINKS": str(wheels / "pypi"),
+        "UV_OFFLINE": "1",
+        "UV_NO_CACHE": "1",
+        "K3REPRO_TORCH_INDEX": str(wheels / "torch-cpu"),
+    }
 
 
 def write_shard(path, tensor="weight", data=b"\0" * 8):

@@ -12,7 +12,7 @@ DIGEST = f"sha256:{hashlib.sha256(INDEX).hexdigest()}"
 
 
 class Registry(ThreadingHTTPServer):
-    """It holds team/engine:v1."""
+    """It holds team/engine under each of `tags`, which it lists two to a page."""
 
     daemon_threads = True
 
@@ -22,6 +22,7 @@ class Registry(ThreadingHTTPServer):
         self.auth = "bearer"  # Or "basic", or None.
         self.names_digest = self.answers = True
         self.status = None
+        self.tags = ["v1"]
         self.content_type = INDEX_TYPE
         self.requests = []
         self.closing = threading.Event()
@@ -55,13 +56,21 @@ class _Handler(BaseHTTPRequestHandler):
             challenge = f'Bearer realm="http://{registry.host}/token",service="fake"'
             error = ',error="insufficient_scope"' if token else ""
             return self.send(401, {"WWW-Authenticate": challenge + error})
-        known = url.path in [f"/v2/team/engine/manifests/{version}" for version in ("v1", DIGEST)]
+        if url.path == "/v2/team/engine/tags/list":
+            return self.send_tags(parse_qs(url.query).get("last", [""])[0])
+        known = url.path.removeprefix("/v2/team/engine/manifests/") in (*registry.tags, DIGEST)
         if not known or INDEX_TYPE not in self.headers["Accept"]:
             return self.send(404)
         digest = {"Docker-Content-Digest": DIGEST} if registry.names_digest else {}
         return self.send(200, {"Content-Type": registry.content_type} | digest, INDEX)
 
     do_HEAD = do_GET
+
+    def send_tags(self, last):
+        rest = sorted(tag for tag in self.server.tags if tag > last)
+        link = f'</v2/team/engine/tags/list?last={rest[1]}&n=2>; rel="next"' if rest[2:] else None
+        body = json.dumps({"name": "team/engine", "tags": rest[:2]}).encode()
+        self.send(200, {"Link": link} if link else {}, body)
 
     def send(self, status, headers=None, body=b""):
         self.send_response(status)
