@@ -1,7 +1,10 @@
 """A server that is ready, and what it really resolved."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+
+from packaging.version import InvalidVersion, Version
 
 from k3repro.core.records import LaunchRecord
 from k3repro.core.specs import Workload
@@ -10,6 +13,8 @@ from k3repro.tasks.serve.api import Api
 
 # When a scheduler dies, its streams break some seconds before the main process exits.
 DYING_S = 20
+# Before this release, `max_total_num_tokens` is one rank's share of a cache that DCP shards.
+_COUNTS_ALL_SHARDS = (0, 5, 21)
 
 
 @dataclass(frozen=True)
@@ -31,8 +36,15 @@ class Server:
     def token_capacity(self) -> int | None:
         """The most tokens that the KV cache can hold, counting every rank that adds to it."""
         pool = self.info.get("max_total_num_tokens")
-        ranks = len(self.info.get("internal_states") or [{}]) * (self.info.get("dcp_size") or 1)
-        return int(pool * ranks) if pool else None
+        replicas = len(self.info.get("internal_states") or [{}])
+        return int(pool * replicas * self._uncounted_shards) if pool else None
+
+    @property
+    def _uncounted_shards(self) -> int:
+        with suppress(InvalidVersion):
+            if Version(str(self.info.get("version"))).release >= _COUNTS_ALL_SHARDS:
+                return 1
+        return int(self.info.get("dcp_size") or 1)
 
     @property
     def longest_request_tokens(self) -> int | None:
