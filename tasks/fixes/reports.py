@@ -14,8 +14,9 @@ from k3repro.core.records import FixRecord, LaunchRecord, ProbeRecord, Record
 from k3repro.core.specs import FixName
 from k3repro.environments.rules import simulation_problem
 
-# AITER prints this when it first runs the kernel. SGLang's own line about padding proves nothing.
-_KERNEL_LOADED = {"mla-head-pad": re.compile(r"LoadKernel: .*?(mla_pfl_\w+)")}
+# AITER prints one of these, by its version, when it first runs the kernel. SGLang's own line about
+# padding proves nothing.
+_KERNEL_LOADED = {"mla-head-pad": re.compile(r"(?:LoadKernel|hipModuleLoad): .*?(mla_pfl_\w+)")}
 
 
 class _FixReport(Record):

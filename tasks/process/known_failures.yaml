@@ -92,8 +92,8 @@
 - name: ranks that timed out waiting for each other
   symptom: true
   line: >-
-    Watchdog caught collective operation timeout|^[\w.]*Dist(Store|Network)Error: .*[Tt]imed
-    out|^ValueError: TP rank \d+ could finish the model loading, but
+    Watchdog caught collective operation timeout|^[\w.]*Dist(Store|Network)Error: .*[Tt]ime(d
+    out|out)|^ValueError: TP rank \d+ could finish the model loading, but
   remedy: >-
     One rank stalled or cannot be reached: read every rank's log. Between nodes, name the network
     that joins them (--set server.interface=NAME). For a slow load, wait longer

@@ -25,7 +25,7 @@ from k3repro.tasks.provision.runtime import (
 _TOOLS = ("docker", "podman")
 RDMA_DEVICES = Path("/dev/infiniband")
 # A compiler that was killed leaves these behind, and AITER would wait on them for ever.
-_STALE_LOCKS = r"-type f \( -name lock -o -name 'lock_module_*' -o -name .ninja_lock \)"
+_STALE_LOCKS = r"-type f \( -name lock -o -name 'lock_*' ! -name '*.*' -o -name .ninja_lock \)"
 # An image may have a PYTHONPATH of its own, which `--env` would replace.
 _PREPEND_PLUGIN = 'PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}" exec "$@"'
 

@@ -50,6 +50,7 @@ def log(tmp_path):
         ("AssertionError: Aiter MLA supports num_head of 4, 8, or multiples of 16 in [16, 128].", "server.flags.attention-backend=triton"),
         (COLLECTIVE, "server.interface"),
         ("torch.distributed.DistStoreError: Timed out after 601 seconds waiting for clients. 8/16 clients joined.", "server.interface"),
+        ("torch.distributed.DistStoreError: wait timeout after 600000ms, keys: /default_pg/0", "server.interface"),
         ("ValueError: TP rank 0 could finish the model loading, but there are other ranks", "dist-timeout"),
         ("Scheduler watchdog timeout (self.watchdog_timeout=300, self.soft=False)", "watchdog-timeout=3600"),
         ("Exception: Capture cuda graph failed: invalid argument", "cuda-graph-max-bs-decode"),

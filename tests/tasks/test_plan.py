@@ -97,7 +97,7 @@ def test_only_the_tuned_arm_has_the_fixes():
 
 
 def test_a_launch_clears_the_locks_of_a_killed_compiler(tmp_path):
-    kept, stale = tmp_path / "module.so", tmp_path / "build" / "lock_module_mla_asm"
+    kept, stale = tmp_path / "lock_free.h", tmp_path / "build" / "lock_mha_batch_prefill_bf16"
     stale.parent.mkdir()
     kept.touch()
     stale.touch()
