@@ -22,7 +22,6 @@ def read(card: Path, node: int, gpu: int) -> Sample:
         gpu,
         # MI300 and later have the first, and earlier cards the second.
         power_w=_number(hwmon / "power1_input", 1e6) or _number(hwmon / "power1_average", 1e6),
-        energy_j=_number(hwmon / "energy1_input", 1e6),
         memory_gib=memory_gib,
         clock_mhz=_number(hwmon / "freq1_input", 1e6),
         memory_clock_mhz=_number(hwmon / "freq2_input", 1e6),
