@@ -95,7 +95,8 @@ def _by_tokens(steps: Sequence[Step], rows: list[PositionRecord], limits: Limits
     groups: dict[Sampling, list[int]] = defaultdict(list)
     for number, step in enumerate(steps):
         groups[step.transcript.sampling].append(number)
-    tests, too_few = [], None
+    tests: list[Test] = []
+    too_few = None
     for sampling, numbers in groups.items():
         under = f" under {_named(sampling)}" if sampling.temperature else ""
         shortfalls = [gap for n in numbers if (gap := rows[n].shortfall) is not None]
