@@ -42,8 +42,9 @@ def _shipped_overrides(run: RunRecord) -> list[str] | None:
         loaded = shareable_recipe(load_recipe(wanted.name, overrides), scrubber)
         return list(_changes(_plain(loaded), _plain(wanted), ""))
 
+    chosen: list[str] = []
     try:
-        chosen, rest = [], lacking([])
+        rest = lacking([])
         for shortcut in _shortcuts(wanted, rest):
             try:
                 after = lacking([*chosen, shortcut])

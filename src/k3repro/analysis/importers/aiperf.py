@@ -16,7 +16,7 @@ from k3repro.analysis.importers.results import (
     spread,
 )
 
-_HEADER = re.compile(r'^[ "]*metric[ "]*(?P<separator>[,;\t|])[ "]*avg\b', re.I | re.M)
+_HEADER = re.compile(r'^[ "]*metric[ "]*(?P<separator>[,;\t|]).*\bavg\b', re.I | re.M)
 _LABEL = re.compile(r"(?P<name>.*?)\s*(?:\((?P<unit>[^()]*)\))?")
 _TAGS = {"total_input_sequence_length": "total_isl", "total_output_sequence_length": "total_osl"}
 _TIMES = {
@@ -25,6 +25,7 @@ _TIMES = {
     "gap": "inter_chunk_latency",
     "latency": "request_latency",
 }
+_COLUMNS = ("avg", "min", "max", "p50", "p90", "p99")
 _MS = {"ns": 1e-6, "us": 1e-3, "ms": 1, "sec": 1000}
 _COUNTS = ("request_count", "error_request_count", "total_isl", "total_osl")
 _USAGE = ("total_usage_prompt_tokens", "total_usage_completion_tokens")
@@ -94,7 +95,7 @@ def csv_entry(text: str) -> dict[str, Any] | None:
             if any(cells[len(columns) :]):
                 raise ValueError(f"the row {label} has more cells than its table has columns")
             pairs = zip(columns, cells, strict=False)
-            metric = {key: _number(cell, label) for key, cell in pairs if key and cell}
+            metric = {key: _number(cell, label) for key, cell in pairs if key in _COLUMNS and cell}
             if entry.setdefault(tag, metric | {"unit": parts["unit"]})["avg"] != metric["avg"]:
                 raise ValueError(f"it gives {label} twice; keep each export in its own file")
     return entry
@@ -105,6 +106,8 @@ def _number(cell: str, label: str) -> float | None:
     if cell.casefold() in ("n/a", "nan"):
         return None
     digits = re.sub(r"[\s'\u2019]", "", cell)
+    if re.fullmatch(r"\d(?:[.,]\d+)?[eE][+-]?\d+", digits):
+        return float(digits.replace(",", "."))
     found = re.fullmatch(r"(\d+|\d{1,3}(?:[.,]\d{3})+)(?:[.,](\d{1,2})0*)?", digits)
     if found and not re.fullmatch(r"\d{1,3}[.,]\d{3}", digits):
         return float(f"{re.sub('[.,]', '', found[1])}.{found[2] or 0}")

@@ -8,6 +8,7 @@ from k3repro.analysis.importers.results import (
     System,
     count,
     counted,
+    described,
     flat_spread,
     parallelism,
     positive,
@@ -22,14 +23,14 @@ _ASKED = ("backend", "dataset_name", "random_input_len", "random_output_len", "r
 def sglang_results(entry: dict[str, Any]) -> list[Result]:
     """Its accept length is the server's over its whole life, and so is no figure of a cell."""
     lengths = entry.get("output_lens")  # Only with --output-details, and one for each request.
-    failed = len(lengths) - entry["completed"] if lengths else None
+    failed = len(lengths) - int(entry["completed"]) if lengths else None
     # Its own backend, and any that speculates, has each gap shared out among the chunk's tokens.
     gaps = entry.get("backend") in _TIMING_EACH_CHUNK and not entry.get("accept_length")
     return [_result(entry, failed, "e2e_latency_ms", gaps, _server(entry.get("server_info")))]
 
 
 def vllm_results(entry: dict[str, Any]) -> list[Result]:
-    failed = entry.get("failed", entry["num_prompts"] - entry["completed"])
+    failed = entry.get("failed", int(entry["num_prompts"]) - int(entry["completed"]))
     return [_result(entry, failed, "e2el_ms", True, System(model=entry.get("model_id")))]
 
 
@@ -57,7 +58,7 @@ def _result(
         concurrency=streams,
         rate=rate,
         prompts=_PROMPTS.get(str(entry.get("dataset_name"))),
-        asked=str(asked),
+        asked=described(*asked),
     )
 
 

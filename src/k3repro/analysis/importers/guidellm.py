@@ -56,7 +56,8 @@ def _result(benchmark: dict[str, Any]) -> Result:
 def _times(benchmark: dict[str, Any]) -> Figures:
     """From the requests if it kept them all: its own summary weights a request by its tokens."""
     metrics, requests = benchmark["metrics"], (benchmark.get("requests") or {}).get("successful")
-    lengths, figures = metrics["output_token_count"]["successful"], {}
+    lengths = metrics["output_token_count"]["successful"]
+    figures: Figures = {}
     for ours, (theirs, scale) in _TIMES.items():
         if requests and len(requests) == metrics["request_totals"]["successful"]:
             if values := [value for one in requests if (value := positive(one[theirs]))]:

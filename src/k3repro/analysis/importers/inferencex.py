@@ -6,6 +6,7 @@ from k3repro.analysis.importers.results import (
     Result,
     System,
     count,
+    described,
     flat_spread,
     parallelism,
     positive,
@@ -34,21 +35,21 @@ def inferencex_results(entry: dict[str, Any]) -> list[Result]:
     }
     for ours, theirs in _TIMES.items():
         figures |= flat_spread(ours, entry, theirs, 1000)
-    speculation = entry.get("spec_decoding")
+    speculation = described(entry.get("spec_decoding")).casefold()
     about = [entry.get(key) for key in ("framework", "image", "precision")]
     about += [
         value for key, value in sorted(entry.items()) if key.startswith(("prefill_", "decode_"))
     ]
     system = System(
         model=entry.get("model"),
-        accelerator=str(entry["hw"]).partition("-")[0],  # The rest names a cluster.
+        accelerator=described(entry["hw"]).partition("-")[0] or None,  # The rest names a cluster.
         gpus=gpus,
         nodes=nodes,
         parallelism=sizes,
-        speculative=None if speculation is None else speculation != "none",
-        engine=", ".join(str(one) for one in about if one),
+        speculative=speculation != "none" if speculation else None,
+        engine=described(*about),
     )
-    asked = str([entry.get("isl"), entry.get("osl")])
+    asked = described(entry.get("isl"), entry.get("osl"))
     return [Result(figures, system, count(entry["conc"]), asked=asked)]
 
 

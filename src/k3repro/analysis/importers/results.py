@@ -64,6 +64,12 @@ def count(value: object) -> int | None:
     return int(number)
 
 
+def described(*values: object) -> str:
+    """The same for 128, 128.0 and "128"."""
+    texts = (str(value).strip().removesuffix(".0") for value in values if value is not None)
+    return ", ".join(filter(None, texts))
+
+
 def parallelism(sizes: Mapping[str, object]) -> tuple[tuple[str, int], ...]:
     return tuple(sorted((name, n) for name, size in sizes.items() if (n := count(size) or 1) > 1))
 
