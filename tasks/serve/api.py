@@ -40,7 +40,13 @@ class Api:
 
     def flush_cache(self) -> None:
         wait_s = min(_FLUSH_WAIT_S, self.timeout_s)
-        self._request("POST", f"/flush_cache?timeout={wait_s}", timeout_s=wait_s + self.timeout_s)
+        try:
+            self._request("POST", f"/flush_cache?timeout={wait_s}", None, wait_s + self.timeout_s)
+        except ServerError as error:
+            busy = (
+                "; nothing else may be sending it requests" if "answered 400" in str(error) else ""
+            )
+            raise ServerError(f"{error}{busy}") from None
 
     def generate(self, body: dict[str, object]) -> dict[str, Any]:
         return self._json("POST", "/generate", body)

@@ -178,11 +178,15 @@ class Run:
         for arm in self.recipe.arm_order:
             if arm not in self.record.pending_arms:
                 continue
-            if reason := self.budget.why_not_launch(self.record, arm):
+            reason = self.budget.why_not_launch(self.record, arm)
+            if reason is None:
+                yield arm
+            elif arm == self.recipe.scoring_arm and self.record.unscored:
+                # Were the run to finish, the other arms' cells could never become trusted.
+                self._add_error(f"arm {arm}, which scores the others: {reason} for its load")
+            else:
                 while pending := self.record.pending_cells(arm):
                     self.skip_cell(pending[0], reason)
-            else:
-                yield arm
 
     @contextmanager
     def surviving_failure_of(self, arm: str) -> Iterator[None]:
@@ -199,8 +203,10 @@ class Run:
                 self.add_expected_failure(arm, seen=cause)
                 return
             log.warning("Arm %s failed: %s", arm, message)
-            errors = filter(None, (self.record.error, f"arm {arm}: {message}"))
-            self._change(error="\n".join(errors))
+            self._add_error(f"arm {arm}: {message}")
+
+    def _add_error(self, message: str) -> None:
+        self._change(error="\n".join(filter(None, (self.record.error, message))))
 
     def _change_last_launch(self, **fields: object) -> None:
         *earlier, last = self.record.launches

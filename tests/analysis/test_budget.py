@@ -4,12 +4,15 @@ import pytest
 
 from k3repro.analysis.budget import Budget
 from k3repro.analysis.forecast import Forecast, expected_speeds, output_tok_s, request_s
+from k3repro.core.check_records import UNSCORED
 from k3repro.core.errors import BadInput
 from k3repro.core.records import SkippedCell
 from k3repro.core.spec_base import duration_s
 from k3repro.tasks.plan.plan import make_plan
 from k3repro.tasks.store.order import read_order
-from tests.doubles import simulated
+from k3repro.tasks.store.run import Run
+from k3repro.warehouse.folder import RunFolder
+from tests.doubles import records, simulated
 
 
 def wafer(budget=None, name="wafer-mi355x"):
@@ -113,3 +116,14 @@ def test_arrivals_take_their_own_time_however_slow_the_server_has_been():
     run = simulated.with_cell(run, simulated.cell(run.pending_cells("baseline")[0], duration_s=8))
     (job,) = Forecast(run.recipe, run).jobs("baseline")
     assert 2000 < job.seconds < 2030
+
+
+def test_a_run_whose_scorer_has_no_time_can_still_be_resumed(home):
+    waiting = records.check("skipped", arm="tuned").model_copy(update={"reason": UNSCORED})
+    record = simulated.empty_run(wafer("4h")).model_copy(update={"checks": (waiting,)})
+    run, now = Run(RunFolder(home), record, 0), [0]
+    run.budget = Budget(lambda: now[0])
+    now[0] = 3.9 * 3600
+    assert list(run.arms_to_launch()) == []
+    assert "which scores the others: the budget of 4h had no room" in run.record.error
+    assert run.record.pending_arms == ["baseline"]

@@ -18,6 +18,19 @@ UNPROVEN = FixRecord(
         ({"machine": MACHINE.model_copy(update={"nodes": (NODE, NODE)})}, "over TCP"),
         ({"fixes": (UNPROVEN,)}, "shows no fast kernel"),
         ({"recipe": load_recipe("cpu-k3-mini")}, "weights are random"),
+        (
+            {"recipe": records.recipe("checks.accuracy={}")},
+            "accuracy check of arm baseline did not run",
+        ),
+        (
+            {
+                "checks": (
+                    records.check(),
+                    records.check("skipped").model_copy(update={"name": "logits-long"}),
+                )
+            },
+            "No long probe passed",
+        ),
         ({"status": "interrupted"}, "--resume"),
     ],
 )

@@ -104,11 +104,24 @@ def _proof(run: RunRecord) -> Iterator[str]:
     for cell in run.cells:
         if cell.trusted and (cell.metrics.max_concurrency or 0) > 1 and cell.launch not in loaded:
             yield f"Arm {cell.key.arm} was checked while idle, and not under load."
+    yield from _missing_checks(run)
     for point in points(run):
         looping = point.estimate("repetition")
         if looping and looping.mean >= _NOTABLE_REPETITION:
             name = f"{point.key.arm}/{point.key.workload}"
             yield f"The answers of {name} often loop, which a draft finds easy: see `looping %`."
+
+
+def _missing_checks(run: RunRecord) -> Iterator[str]:
+    checks = run.recipe.checks
+    for arm in dict.fromkeys(cell.key.arm for cell in run.cells if cell.trusted):
+        own = [check for check in run.checks if check.arm == arm]
+        for name, wanted in (("accuracy", checks.accuracy), ("retrieval", checks.retrieval)):
+            if wanted and not any(check.name == name for check in own):
+                yield f"The {name} check of arm {arm} did not run."
+        long = [check for check in own if check.name.endswith("-long")]
+        if long and not any(check.vouches for check in long):
+            yield f"No long probe passed on arm {arm}, so its long prefills' output is unchecked."
 
 
 def _fixes(run: RunRecord) -> Iterator[str]:
