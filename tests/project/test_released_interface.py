@@ -1,0 +1,49 @@
+"""Code and SQL written for the first release still work."""
+
+import pytest
+
+from k3repro.warehouse import database
+from k3repro.warehouse.query import query
+from tests.project.interface import breaks, find, parameters
+from tests.project.stored import FIXTURES
+
+
+def released(what):
+    lines = (FIXTURES / f"released-{what}.txt").read_text().splitlines()
+    return [line.split() for line in lines]
+
+
+def problems(name, old):
+    try:
+        return [f"{name}: {why}" for why in breaks(old, parameters(find(name)))]
+    except (ImportError, AttributeError) as error:
+        return [f"{name}: {error}"]
+
+
+def test_every_name_imports_and_takes_its_parameters():
+    names = released("names")
+    assert len(names) > 500
+    assert [problem for name, *old in names for problem in problems(name, old)] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "problem"),
+    [
+        ("k3repro.core.gone:x", "", "No module named"),
+        ("k3repro.core.files:gone", "", "has no attribute 'gone'"),
+        ("k3repro.core.files:write_atomically", "path data mode=", "mode is gone"),
+        ("k3repro.core.files:write_atomically", "path", "data is new and required"),
+        ("k3repro.core.files:write_atomically", "path data=", "data is now required"),
+        ("k3repro.core.files:write_atomically", "data path", "data has moved"),
+        ("k3repro.cli.results:show", "run * --json= --wide=", "--wide is gone"),
+    ],
+)
+def test_a_break_is_noticed(name, old, problem):
+    assert problem in problems(name, old.split())[0]
+
+
+def test_views_and_saved_queries_begin_with_the_columns_that_they_had(home):
+    database.update(home)
+    for kind, name, *columns in released("columns"):
+        found = query(home, f"FROM {name}" if kind == "view" else name).columns
+        assert found[: len(columns)] == columns, name
