@@ -86,6 +86,7 @@ def test_a_release_with_its_own_fallback_is_left_alone(ask):
     ("build", "verdict"),
     [
         ("both present", "upstream"),
+        ("top-p as in 1.0.1", "upstream"),
         ("algorithm None", "not_applicable"),
         ("algorithm EAGLE", "not_applicable"),
         ("algorithm DFLASH", "not_applicable"),
@@ -106,6 +107,7 @@ def test_the_version_does_not_decide(on_0_5_16, build, verdict):
         ("another shape", "a tensor of shape"),
         ("ignores top-k", "wrong distribution"),
         ("wrong top-p beside no top-k", "wrong distribution"),
+        ("no top-p within a top-k", "wrong distribution"),
         ("gives NaN", "off by nan"),
     ],
 )

@@ -41,6 +41,8 @@ IN_ENGINE = {
     "both unbound": lambda: {K: UNBOUND, P: UNBOUND},
     "top-k unbound": lambda: {K: UNBOUND, P: top_p},
     "both present": lambda: {K: top_k, P: top_p},
+    "top-p as in 1.0.1": lambda: {K: top_k, P: top_p} | edited("(topk_probs, repeated_top_ps)", "(topk_probs, (repeated_top_ps / scaled_logits.softmax(-1).gather(1, topk_indices).sum(-1)).clamp(max=sampling_info.facts.need_top_p * 1))"),
+    "no top-p within a top-k": lambda: {K: top_k, P: top_p} | edited("top_p_renorm_prob(topk_probs, repeated_top_ps)", "topk_probs"),
     "another option": lambda: edited("    bs: int,", "    bs: int, fused: bool = False,"),
     "an option fewer": lambda: edited("    uniform_top_k_value: Optional[int] = None,\n    use_sparse_topk: bool = True,\n) -> torch.Tensor:", "    use_sparse_topk=True):\n    uniform_top_k_value = None"),
     "another argument": lambda: edited("    bs: int,", "    bs: int, plan,"),

@@ -14,6 +14,7 @@ def heads_per_rank(target: Target) -> int:
     ranks = int(_flag(target, "tp-size", "tensor-parallel-size", "tp", default=1))
     if target.flags.get("enable-dp-attention"):
         ranks //= int(_flag(target, "dp-size", "data-parallel-size", "dp", default=1))
+    ranks //= int(_flag(target, "attn-dp-size", default=1))  # The only spelling from 1.0.
     return int(target.model_config["num_attention_heads"]) // ranks
 
 

@@ -88,7 +88,9 @@ class Rig:
             page_size=1,
             prefill_attention_backend_str="aiter",
             decode_attention_backend_str="triton",
-            req_to_token_pool=Sparse(size=requests, req_to_token=self.slots.int()),
+            req_to_token_pool=Sparse(
+                size=requests, row_width=length, req_to_token=self.slots.int()
+            ),
             token_to_kv_pool=self.cache,
             token_to_kv_pool_allocator=Sparse(get_kvcache=lambda: self.cache),
         )

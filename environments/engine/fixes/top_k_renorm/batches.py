@@ -1,6 +1,7 @@
 """Batches for SGLang's verify step, each with the distribution that it must give."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -35,6 +36,7 @@ class Batch:
     def arguments(self, device: str) -> dict[str, object]:
         """What DSpark passes, by name."""
         temperatures, top_ks, top_ps = zip(*self.requests, strict=True)
+        need_top_k, need_top_p = min(top_ks) != UNLIMITED, min(top_ps) != 1
         sampling_info = SimpleNamespace(
             temperatures=torch.tensor(temperatures, device=device).unsqueeze(1),
             top_ks=torch.tensor(top_ks, dtype=torch.int32, device=device),
@@ -42,9 +44,12 @@ class Batch:
             min_ps=torch.zeros(len(top_ps), device=device),
             is_all_greedy=max(top_ks) == 1,
             is_any_greedy=min(top_ks) == 1,
-            need_top_k_sampling=min(top_ks) != UNLIMITED,
-            need_top_p_sampling=min(top_ps) != 1,
+            need_top_k_sampling=need_top_k,
+            need_top_p_sampling=need_top_p,
             need_min_p_sampling=False,
+            # 1.0.1 reads the last three from here.
+            facts=SimpleNamespace(need_top_k=need_top_k, need_top_p=need_top_p, need_min_p=False),
+            sampling_seeds=None,
         )
         return {
             "next_token_logits": self._ranked_logits()[self._ranks()].to(device),
@@ -58,8 +63,16 @@ class Batch:
     @functools.cached_property
     def expected(self) -> torch.Tensor:
         """[requests, draft tokens, vocabulary], in float64 on the CPU."""
+        return self._shuffled(_top_k_then_top_p)
+
+    @functools.cached_property
+    def expected_jointly(self) -> torch.Tensor:
+        """The same if top-p is a share of the whole vocabulary's mass, as it is in 1.0.1."""
+        return self._shuffled(_top_p_then_top_k)
+
+    def _shuffled(self, cut: Callable[[torch.Tensor, Request], torch.Tensor]) -> torch.Tensor:
         logits = self._ranked_logits().double()
-        ranked = torch.stack([_distribution(logits, request) for request in self.requests])
+        ranked = torch.stack([cut((logits / r.temperature).softmax(0), r) for r in self.requests])
         ranks = self._ranks().view(len(self.requests), -1)
         return ranked.gather(1, ranks).view(-1, DRAFT_TOKENS, VOCABULARY)
 
@@ -76,24 +89,38 @@ def _shuffle(seed: int) -> torch.Tensor:
     return torch.randperm(VOCABULARY, generator=torch.Generator().manual_seed(seed))
 
 
-def _distribution(descending: torch.Tensor, request: Request) -> torch.Tensor:
-    probs = (descending / request.temperature).softmax(0)
-    probs[probs < probs[min(request.top_k, VOCABULARY) - 1]] = 0
-    probs /= probs.sum()
-    if request.top_p < 1:
-        probs[probs < probs[(probs.cumsum(0) < request.top_p).sum()]] = 0
-    return probs / probs.sum()
+def _top_k_then_top_p(descending: torch.Tensor, request: Request) -> torch.Tensor:
+    return _top_p(_top_k(descending, request.top_k), request.top_p)
+
+
+def _top_p_then_top_k(descending: torch.Tensor, request: Request) -> torch.Tensor:
+    return _top_k(_top_p(descending, request.top_p), request.top_k)
+
+
+def _top_k(descending: torch.Tensor, top_k: int) -> torch.Tensor:
+    return _down_to(descending, min(top_k, VOCABULARY) - 1)
+
+
+def _top_p(descending: torch.Tensor, top_p: float) -> torch.Tensor:
+    if top_p == 1:
+        return descending
+    return _down_to(descending, int((descending.cumsum(0) < top_p).sum()))
+
+
+def _down_to(descending: torch.Tensor, rank: int) -> torch.Tensor:
+    kept = descending * (descending >= descending[rank])
+    return kept / kept.sum()
 
 
 BATCHES = (
     Batch("finite top-k", (), (Request(top_k=5), Request(0.7, top_k=40))),
     Batch("mixed top-k", (TOP_K,), (Request(top_k=1), Request(0.7, top_k=5), Request(1.2))),
     Batch("top-p", (TOP_P,), (Request(0.7, top_p=0.9), Request())),
-    Batch("top-p within a finite top-k", (TOP_P,), (Request(top_k=40, top_p=0.8),)),
+    Batch("top-p within a finite top-k", (TOP_P,), (Request(top_k=40, top_p=0.6),)),
     Batch(
         "top-k with top-p",
         (TOP_K, TOP_P),
-        (Request(top_k=VOCABULARY, top_p=0.6), Request(1.2, top_k=20, top_p=0.8)),
+        (Request(top_k=VOCABULARY, top_p=0.6), Request(1.2, top_k=20, top_p=0.3)),
     ),
 )
 TIED_BATCHES = (

@@ -11,7 +11,7 @@ from ..base import Refusal
 from .batches import TOP_K, TOP_P, Batch
 
 _MODULE = "sglang.srt.speculative.dflash_utils"
-# 0.5.23 has the second name.
+# From 0.5.23 it has the second name.
 _NAMES = ("build_dflash_verify_target_probs", "build_speculative_verify_target_probs")
 _ESSENTIAL = ("next_token_logits", "sampling_info", "draft_token_num")
 _KNOWN = (*_ESSENTIAL, "bs", "max_top_k", "uniform_top_k_value")
@@ -56,7 +56,10 @@ class Builder:
         expected = batch.expected
         if not isinstance(found, torch.Tensor) or found.shape != expected.shape:
             raise Refusal(f"{self.name} does not return a tensor of shape {list(expected.shape)}")
-        distance = float((found.cpu().double() - expected).abs().sum(dim=-1).max())
+        distance = min(
+            float((found.cpu().double() - allowed).abs().sum(dim=-1).max())
+            for allowed in (expected, batch.expected_jointly)
+        )
         if not distance <= _TOLERANCE:  # NaN is wrong too.
             raise Refusal(
                 f'{self.name} gives a wrong distribution for "{batch.name}": '
