@@ -36,9 +36,7 @@ def table_rows(run: RunRecord) -> dict[str, list[Row]]:
 
 def _blank_unknown(tables: dict[str, list[Row]], run_id: str, provenance: Provenance) -> None:
     """Null, where another tool's file gave nothing and the record holds a placeholder."""
-    # runs.started_at cannot be null.
-    unknown = set(provenance.unknown) - {"started_at"}
-    tables["runs"][0] |= dict.fromkeys(unknown) | {"status": "imported"}
+    tables["runs"][0] |= dict.fromkeys(provenance.unknown) | {"status": "imported"}
     for row in (*tables["cells"], *tables["loads"]):
         key = CellKey.model_validate({name: row[name] for name in CellKey.model_fields})
         first = key.model_copy(update={"repeat": key.repeat or 1})

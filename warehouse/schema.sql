@@ -3,7 +3,7 @@ CREATE SCHEMA store;
 
 CREATE TABLE store.runs (
     run_id VARCHAR NOT NULL,
-    started_at TIMESTAMP NOT NULL,
+    started_at TIMESTAMP,
     finished_at TIMESTAMP,
     status VARCHAR NOT NULL,
     error VARCHAR,

@@ -82,7 +82,7 @@ class Scoring:
         on_reference = self.reference and any(row.on_reference for row in rows)
         update = {
             **(vars(judgement.deciding) if judgement.deciding else {}),
-            **_figures(rows),
+            **row_figures(rows),
             "outcome": "failed" if failed else "skipped" if open_because else "passed",
             "reason": wrong if failed else open_because,
             "concurrency": evidence.concurrency,
@@ -116,7 +116,7 @@ def _badness(row: PositionRecord) -> float:
     return (row.shortfall if row.kl is None else row.kl) or 0
 
 
-def _figures(rows: Sequence[PositionRecord]) -> dict[str, float]:
+def row_figures(rows: Sequence[PositionRecord]) -> dict[str, float]:
     if not rows:
         return {}
     agreeing = (

@@ -43,9 +43,7 @@ class Api:
         try:
             self._request("POST", f"/flush_cache?timeout={wait_s}", None, wait_s + self.timeout_s)
         except ServerError as error:
-            busy = (
-                "; nothing else may be sending it requests" if "answered 400" in str(error) else ""
-            )
+            busy = "; it must have no other client" if "answered 400" in str(error) else ""
             raise ServerError(f"{error}{busy}") from None
 
     def generate(self, body: dict[str, object]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Literal
 from k3repro.analysis.conclusions import Conclusions
 from k3repro.analysis.summary import summarise
 from k3repro.core.errors import BadInput, StorageError
-from k3repro.core.files import _sync, locked
+from k3repro.core.files import locked, sync
 from k3repro.core.records import RunRecord
 from k3repro.warehouse import database
 from k3repro.warehouse.folder import RunFolder
@@ -61,11 +61,11 @@ def admit(home: Path, source: Path, staged: RunFolder, run: RunRecord) -> Import
         first_line = str(cause).partition("\n")[0]
         raise BadInput(f"{source}: it holds a value that cannot be stored ({first_line})") from None
     for path in staged.path.rglob("*"):
-        _sync(path)
+        sync(path)
     replaces = place.exists()
     if replaces:
         (stage / "replaced").mkdir(exist_ok=True)
         place.rename(stage / "replaced" / place.name)
     staged.path.rename(place)
-    _sync(place.parent)
+    sync(place.parent)
     return Imported(staged.run_id, "replaced" if replaces else "added")

@@ -12,7 +12,7 @@ from k3repro.core.check_records import CheckRecord, PositionRecord
 from k3repro.core.check_specs import LogitCheck
 from k3repro.core.records import RunRecord
 from k3repro.tasks.accuracy import verdicts
-from k3repro.tasks.check.scoring import _figures
+from k3repro.tasks.check.scoring import row_figures
 from k3repro.warehouse.check_file import read_answers, write_check_rows
 from k3repro.warehouse.folder import RunFolder
 
@@ -72,7 +72,7 @@ def _position_problems(
     path, names = folder.check_path(check), [field.name for field in fields(PositionRecord)]
     rows = [PositionRecord(**row) for row in pq.ParquetFile(path).read(names).to_pylist()]
     yield from table_problems(path, lambda again: write_check_rows(again, run.run_id, check, rows))
-    found: dict[str, float | None] = {**dict.fromkeys(_OF_POSITIONS), **_figures(rows)}
+    found: dict[str, float | None] = {**dict.fromkeys(_OF_POSITIONS), **row_figures(rows)}
     if check.metric in (deciding := found | _shortfalls(rows)):
         found["observed"] = deciding[check.metric]
     yield from disagreements(where, dict(check), found)

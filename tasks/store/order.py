@@ -52,6 +52,11 @@ def read_order(
 
 def resumable_record(folder: RunFolder) -> RunRecord:
     record = folder.read()
+    if record.shared:
+        raise BadInput(
+            f"run {folder.run_id} came in a bundle, and is never resumed here. To repeat it, read "
+            f"and then run {folder.path / 'recipe.yaml'}"
+        )
     if record.finished:
         raise BadInput(
             f"run {folder.run_id} is {record.status}: it finished, and never changes again. "

@@ -13,7 +13,7 @@ from k3repro.core.check_records import AnswerRecord, PositionRecord
 from k3repro.core.records import GpuRecord, RunRecord
 from k3repro.core.telemetry import Sample, power_metrics
 from k3repro.tasks.accuracy.verdicts import accuracy_verdict
-from k3repro.tasks.check.scoring import _figures
+from k3repro.tasks.check.scoring import row_figures
 from k3repro.tasks.gate.outcome import gated
 from k3repro.tasks.store.closing import seal
 from k3repro.tasks.store.run import Run
@@ -42,7 +42,7 @@ def open_run(home, *overrides, run_id=RUN_ID):
     run.identify()
     run.add_launch("baseline", ["python"], {})
     rows = [PositionRecord("prose", n, 7, False, -1, 7, -1.00001, 7, 1e-9, 1e-5) for n in range(4)]
-    figures = _figures(rows) | {"rows_in": "check_positions"}
+    figures = row_figures(rows) | {"rows_in": "check_positions"}
     run.add_check(records.check().model_copy(update=figures), rows)
     answers = [AnswerRecord(n, "4", "4" if n else "5", bool(n)) for n in range(20)]
     run.add_check(accuracy_verdict(answers, 0.5, "baseline", 1), answers)

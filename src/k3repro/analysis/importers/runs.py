@@ -93,7 +93,7 @@ def _run(run_id: str, tool: str, results: Sequence[Result], team: str | None) ->
             model=Model(name=_name(system.model or UNKNOWN)),
             environment=Environment(name=UNKNOWN, runtime="host", vendor=hardware.vendor),
             hardware=hardware,
-            arms={_ARM: Arm(flags=_flags(system, wanted))},
+            arms={_ARM: Arm(flags=_flags(system))},
             workloads={name: _workload(group) for name, group in shapes.items()},
         ),
         machine=MachineRecord(
@@ -111,13 +111,10 @@ def _wanted(results: Sequence[Result]) -> tuple[str, ...]:
     return tuple(option(name) for name in names if name != "engine")
 
 
-def _flags(system: System, wanted: Sequence[str]) -> Flags:
-    """While anything is unknown, the topology fits no claim, so no placeholder is ever judged."""
+def _flags(system: System) -> Flags:
     flags: Flags = dict(system.parallelism or ())
     if system.speculative is not False:
         flags["speculative-algorithm"] = UNKNOWN
-    if wanted:
-        flags["tp-size"] = f"unconfirmed (its import lacks {', '.join(wanted)})"
     return flags
 
 

@@ -44,6 +44,8 @@ class Source:
     def difference(self, publication: Publication, system: System) -> str | None:
         """What makes it another system, whatever its arms and workloads."""
         recipe, machine, weights = self.run.recipe, self.run.machine, self.run.weights
+        if self.run.provenance and (wanted := self.run.provenance.wanted):
+            return f"its import lacks {', '.join(wanted)}"
         if recipe.model.name != publication.model or recipe.model.generator:
             return f"its model is {recipe.model.name}, not {publication.model}"
         if weights and publication.vocab_size not in (None, weights.vocab_size):
