@@ -33,16 +33,17 @@ def insert_runs(
     """The damaged ones are returned, with why."""
     damaged: dict[str, str] = {}
     # DuckDB reads one batch's Parquet files while Python reads the next one's records.
-    with _without_collector(), db.cursor() as cursor, ThreadPoolExecutor(1) as thread:
-        copying: Future[None] | None = None
+    with _without_collector(), ThreadPoolExecutor() as threads:
+        copying: list[Future[None]] = []
         for start in range(0, len(folders), _RUNS_IN_A_BATCH):
             batch = _read(folders[start : start + _RUNS_IN_A_BATCH], more, damaged)
             append(db, "store", batch.rows)
-            if copying:
-                copying.result()
-            copying = thread.submit(_copy, cursor, batch.files)
-        if copying:
-            copying.result()
+            for copy in copying:
+                copy.result()
+            files = [(table, patterns) for table, patterns in batch.files.items() if patterns]
+            copying = [threads.submit(_copy, db.cursor(), *each) for each in files]
+        for copy in copying:
+            copy.result()
     return damaged
 
 
@@ -85,17 +86,14 @@ def _read(
     return batch
 
 
-def _copy(db: duckdb.DuckDBPyConnection, files: dict[str, list[str]]) -> None:
-    for table, patterns in files.items():
-        if not patterns:
-            continue
-        insert = f"INSERT INTO store.{table} BY NAME SELECT"
-        source = "FROM read_parquet($1, union_by_name = $2, hive_partitioning = false)"
-        columns = ", ".join(f'"{name}"' for name in db.table(f"store.{table}").columns)
+def _copy(cursor: duckdb.DuckDBPyConnection, table: str, patterns: list[str]) -> None:
+    insert = f"INSERT INTO store.{table} BY NAME SELECT"
+    source = "FROM read_parquet($1, union_by_name = $2, hive_partitioning = false)"
+    with cursor:
+        columns = ", ".join(f'"{name}"' for name in cursor.table(f"store.{table}").columns)
         try:
-            db.execute(f"{insert} {columns} {source}", [patterns, False])
+            cursor.execute(f"{insert} {columns} {source}", [patterns, False])
         except (duckdb.BinderException, duckdb.InvalidInputException):
             # A file of an earlier format lacks columns. Allowing for that opens each file twice.
-            db.execute(
-                f"{insert} COLUMNS(lambda c: c NOT LIKE 'chunk%') {source}", [patterns, True]
-            )
+            present = "COLUMNS(lambda c: c NOT LIKE 'chunk%')"
+            cursor.execute(f"{insert} {present} {source}", [patterns, True])

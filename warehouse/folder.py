@@ -1,6 +1,7 @@
 """`runs/<run_id>/`, the truth about one run."""
 
 import contextlib
+import hashlib
 import json
 import os
 from dataclasses import dataclass
@@ -163,7 +164,8 @@ class RunFolder:
     def _verify(self, names: list[str]) -> None:
         hashes = json.loads(self.manifest_path.read_bytes())["sha256"]
         for name in names:
-            if file_sha256(self.path / name) != hashes[name]:
+            # Most are small, and for those `file_sha256` is much slower.
+            if hashlib.sha256((self.path / name).read_bytes()).hexdigest() != hashes[name]:
                 raise self.damaged(f"{name} does not match its hash in manifest.json")
 
     def damaged(self, cause: str) -> DamagedRun:
