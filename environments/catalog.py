@@ -6,7 +6,7 @@ from typing import Literal
 
 from k3repro.core.errors import BadInput, suggestion
 
-Kind = Literal["recipe", "environment", "model", "hardware", "corpus", "fragment"]
+Kind = Literal["recipe", "environment", "model", "hardware", "corpus", "fragment", "matrix"]
 
 ROOT = Path(__file__).parent
 DEFAULT_RECIPE = "cpu-k3-mini"
@@ -19,6 +19,7 @@ _FOLDERS: dict[Kind, str] = {
     "hardware": "hardware",
     "corpus": "corpora",
     "fragment": "recipes/extras",
+    "matrix": "nightly",
 }
 
 

@@ -17,7 +17,7 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
-from k3repro.core.errors import InfrastructureError
+from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.core.files import replacing
 from k3repro.core.paths import cache_dir, home_dir
 from k3repro.core.progress import log, step
@@ -37,6 +37,17 @@ def configured_url() -> str | None:
 def is_reachable() -> bool:
     with get_client(sync_client=True) as client:
         return client.api_healthcheck() is None
+
+
+def require_server() -> None:
+    """Work pools live on a server that their workers can reach."""
+    if not (url := configured_url()):
+        raise BadInput(
+            "work pools need a Prefect server; start one with `prefect server start`, and set "
+            "PREFECT_API_URL here and on each worker"
+        )
+    if not is_reachable():
+        raise InfrastructureError(f"Prefect at {url} does not answer; start it")
 
 
 @contextmanager

@@ -52,11 +52,11 @@ def background(argv, log, **options):
             process.wait()
 
 
-def wait_until(condition, timeout_s=120):
+def wait_until(condition, timeout_s=120, every_s=0.05):
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
+        time.sleep(every_s)
     return result
 
 

@@ -21,7 +21,7 @@ _KEEPER_WAIT_S = 120
 @contextmanager
 def holding_machine(purpose: str) -> Iterator[int]:
     """Take the machine, or refuse at once if a live run has it. Yields the lock's descriptor."""
-    descriptor = _open_lock()
+    descriptor = open_shared_lock("k3repro-accelerators.lock")
     try:
         if not try_lock(descriptor):
             _wait_for_keeper(descriptor)
@@ -34,8 +34,9 @@ def holding_machine(purpose: str) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _open_lock() -> int:
-    path = lock_dir() / "k3repro-accelerators.lock"
+def open_shared_lock(name: str) -> int:
+    """A lock file that every user of this machine can open."""
+    path = lock_dir() / name
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)

@@ -75,6 +75,7 @@ def add_cli_args(parser):
     parser.add_argument("--fault", nargs="*", default=[])
     parser.add_argument("--pid-dir", type=Path, help="each process leaves a file named by its id")
     parser.add_argument("--hold-file", type=Path, help="while it exists, a held request waits")
+    parser.add_argument("--slow-file", type=Path, help="while it exists, each token takes longer")
     parser.add_argument("--hold-input-tokens", type=int, help="prompts this long are held")
     parser.add_argument("--crash-input-tokens", type=int, help="prompts this long kill it")
     parser.add_argument("--crash-after", type=int, default=0, help="how many of them it survives")
@@ -279,7 +280,8 @@ class Handler(BaseHTTPRequestHandler):
                 meta["finish_reason"] = {"type": "length", "length": total}
             self.event({"meta_info": meta, "output_ids": [7] * meta["completion_tokens"]})
             if not meta["finish_reason"]:
-                time.sleep(options.gap_s)
+                slowed = options.slow_file and options.slow_file.exists()
+                time.sleep(options.gap_s + (0.1 if slowed else 0))
         return self.finish_stream()
 
     def break_stream(self, meta):

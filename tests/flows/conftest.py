@@ -1,8 +1,12 @@
+import shutil
+
 import pytest
 
+from k3repro.environments.loader import load_recipe
 from k3repro.flows.api import api_for_one_run, configured_url
 from k3repro.flows.outcome import RunNotValid
 from k3repro.flows.reproduce import reproduce
+from k3repro.tasks.provision.engine import describe_engine, provision_engine
 
 
 @pytest.fixture(scope="module")
@@ -28,3 +32,14 @@ def run_flow(prefect_api):
             return outcome.record
 
     return run
+
+
+@pytest.fixture
+def toy_built(toy, user_cache):
+    """A worker knows nothing of the fake wheels, so their engine is built for it beforehand."""
+    environment = load_recipe(str(toy)).environment
+    folder = describe_engine(environment).runtime.folder
+    shutil.rmtree(folder, ignore_errors=True)
+    provision_engine(environment)
+    yield toy
+    shutil.rmtree(folder)

@@ -3,16 +3,13 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 from types import SimpleNamespace
 
 import httpx
 import pytest
 
-from k3repro.environments.loader import load_recipe
 from k3repro.tasks.process.ports import free_ports
-from k3repro.tasks.provision.engine import describe_engine, provision_engine
 from k3repro.warehouse.folder import find_run
 from tests.conftest import USER_CACHE
 from tests.support import (
@@ -50,17 +47,6 @@ def served(tmp_path_factory):
     wait_until(lambda: not alive(children))
 
 
-@pytest.fixture
-def toy_built(toy, user_cache):
-    """`serve` knows nothing of the fake wheels, so their engine is built for it beforehand."""
-    environment = load_recipe(str(toy)).environment
-    folder = describe_engine(environment).runtime.folder
-    shutil.rmtree(folder, ignore_errors=True)
-    provision_engine(environment)
-    yield toy
-    shutil.rmtree(folder)
-
-
 def start(served, recipe, *overrides, watch=True):
     parameters = ["-p", f"recipe={recipe}"]
     if overrides:
@@ -85,6 +71,12 @@ def summary_artifact(served, flow_run):
     artifacts = related(served, "artifacts", flow_run)
     (summary,) = [artifact for artifact in artifacts if artifact["key"] == "k3repro-summary"]
     return summary["data"]
+
+
+def test_the_nightly_is_offered_and_spends_nothing_unasked(served):
+    deployment = served.api.get("/deployments/name/nightly/default").json()
+    assert deployment["entrypoint"] == "k3repro.flows.nightly.nightly"
+    assert deployment["schedules"] == []
 
 
 def test_a_quarantined_run_is_a_failed_flow_run(served, toy_built):

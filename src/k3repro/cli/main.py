@@ -19,6 +19,7 @@ from k3repro.cli import (
     check,
     compare,
     cost,
+    nightly,
     preparing,
     reference,
     report,
@@ -55,6 +56,7 @@ def cli() -> None:
 for _module in (
     preparing,
     running,
+    nightly,
     bench,
     check,
     reference,

@@ -6,6 +6,17 @@ import click
 
 from k3repro.cli import options
 
+exchange = click.option(
+    "--exchange",
+    metavar="FOLDER|URL",
+    help="Send the entries to work pools, and have their runs come back through this place.",
+)
+
+
+def quieten_prefect() -> None:
+    """Progress has its own lines, and Prefect would add a traceback to every failure."""
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+
 
 @click.command()
 @options.recipe
@@ -36,8 +47,7 @@ def run(
     # The flow does this again. Here it answers without the seconds that Prefect takes to start.
     preflight(read_order(recipe, settings, resume, budget).recipe, warn=False)
 
-    # Progress has its own lines, and Prefect would add a traceback to every failure.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    quieten_prefect()
     from k3repro.flows.api import api_for_one_run
     from k3repro.flows.outcome import RunNotValid
     from k3repro.flows.reproduce import reproduce
@@ -56,14 +66,18 @@ def run(
 @click.option(
     "--port", type=click.IntRange(1, 65535), default=4200, show_default=True, help="Its port."
 )
-def serve(host: str, port: int) -> None:
-    """Offer the Prefect deployment reproduce/default.
+@click.option("--nightly", metavar="MATRIX", help="Run this matrix on its schedule, such as cpu.")
+@exchange
+def serve(host: str, port: int, nightly: str | None, exchange: str | None) -> None:
+    """Offer the Prefect deployments reproduce/default and nightly/default.
 
     It uses the server in PREFECT_API_URL or your Prefect profile, or else starts a local one.
     """
+    if exchange and not nightly:
+        raise click.UsageError("--exchange belongs to a nightly; add --nightly MATRIX")
     from k3repro.flows.deployments import serve_deployments
 
-    serve_deployments(host, port)
+    serve_deployments(host, port, nightly, exchange)
 
 
 COMMANDS = (run, serve)

@@ -1,0 +1,60 @@
+"""The `nightly-entry` flow: a worker's part of a night."""
+
+import contextvars
+import itertools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from prefect import State, flow, runtime
+from prefect.client.orchestration import get_client
+from prefect.states import Completed, Failed
+
+from k3repro.core.errors import K3ReproError
+from k3repro.core.matrix import Job
+from k3repro.core.secrets import redact_text
+from k3repro.flows.outcome import progress_in_prefect
+from k3repro.tasks.nightly.exchange import Exchange
+from k3repro.tasks.nightly.measuring import run_of
+from k3repro.tasks.nightly.steps import measure
+
+PULSE_LABEL = "k3repro.pulse"
+_PULSE_S = 30
+
+
+@flow(name="nightly-entry", persist_result=False)
+def nightly_entry(job: Job, exchange: str) -> State[Any]:
+    """Run one entry of a night, and leave its bundle in the exchange. The night starts this."""
+    try:
+        with progress_in_prefect(), _pulsing():
+            way_back = Exchange(exchange)
+            way_back.require_expected(job)
+            try:
+                error = measure(job).error
+            finally:
+                if folder := run_of(job):  # A cancelled run has its finished cells too.
+                    way_back.send(job, folder)
+    except K3ReproError as problem:
+        error = str(problem)
+    return Failed(message=redact_text(error)) if error else Completed()
+
+
+@contextmanager
+def _pulsing() -> Iterator[None]:
+    """A flow run stays Running when its machine dies, even once its worker is back."""
+    flow_run_id, done = runtime.flow_run.id, threading.Event()
+
+    def pulse() -> None:
+        for count in itertools.count():
+            if done.wait(_PULSE_S):
+                return
+            # Prefect may be down for a while, which is no reason to stop measuring.
+            with suppress(Exception), get_client(sync_client=True) as client:
+                client.update_flow_run_labels(flow_run_id, {PULSE_LABEL: count})
+
+    threading.Thread(target=contextvars.copy_context().run, args=(pulse,), daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()

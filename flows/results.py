@@ -1,0 +1,96 @@
+"""A night's results as they come: from this machine, or from the work pools."""
+
+import time
+from collections.abc import Generator, Iterator
+
+from prefect.client.orchestration import get_client
+
+from k3repro.core.errors import K3ReproError
+from k3repro.core.paths import home_dir
+from k3repro.core.progress import log
+from k3repro.environments.matrices import Planned
+from k3repro.flows.dispatch import Dispatch, Pool
+from k3repro.tasks.nightly.exchange import Exchange
+from k3repro.tasks.nightly.planning import Night, Result
+from k3repro.tasks.nightly.steps import measure
+
+_POLL_S = 2
+
+_Lane = Generator[Result | None, None, None]
+"""One pool's entries. It yields None while one is away."""
+
+
+def results_of(night: Night) -> Generator[Result, None, None]:
+    """Closing it cancels the entries that are still away."""
+    yield from night.refused
+    if night.matrix.exchange:
+        yield from _from_pools(night, night.matrix.exchange)
+    else:
+        yield from (_from_here(night, planned) for planned in night.planned)
+
+
+def _from_here(night: Night, planned: Planned) -> Result:
+    try:
+        measured = measure(night.job(planned))
+        run = measured.folder.read() if measured.folder else None
+    except Exception as error:
+        return Result(planned.name, planned.entry, error=_cause(error))
+    return Result(planned.name, planned.entry, run, measured.error)
+
+
+def _from_pools(night: Night, url: str) -> Iterator[Result]:
+    # It marks the night as this home's, should its bundles come late.
+    (home_dir() / "nights" / night.name).mkdir(parents=True)
+    try:
+        Exchange(url).receive_late(home_dir())
+    except (K3ReproError, OSError) as error:
+        log.warning("%s", error)
+    with get_client(sync_client=True) as client:
+        names = dict.fromkeys(planned.pool for planned in night.planned)
+        lanes = [_lane(night, Pool(client, n, night.matrix.worker_wait_s), url) for n in names]
+        try:
+            while lanes:
+                for lane in list(lanes):
+                    try:
+                        if result := next(lane):
+                            yield result
+                    except StopIteration:
+                        lanes.remove(lane)
+                time.sleep(_POLL_S if lanes else 0)
+        finally:
+            for lane in lanes:
+                lane.close()
+
+
+def _lane(night: Night, pool: Pool, url: str) -> _Lane:
+    """One entry at a time: its pool's machine could not measure two."""
+    for planned in night.planned:
+        if planned.pool == pool.name:
+            try:
+                result = yield from _round_trip(night, planned, pool, Exchange(url))
+            except Exception as error:
+                result = Result(planned.name, planned.entry, error=_cause(error))
+            yield result
+
+
+def _round_trip(
+    night: Night, planned: Planned, pool: Pool, exchange: Exchange
+) -> Generator[None, None, Result]:
+    job, dispatch, error = night.job(planned), None, None
+    exchange.expect(job)
+    try:
+        dispatch = Dispatch.send(pool, job, exchange.url)
+        while not dispatch.is_back():
+            yield
+    except K3ReproError as problem:
+        error = str(problem)
+    finally:
+        exchange.stop_expecting(job)
+        if dispatch:
+            dispatch.cancel()
+    return Result(planned.name, planned.entry, exchange.receive(home_dir(), job), error)
+
+
+def _cause(error: Exception) -> str:
+    """Whatever breaks one entry must not end the others."""
+    return str(error) if isinstance(error, K3ReproError) else f"{type(error).__name__}: {error}"

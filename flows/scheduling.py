@@ -1,0 +1,84 @@
+"""A matrix as the deployment of `nightly`. It is refused now, rather than tonight."""
+
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.deployments.runner import RunnerDeployment
+from prefect.exceptions import ObjectAlreadyExists
+from prefect.workers.process import ProcessWorker
+
+from k3repro.core.errors import BadInput
+from k3repro.core.progress import log
+from k3repro.environments.matrices import Matrix
+from k3repro.environments.validation import MOST_PROBLEMS
+from k3repro.flows import api
+from k3repro.flows.nightly import nightly
+from k3repro.flows.notifying import load_block
+from k3repro.flows.registering import applied, module_deployment
+from k3repro.tasks.nightly.exchange import Exchange
+from k3repro.tasks.nightly.planning import plan_night
+
+
+def check_settings(matrix: Matrix) -> None:
+    _schedule(matrix)
+    if matrix.exchange:
+        try:
+            Exchange(matrix.exchange)
+        except BadInput as error:
+            raise matrix.refusal(["exchange"], error) from None
+
+
+def check_matrix(matrix: Matrix) -> list[str]:
+    """All that can be checked without Prefect's server. Gives the entries' work pools."""
+    check_settings(matrix)
+    night = plan_night(matrix)
+    if night.refused:
+        raise BadInput("\n".join(str(one.error) for one in night.refused[:MOST_PROBLEMS]))
+    return sorted({planned.pool for planned in night.planned}) if matrix.exchange else []
+
+
+def scheduled(
+    matrix: Matrix, name: str, exchange: str | None, pool: str | None = None
+) -> RunnerDeployment:
+    """The matrix is read again each night, so only its place and its schedule are kept."""
+    if matrix.file.notify:
+        try:
+            load_block(matrix.file.notify.block)
+        except BadInput as error:
+            raise matrix.refusal(["notify", "block"], error) from None
+    parameters = {"matrix": matrix.reference, "exchange": matrix.exchange if exchange else None}
+    return module_deployment(
+        nightly, name, schedules=[_schedule(matrix)], parameters=parameters, work_pool_name=pool
+    )
+
+
+def deploy_nightly(matrix: Matrix, name: str, exchange: str | None, pool: str) -> list[str]:
+    """Gives the work pools that need a worker, of which it creates the missing ones."""
+    pools = check_matrix(matrix)
+    if pool in pools:
+        raise BadInput(
+            f'entries run in the work pool "{pool}", and would wait there for the night that '
+            "waits for them; give the night another --pool"
+        )
+    api.require_server()
+    deployment = scheduled(matrix, name, exchange, pool)
+    template = ProcessWorker.get_default_base_job_template()
+    with get_client(sync_client=True) as client:
+        for one in (pool, *pools):
+            try:
+                client.create_work_pool(
+                    WorkPoolCreate(name=one, type="process", base_job_template=template)
+                )
+            except ObjectAlreadyExists:
+                continue
+            log.info("Created the work pool %s", one)
+    applied(deployment)
+    return [pool, *pools]
+
+
+def _schedule(matrix: Matrix) -> CronSchedule:
+    try:
+        return CronSchedule(cron=matrix.file.cron, timezone=matrix.timezone)
+    except ValueError:
+        problem = 'expected minute, hour, day, month and weekday, such as "0 2 * * *"'
+        raise matrix.refusal(["cron"], problem) from None

@@ -1,0 +1,67 @@
+"""Prefect tasks that run an entry, judge it, and tell of it."""
+
+from collections.abc import Sequence
+
+from prefect import task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.events import emit_event
+from prefect.settings import get_current_settings
+
+from k3repro.analysis.regression.assessment import assess
+from k3repro.core.errors import K3ReproError
+from k3repro.core.matrix import Job
+from k3repro.core.nightly import EntryOutcome
+from k3repro.core.paths import home_dir
+from k3repro.core.progress import log
+from k3repro.tasks.nightly import measuring
+from k3repro.tasks.nightly.digest import night_as_markdown
+from k3repro.tasks.nightly.planning import Result
+from k3repro.tasks.store.closing import refresh_warehouse
+
+
+@task(cache_policy=NO_CACHE, task_run_name="measure {job.name}")
+def measure(job: Job) -> measuring.Measured:
+    return measuring.measure(job, get_current_settings().api.url)
+
+
+@task(cache_policy=NO_CACHE, task_run_name="judge {result.name}")
+def judge(night: str, result: Result) -> EntryOutcome:
+    run = result.run
+    if run and run.error and result.error and run.error not in result.error:
+        # A run knows that a signal stopped it, but not that its time was up.
+        run = run.model_copy(update={"error": f"{result.error}; {run.error}"})
+    outcome = assess(home_dir(), night, result.name, result.entry, run, result.error)
+    log.info("%s", outcome.message)
+    try:
+        refresh_warehouse(home_dir())
+    except K3ReproError as error:
+        log.warning("%s", error)  # The outcome itself is stored.
+    return outcome
+
+
+def emit(outcome: EntryOutcome) -> None:
+    watched = tuple(finding for finding in outcome.findings if finding.watched)
+    emit_event(
+        event=f"k3repro.nightly.{outcome.outcome}",
+        resource={
+            "prefect.resource.id": f"k3repro.nightly.entry.{outcome.entry}",
+            "prefect.resource.name": outcome.entry,
+            "k3repro.track": outcome.track,
+        },
+        payload=outcome.model_copy(update={"findings": watched}).model_dump(
+            mode="json", exclude={"differences"}
+        ),
+    )
+
+
+@task(cache_policy=NO_CACHE)
+def report_night(night: str, outcomes: Sequence[EntryOutcome], notes: Sequence[str]) -> None:
+    try:
+        create_markdown_artifact(
+            night_as_markdown(night, outcomes, notes),
+            key="k3repro-nightly",
+            description=f"Night {night}",
+        )
+    except Exception as error:  # Prefect's server is no reason to lose the night's outcome.
+        log.warning("The night's summary could not be sent to Prefect: %s", error)
