@@ -51,8 +51,10 @@ class _Failure(BaseModel):
 def cause_of_exit(status: int, log_path: Path) -> str:
     """A sentence's end, such as `exited with status 1: RuntimeError: ...`."""
     cause = f"{_describe_status(status)}: {cause_in_log(log_path)}"
-    # The kernel's OOM killer gives its victim no chance to write a line.
-    if status - 128 == signal.SIGKILL and not known_failure(log_path):
+    # The kernel's OOM killer gives its victim no chance to write a line. SGLang says when it kills
+    # itself, as it does after a worker's error.
+    by_itself = any("kill_process_tree called" in line for line in log_tail(log_path))
+    if status - 128 == signal.SIGKILL and not (by_itself or known_failure(log_path)):
         cause += "\nIf nobody killed it, the host ran out of memory: `dmesg -T` shows that."
     return cause
 

@@ -91,6 +91,7 @@ def test_a_remedy_says_that_an_arm_s_own_flag_wins(log):
 
 def test_a_silent_kill_points_to_the_kernel(log, tmp_path):
     assert "dmesg" in cause_of_exit(137, log("loading"))
+    assert "dmesg" not in cause_of_exit(137, log("KeyError: 1\nkill_process_tree called: pid=7"))
     assert "dmesg" not in cause_of_exit(143, log("loading"))
     assert known_failure(tmp_path / "absent") is None
 
