@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import re
 import socket
 from pathlib import Path
 
@@ -61,7 +62,7 @@ def test_verdicts_come_first_and_series_say_what_they_are(amd):
 
 def test_a_cpu_run_gets_no_verdict_and_shares_no_chart(amd):
     assert "gets no verdict: it ran on a CPU" in as_markdown(report(records.run()))
-    assert "reproduced" not in as_markdown(report(records.run()))
+    assert not re.search("reproduced|came in a bundle", as_markdown(report(records.run())))
     hardware = amd.recipe.hardware.model_copy(update={"vendor": "cpu"})
     recipe = amd.recipe.model_copy(update={"hardware": hardware})
     on_cpu = amd.model_copy(update={"run_id": "on-cpu", "recipe": recipe})

@@ -22,7 +22,11 @@ class Subject:
 
     @cached_property
     def runs(self) -> list[RunRecord]:
-        return [shareable(run, scrubber_for(run)) for run in self.stored]
+        # Scrubbing marks a run as one that came in a bundle.
+        return [
+            shareable(run, scrubber_for(run)).model_copy(update={"shared": run.shared})
+            for run in self.stored
+        ]
 
     @cached_property
     def sources(self) -> list[Source]:

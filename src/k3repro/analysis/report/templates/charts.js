@@ -53,6 +53,8 @@ function axis(spec, values = []) {
     title: { text: asText(spec.title), standoff: 8 },
     type: spec.scale,
     rangemode: "tozero",
+    // An interval from few repeats can reach below zero, where no speed lies.
+    ...(spec.scale === "linear" && levels[0] >= 0 ? { autorangeoptions: { clipmin: 0 } } : {}),
     automargin: true,
     fixedrange: true,
     zeroline: false,
@@ -99,7 +101,7 @@ async function draw(figure) {
   await Plotly.newPlot(plot, chart.series.map((series) => trace(chart, series, rows.splice(0, series.marks.length))), {
     width, height,
     xaxis: isBars(chart) ? axis(chart.y) : axis(chart.x, xs),
-    yaxis: isBars(chart) ? categories : axis(chart.y),
+    yaxis: isBars(chart) ? categories : axis(chart.y, chart.series.flatMap((series) => series.marks.map((mark) => middle(mark.y)))),
     shapes: chart.rules.map(rule),
     barmode: "stack",
     showlegend: false,
