@@ -64,10 +64,8 @@ def fake_wheels(tmp_path_factory):
 @pytest.fixture
 def toy(tmp_path, fake_wheels, monkeypatch):
     """The path of a recipe that runs the fake engine, installed from local wheels."""
-    monkeypatch.setenv("UV_FIND_LINKS", str(fake_wheels / "pypi"))
-    monkeypatch.setenv("UV_OFFLINE", "1")
-    monkeypatch.setenv("UV_NO_CACHE", "1")
-    monkeypatch.setenv("K3REPRO_TORCH_INDEX", str(fake_wheels / "torch-cpu"))
+    for name, value in fake_engine.install_env(fake_wheels).items():
+        monkeypatch.setenv(name, value)
     return fake_engine.write_recipe(tmp_path)
 
 

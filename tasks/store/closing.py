@@ -9,6 +9,7 @@ from k3repro.core.files import try_lock
 from k3repro.core.progress import log
 from k3repro.core.records import RunRecord, Status
 from k3repro.tasks.gate.outcome import gated
+from k3repro.tasks.store.admitting import staging
 from k3repro.warehouse import database
 from k3repro.warehouse.folder import RunFolder, run_folders
 
@@ -39,6 +40,7 @@ def close_early(folder: RunFolder, record: RunRecord, status: Status, cause: str
 
 def close_abandoned(home: Path) -> None:
     """Close every run that is unsealed although no process holds it."""
+    _undo_killed_import(home)
     for folder in run_folders(home):
         if folder.is_sealed or not folder.record_path.exists():
             continue
@@ -49,6 +51,13 @@ def close_abandoned(home: Path) -> None:
         ):
             if try_lock(lock.fileno()) and not folder.is_sealed:
                 _close_abandoned(folder)
+
+
+def _undo_killed_import(home: Path) -> None:
+    """It may have set a run aside, and put none in its place. Staging restores that run."""
+    if any(home.glob("runs/.importing/replaced/*")):
+        with contextlib.suppress(StorageError), staging(home):
+            pass
 
 
 def _close_abandoned(folder: RunFolder) -> None:
