@@ -10,9 +10,8 @@ from k3repro.environments.loader import load_recipe
 from k3repro.expectations.runner import SUITES
 from k3repro.warehouse import database
 from k3repro.warehouse.query import query, saved_queries
+from tests.project.examples import PAGES
 from tests.support import ROOT
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def page(name):
