@@ -1,6 +1,7 @@
 """One entry's flow run in a work pool: sending it, following it, and giving it up."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from uuid import UUID
@@ -39,10 +40,11 @@ class Pool:
                 f'there is no work pool "{self.name}"; {self._remedy}'
             ) from None
         name = self.name.replace(".", "-")  # Prefect takes "x.py" for a file.
-        try:
-            return self.client.read_deployment_by_name(f"{nightly_entry.name}/{name}").id
-        except ObjectNotFound:
-            return applied(module_deployment(nightly_entry, name, work_pool_name=self.name))
+        with suppress(ObjectNotFound):
+            found = self.client.read_deployment_by_name(f"{nightly_entry.name}/{name}")
+            if found.work_pool_name == self.name:  # A deployment outlives its pool.
+                return found.id
+        return applied(module_deployment(nightly_entry, name, work_pool_name=self.name))
 
     def require_worker(self) -> None:
         paused = self.client.read_work_pool(self.name).is_paused

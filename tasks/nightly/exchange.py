@@ -69,7 +69,7 @@ class Exchange:
         with TemporaryDirectory(prefix="k3repro-bundle-") as scratch:
             bundle = Path(scratch) / "bundle.zip"
             export_run(folder, bundle)
-            with self._trying("written"):
+            with self._trying(f"given run {folder.run_id}, which stays on the worker"):
                 self._store.put_file(str(bundle), self._path(job, PARTIAL_SUFFIX))
                 self._store.mv(self._path(job, PARTIAL_SUFFIX), self._path(job, ".zip"))
 

@@ -94,12 +94,10 @@ def _run(job: Job, prefect_url: str | None) -> str | None:
         status = process.wait(max(0, deadline - time.monotonic()))
     if status is None:
         return late
-    if status > 128:
-        return f"its run {cause_of_exit(status, path)}"
+    if status < 128 and run_of(job):
+        return None
     _, found, message = "\n".join(["", *log_tail(path)]).rpartition("\nerror: ")
-    if status and found:
-        return message
-    return None if run_of(job) else f"its run {cause_of_exit(status, path)}"
+    return message if found else f"its run {cause_of_exit(status, path)}"
 
 
 def _overrides(job: Job, folder: str) -> list[str]:

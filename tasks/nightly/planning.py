@@ -11,6 +11,7 @@ from k3repro.core.matrix import Job
 from k3repro.core.nightly import Entry
 from k3repro.core.records import RunRecord
 from k3repro.environments.matrices import Matrix, Planned
+from k3repro.tasks.provision.latest import why_no_latest
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ def plan_night(matrix: Matrix) -> Night:
 
 
 def _checked(matrix: Matrix, planned: Planned) -> Planned:
+    if planned.entry.track == "latest" and (problem := why_no_latest(planned.recipe)):
+        raise matrix.refusal(("entries", planned.name, "track"), problem)
     try:
         watched_metrics(planned.recipe, planned.entry)
     except BadInput as error:

@@ -28,10 +28,14 @@ def measure(job: Job) -> measuring.Measured:
 @task(cache_policy=NO_CACHE, task_run_name="judge {result.name}")
 def judge(night: str, result: Result) -> EntryOutcome:
     run = result.run
-    if run and run.error and result.error and run.error not in result.error:
+    if run and run.error and result.error:
         # A run knows that a signal stopped it, but not that its time was up.
         run = run.model_copy(update={"error": f"{result.error}; {run.error}"})
-    outcome = assess(home_dir(), night, result.name, result.entry, run, result.error)
+    try:
+        outcome = assess(home_dir(), night, result.name, result.entry, run, result.error)
+    except Exception as error:  # The other entries must still be judged.
+        cause = f"its run could not be judged: {error}"
+        outcome = assess(home_dir(), night, result.name, result.entry, None, cause)
     log.info("%s", outcome.message)
     try:
         refresh_warehouse(home_dir())

@@ -61,6 +61,10 @@ def test_the_guide_s_matrix(tmp_path):
         (GOOD + "    overrides: [sed=1]\n", 'm.yaml:4: entries.good.overrides: .*mean "seed"'),
         (GOOD + "    watch: [speed]\n", 'm.yaml:4: entries.good.watch: .*no metric "speed"'),
         (GOOD + "    trak: latest\n", 'm.yaml:4: unknown key "trak"; did you mean "track"'),
+        (
+            GOOD + "    track: latest\n    overrides: [server.endpoint=http://127.0.0.1:1]\n",
+            "m.yaml:4: .*cannot change",
+        ),
         (GOOD + "    time_limit: 900h\n", "m.yaml:4: entries.good.time_limit: .*up to a week"),
     ],
 )

@@ -14,6 +14,8 @@ from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.states import Running, Scheduled
 
+from k3repro.analysis.bundles.scrubbing import Scrubber
+from k3repro.analysis.bundles.shareable import shareable
 from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.core.files import try_lock
 from k3repro.environments.matrices import load_matrix
@@ -119,8 +121,11 @@ def test_each_planted_fault_gets_its_outcome_in_one_night(server, workers, toy_b
     steady = {"recipe": "toy.yaml", "overrides": [f"server.flags.slow-file={slow}"]}
     (first,) = nightly(write_matrix(folder, {"slowed": steady | {"watch": [metric]}}))
     assert (first.outcome, "Too little history" in first.message) == ("fine", True)
+    # A bundle hides the paths among the toy's flags, which makes it another series.
+    run = find_run(home, first.run_id).read()
+    series = shareable(run, Scrubber([], [])).identity.series
     for days in range(1, 9):
-        past = {"night": f"past-{days}", "at": first.at - timedelta(days)}
+        past = {"night": f"past-{days}", "at": first.at - timedelta(days), "series": series}
         write_outcome(home, first.model_copy(update=past))
 
     slow.touch()
@@ -254,7 +259,9 @@ def test_nights_neither_overlap_nor_pile_up(server, tmp_path):
     deploy_nightly(load_matrix(matrix), "missed", None, "down")
     with get_client(sync_client=True) as client:
         deployment = client.read_deployment_by_name("nightly/missed")
-        states = [Scheduled(scheduled_time=datetime.now(UTC) - timedelta(days)) for days in (3, 2, 1)]
+        states = [
+            Scheduled(scheduled_time=datetime.now(UTC) - timedelta(days)) for days in (3, 2, 1)
+        ]
         missed = [
             client.create_flow_run_from_deployment(
                 deployment.id, state=state, tags=["auto-scheduled"]
