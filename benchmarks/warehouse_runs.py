@@ -98,5 +98,7 @@ def _files(folder: RunFolder, run: RunRecord, events: int) -> dict[str, bytes]:
             for time_s, gpu in product(range(20), range(8))
         ]
         write_samples(folder.telemetry_path(cell.key), run.run_id, cell.key, samples)
+    folder.write(_as_stored(run, VERSIONS[0], TEAMS[0]))
+    folder.seal()
     paths = folder.path.rglob("*.parquet")
     return {str(path.relative_to(folder.path)): path.read_bytes() for path in paths}

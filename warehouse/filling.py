@@ -79,7 +79,7 @@ def _read(
             batch.rows["damaged_runs"].append({"run_id": folder.run_id, "reason": str(error)})
             continue
         root = glob.escape(str(folder.path))
-        for table, names in folder.data_names(record).items():
+        for table, names in folder.quickest_names(record).items():
             batch.files[table] += (f"{root}/{glob.escape(name)}" for name in names)
         for table, rows in (table_rows(record) | more(record)).items():
             batch.rows[table] += rows

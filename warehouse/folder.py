@@ -4,6 +4,8 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -16,6 +18,9 @@ from k3repro.core.files import file_sha256, remove_partials, write_atomically
 from k3repro.core.records import FORMAT_VERSION, CellRecord, CheckRecord, LaunchRecord, RunRecord
 from k3repro.core.specs import CellKey
 from k3repro.warehouse import cell_file
+from k3repro.warehouse.packing import pack
+
+_PACKED = "packed"
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,7 @@ class RunFolder:
 
     def seal(self) -> None:
         remove_partials(self.path)
+        self._pack()
         names = (path.relative_to(self.path) for path in self.path.rglob("*") if path.is_file())
         files = {
             str(name): file_sha256(self.path / name)
@@ -107,6 +113,24 @@ class RunFolder:
         }
         write_atomically(self.manifest_path, json.dumps({"sha256": files}, indent=1).encode())
 
+    def _pack(self) -> None:
+        """Packs only save time, so a run that cannot have them goes without."""
+        shutil.rmtree(self.path / _PACKED, ignore_errors=True)
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError, DamagedRun):
+            record = self._parse(self.record_path.read_bytes())
+            for view, parts in self.data_paths(record).items():
+                if len(parts) > 1:
+                    pack(parts, self.path / _pack_name(view))
+
+    def quickest_names(self, record: RunRecord) -> dict[str, list[str]]:
+        """As `data_names`, with a sealed run's packs in place of their parts."""
+        sealed = self.is_sealed
+        return {
+            view: [name] if sealed and os.path.exists(f"{self.path}/{name}") else parts  # noqa: PTH110
+            for view, parts in self.data_names(record).items()
+            for name in [_pack_name(view)]
+        }
+
     def read(self) -> RunRecord:
         """The record. Once sealed, it and the cells' files must match the manifest."""
         try:
@@ -114,7 +138,8 @@ class RunFolder:
             if record.run_id != self.run_id:
                 raise self.damaged(f"it holds the run {record.run_id}, and must have that name")
             if self.is_sealed:
-                self._verify([self.record_path.name, *chain(*self.data_names(record).values())])
+                names = (*self.data_names(record).values(), *self.quickest_names(record).values())
+                self._verify(dict.fromkeys([self.record_path.name, *chain(*names)]))
             else:
                 self._compare_with_cell_files(record)
         except OSError as error:
@@ -161,15 +186,21 @@ class RunFolder:
             raise self.damaged(f"its format {version} needs a newer k3repro")
         return RunRecord.model_validate_json(data)
 
-    def _verify(self, names: list[str]) -> None:
+    def _verify(self, names: Iterable[str]) -> None:
         hashes = json.loads(self.manifest_path.read_bytes())["sha256"]
         for name in names:
-            # Most are small, and for those `file_sha256` is much slower.
-            if hashlib.sha256((self.path / name).read_bytes()).hexdigest() != hashes[name]:
+            # Most are small, and for those `file_sha256` and even pathlib are much slower.
+            with open(f"{self.path}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+                found = hashlib.sha256(file.read()).hexdigest()
+            if found != hashes[name]:
                 raise self.damaged(f"{name} does not match its hash in manifest.json")
 
     def damaged(self, cause: str) -> DamagedRun:
         return DamagedRun(f"run folder {self.path} cannot be used: {cause}")
+
+
+def _pack_name(view: str) -> str:
+    return f"{_PACKED}/{view}.parquet"
 
 
 def _check_name(check: CheckRecord) -> str:

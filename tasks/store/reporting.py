@@ -18,6 +18,7 @@ from k3repro.core.records import RunRecord
 from k3repro.environments.price_lists import DEFAULT, price_lists
 from k3repro.tasks.store.choosing import chosen_runs
 from k3repro.warehouse.folder import run_folders
+from k3repro.warehouse.nights import read_nights
 
 
 def reported_runs(
@@ -49,7 +50,8 @@ def write_own_report(home: Path, run: RunRecord) -> Path | None:
     path = report_path(home, run.run_id)
     try:
         publications = load_publications(home, strict=False)
-        write_report(Subject([run], publications, price_lists(home)[DEFAULT]), path)
+        prices = price_lists(home)[DEFAULT]
+        write_report(Subject([run], publications, prices, read_nights(home)), path)
     except Exception as error:
         log.warning("The report could not be written: %s. Try: k3repro report", error)
         return None

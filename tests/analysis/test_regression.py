@@ -7,11 +7,14 @@ import pytest
 from k3repro.analysis.regression.accepting import accept
 from k3repro.analysis.regression.assessment import assess
 from k3repro.analysis.regression.metrics import watched_metrics
+from k3repro.analysis.report.subject import Subject
+from k3repro.analysis.report.trend_section import trend_blocks
 from k3repro.core.errors import BadInput
 from k3repro.core.identity import identify
 from k3repro.core.nightly import Entry
 from k3repro.core.records import ProbeRecord
 from k3repro.environments.loader import load_recipe
+from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import query
 from tests.doubles import records
 from tests.doubles.k3_runs import store
@@ -188,3 +191,19 @@ def test_the_detector_s_rates():
     assert false_alarm_rate(150, nights=20) <= 0.01
     assert caught(0.10, within=1, series=300) >= 0.95
     assert caught(0.03, within=10, series=600) >= 0.90
+
+
+def test_the_report_draws_each_watched_trend_with_its_change_marked(nights, home):
+    nights.history()
+    nights.add(90, kept=True)
+    run = find_run(home, "latest").read()
+    lines, alarms, drawn = trend_blocks(Subject([run], [], {}, nights.outcomes))
+    (chart,) = [chart for chart in drawn.charts if chart.rules]
+    marks = chart.series[0].marks
+    assert [(mark.y, mark.hollow) for mark in marks] == [(100, False)] * 6 + [(90, True)]
+    assert (chart.y.title, chart.rules[0].name, chart.rules[0].at) == (
+        "output_tok_s",
+        "-10.0%",
+        marks[-1].x,
+    )
+    assert ("slower" in lines, SPEED in alarms.lines[0]) == (True, True)

@@ -164,3 +164,19 @@ def test_finding_a_run(home):
     for name, message in (("2026", "fits 2 runs"), ("../runs", "there is no run"), ("", "no run")):
         with pytest.raises(BadInput, match=message):
             find_run(home, name)
+
+
+def test_a_run_reads_alike_with_and_without_its_packs_and_a_changed_pack_is_damage(home):
+    folder = records.stored(home)
+    database.update(home)
+    packed, pack = (
+        query(home, "FROM requests ORDER BY ALL").rows,
+        folder.path / "packed/requests.parquet",
+    )
+    pack.write_bytes(pack.read_bytes() + b"x")
+    assert (
+        "packed/requests.parquet" in database.update(home, from_scratch=True).damaged[folder.run_id]
+    )
+    pack.unlink()
+    assert database.update(home).damaged == {}
+    assert query(home, "FROM requests ORDER BY ALL").rows == packed

@@ -35,10 +35,12 @@ def report(
     from k3repro.core.paths import home_dir
     from k3repro.environments.price_lists import comparable_prices
     from k3repro.tasks.store.reporting import reported_runs, write_report
+    from k3repro.warehouse.nights import read_nights
 
     path, home = options.writable(output), home_dir()
     listed, publications = comparable_prices(home, price_list, prices), load_publications(home)
-    subject = Subject(reported_runs(home, runs, publications), publications, listed)
+    records = reported_runs(home, runs, publications)
+    subject = Subject(records, publications, listed, read_nights(home))
     summary = write_report(subject, path)
     print_mapping({"report": str(path), "summary": str(summary)}, as_json)
 

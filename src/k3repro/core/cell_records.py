@@ -159,7 +159,7 @@ class CellRecord(Record):
             return energy_j / tokens if energy_j and tokens else None
         if metric == "repetition":
             return self.repetition
-        owner = self.power if metric in PowerMetrics.model_fields else self.metrics
+        owner = self.power if metric in vars(self.power) else self.metrics
         found: float | None = getattr(owner, metric)
         return found
 

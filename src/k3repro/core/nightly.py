@@ -10,6 +10,8 @@ from k3repro.core.spec_base import Name, Spec
 
 NIGHT_VERSION = 1
 MOST_WATCHED = 10
+FEWEST_NIGHTS = 5
+"""Of history, for a metric to be judged."""
 
 Track = Literal["pinned", "latest"]
 Ending = Literal["fine", "slower", "wrong", "infrastructure_failure"]

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, linear_regression, stdev, variance
+from statistics import fmean, linear_regression, stdev
 
 CONFIDENCE = 0.95
 
@@ -40,8 +40,7 @@ def mean_interval(values: Sequence[float]) -> Interval:
     mean, n = fmean(values), len(values)
     if n < 2:
         return Interval(mean, None, None, n)
-    squares = math.fsum((value - mean) ** 2 for value in values)
-    reach = t_quantile(n - 1) * math.sqrt(squares / (n - 1) / n)
+    reach = t_quantile(n - 1) * math.sqrt(_variance(values) / n)
     return Interval(mean, mean - reach, mean + reach, n)
 
 
@@ -50,7 +49,7 @@ def ratio_interval(above: Sequence[float], below: Sequence[float]) -> Interval:
     ratio, n = fmean(above) / fmean(below), min(len(above), len(below))
     if n < 2:
         return Interval(ratio, None, None, n)
-    sides = [(variance(side) / fmean(side) ** 2 / len(side), len(side)) for side in (above, below)]
+    sides = [(_variance(side) / fmean(side) ** 2 / len(side), len(side)) for side in (above, below)]
     total = sum(part for part, _ in sides)
     if not total:
         return Interval(ratio, ratio, ratio, n)
@@ -67,3 +66,9 @@ def slope_interval(xs: Sequence[float], ys: Sequence[float]) -> Interval:
     squares = math.fsum((y - slope * x - intercept) ** 2 for x, y in zip(xs, ys, strict=True))
     reach = t_quantile(n - 2) * math.sqrt(squares / (n - 2) / (n - 1)) / stdev(xs)
     return Interval(slope, slope - reach, slope + reach, n)
+
+
+def _variance(values: Sequence[float]) -> float:
+    """The standard library's works in fractions, which is slow."""
+    mean = fmean(values)
+    return math.fsum([(value - mean) ** 2 for value in values]) / (len(values) - 1)

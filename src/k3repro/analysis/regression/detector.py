@@ -13,10 +13,10 @@ import numpy as np
 import ruptures
 from scipy.special import stdtrit
 
+from k3repro.core.nightly import FEWEST_NIGHTS
 from k3repro.core.statistics import t_quantile
 
 WINDOWS = (1, 3, 6, 10)
-FEWEST_NIGHTS = 5
 ALARM_RATE = 0.0035
 """That one begins on a clean night, at most. All watched metrics and windows share it."""
 _MOST_NIGHTS = 90

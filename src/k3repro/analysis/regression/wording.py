@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from k3repro.analysis.regression.detector import FEWEST_NIGHTS
 from k3repro.analysis.table import figure
-from k3repro.core.nightly import EntryOutcome, Finding
+from k3repro.core.nightly import FEWEST_NIGHTS, EntryOutcome, Finding
 
 _SHOWN = 6
 _FIX_NEWS = {

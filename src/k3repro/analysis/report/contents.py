@@ -7,6 +7,7 @@ from k3repro.analysis.report import run_sections, speed_sections
 from k3repro.analysis.report.blocks import Block, Section
 from k3repro.analysis.report.memory_section import memory_blocks
 from k3repro.analysis.report.subject import Subject
+from k3repro.analysis.report.trend_section import trend_blocks
 from k3repro.analysis.report.verdict_section import verdict_blocks
 from k3repro.analysis.summary import setting
 from k3repro.core.records import RunRecord
@@ -21,6 +22,7 @@ SECTIONS: dict[str, Callable[[Subject], Iterable[Block]]] = {
     "Checks": run_sections.check_blocks,
     "Gates": run_sections.gate_blocks,
     "Fixes": run_sections.fix_blocks,
+    "Nights": trend_blocks,
     "Caveats": run_sections.caveat_blocks,
     "Repeat it": run_sections.repeat_blocks,
 }

@@ -9,6 +9,7 @@ from k3repro.analysis.bundles.shareable import scrubber_for, shareable
 from k3repro.analysis.table import Table
 from k3repro.analysis.verdicts.readings import Source
 from k3repro.core.claims import Publication, System
+from k3repro.core.nightly import EntryOutcome
 from k3repro.core.prices import Price
 from k3repro.core.records import RunRecord
 
@@ -19,6 +20,7 @@ class Subject:
     """These may hold private text. A section shows `runs`."""
     publications: Sequence[Publication]
     prices: Mapping[str, Price]
+    nights: Sequence[EntryOutcome] = ()
 
     @cached_property
     def runs(self) -> list[RunRecord]:

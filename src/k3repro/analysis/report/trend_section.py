@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from k3repro.analysis.report.blocks import Block, Charts
+from k3repro.analysis.regression.wording import change
+from k3repro.analysis.report.blocks import Block, Charts, Notes
 from k3repro.analysis.report.charts import Axis, Chart, Mark, Rule, Series
 from k3repro.analysis.report.subject import Subject
 from k3repro.core.nightly import EntryOutcome
@@ -29,6 +30,8 @@ def trend_blocks(subject: Subject) -> Iterator[Block]:
         outcome = last.outcome.replace("_", " ")
         yield f"{entry}, on the {last.track} track: {outcome} on {last.at:%Y-%m-%d}."
         watched = dict.fromkeys(f.metric for night in shown for f in night.findings if f.watched)
+        if alarms := [change(finding) for finding in last.findings if finding.alarm]:
+            yield Notes("In alarm", alarms)
         if watched:
             yield Charts([_chart(entry, metric, shown) for metric in watched], _KEY)
 
@@ -42,8 +45,8 @@ def _chart(entry: str, metric: str, nights: Sequence[EntryOutcome]) -> Chart:
     ]
     sizes = {one.first_bad_run: one.change for _, one in found if one.alarm}
     rules = [
-        Rule(f"{change:+.1%}", "x", dates[run_id], _ALARM_COLOUR)
-        for run_id, change in sizes.items()
+        Rule(f"{size:+.1%}", "x", dates[run_id], _ALARM_COLOUR)
+        for run_id, size in sizes.items()
         if run_id in dates
     ]
     where, _, name = metric.rpartition("/")
