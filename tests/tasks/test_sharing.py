@@ -191,7 +191,7 @@ def test_a_resumed_run_replaces_its_earlier_stage_and_never_resumes_here(bundle,
     early = exported(close(run, "interrupted"), tmp_path / "early.zip")
     late = exported(close(measure(run, repeat=2)), tmp_path / "late.zip")
     assert import_bundle(home, early).outcome == "added"
-    with pytest.raises(BadInput, match="never changes"):
+    with pytest.raises(BadInput, match="never resumed here"):
         read_order(None, [], resume=RUN_ID)
     # As a kill between the two renames leaves it.
     (home / "runs" / ".importing" / "replaced").mkdir(parents=True)
