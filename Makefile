@@ -1,6 +1,8 @@
 PYTHON ?= python3
 UV ?= .tools/uv
 BIN := .venv/bin
+# A file's tests share servers, so they stay together, and in the order in which the long ones come early.
+WORKERS ?= -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: run test test-quick lint install
 
@@ -10,11 +12,11 @@ run: install
 
 ## Every test, on real SGLang and a real Prefect server
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(WORKERS) $(ARGS)
 
 ## The tests that need neither
 test-quick: install
-	$(BIN)/pytest -m 'not slow and not engine' $(ARGS)
+	$(BIN)/pytest $(WORKERS) -m 'not slow and not engine' $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
