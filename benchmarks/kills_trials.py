@@ -6,7 +6,7 @@ import random
 import shutil
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from pathlib import Path
 
 import psutil
@@ -37,6 +37,11 @@ class Target:
         exactly, keepers_too = (generator.random() < 0.5 for _ in range(2))
         delay_s = 0 if exactly and at_a_write else min(_LONGEST_DELAY_S, gaps_s[kind][index])
         return Aim(kind, index + 1, share * delay_s, keepers_too)
+
+    def draw_by_time(self, generator: random.Random) -> Aim:
+        """For a command whose work lies between its marks, inside DuckDB."""
+        first, *later = dropwhile(lambda mark: not mark.is_write, self.marks)
+        return Aim(first.kind, delay_s=generator.uniform(0, sum(mark.after_s for mark in later)))
 
 
 class Trials:
@@ -73,7 +78,8 @@ class Trials:
 
     def importing(self) -> Iterator[str]:
         ledger = self._copy_of(self._generator.choice(["empty", "importer", "importer"]))
-        if not (yield from self._kill(ledger, self._import)).killed:
+        aim = self._import.draw(self._generator, at_a_write=True)
+        if not (yield from self._kill(ledger, self._import, aim)).killed:
             return
         self.faults += half_runs(ledger.home)
         self._then(ledger, ["list"])
@@ -81,14 +87,16 @@ class Trials:
         self._require_valid(ledger.home, runs=1)
 
     def rebuilding(self) -> Iterator[str]:
-        if (yield from self._kill(self.ledger, self._rebuild)).killed:
+        aim = self._rebuild.draw_by_time(self._generator)
+        if (yield from self._kill(self.ledger, self._rebuild, aim)).killed:
             self._then(self.ledger, [self._generator.choice(["list", "rebuild"])])
 
     def _kill_a_run(self, at_a_write: bool) -> Iterator[str]:
         home = self.ledger.home
         earlier = set(home.glob("runs/[!.]*"))
         shutil.rmtree(self._pids, ignore_errors=True)
-        ending = yield from self._kill(self.ledger, self._run, at_a_write)
+        aim = self._run.draw(self._generator, at_a_write)
+        ending = yield from self._kill(self.ledger, self._run, aim, at_a_write)
         # The fake engine's schedulers leave the process tree, as the worst real ones do.
         for path in self._pids.glob("*"):
             with contextlib.suppress(psutil.Error):
@@ -105,10 +113,9 @@ class Trials:
         self._require_valid(home, runs=len(earlier) + 1)
 
     def _kill(
-        self, ledger: Ledger, target: Target, at_a_write: bool = True
+        self, ledger: Ledger, target: Target, aim: Aim, at_a_write: bool = True
     ) -> Generator[str, None, Ending]:
         """Yields where the kill landed, unless the command ended first."""
-        aim = target.draw(self._generator, at_a_write)
         ending = command(ledger.home, target.arguments, aim)
         ledger.note_announced(mark.text for mark in ending.marks)
         ledger.note_files()
@@ -116,7 +123,8 @@ class Trials:
         if ending.killed:
             keepers = ", with its keeper" if aim.keepers_too and ending.orphans else ""
             marks = [mark for mark in ending.marks if at_a_write or not mark.is_write]
-            yield f'{"after" if aim.delay_s else "at"} "{marks[-1].kind}"{keepers}'
+            half = ", with a file half written" if any(ledger.home.rglob(".*.partial")) else ""
+            yield f'{"after" if aim.delay_s else "at"} "{marks[-1].kind}"{keepers}{half}'
         else:
             self.faults += _failure(target.arguments, ending)
         return ending
