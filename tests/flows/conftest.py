@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -37,6 +38,8 @@ def run_flow(prefect_api):
 @pytest.fixture
 def toy_built(toy, user_cache):
     """A worker knows nothing of the fake wheels, so their engine is built for it beforehand."""
+    # The cache is shared with the tests that run beside this one, so it gets a name of its own.
+    toy.write_text(toy.read_text().replace("name: fake,", f"name: fake-{os.getpid()},"))
     environment = load_recipe(str(toy)).environment
     folder = describe_engine(environment).runtime.folder
     shutil.rmtree(folder, ignore_errors=True)

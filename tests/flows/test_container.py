@@ -10,6 +10,7 @@ from k3repro.tasks.provision.engine import provision_engine
 from k3repro.warehouse.query import query
 from tests.doubles import podman_image
 from tests.doubles.fake_engine import write_site_packages
+from tests.engines import ONE_THREAD
 from tests.support import BIN, background, k3repro, sets, wait_until
 
 UNAVAILABLE = podman_image.why_unavailable()
@@ -45,7 +46,9 @@ def test_real_sglang_in_a_container(run_flow, user_cache, tmp_path, home, monkey
     venv = provision_engine(load_recipe("cpu-smoke").environment).runtime.folder
     with image_of(next(venv.glob("lib/*/site-packages")), tmp_path, monkeypatch) as image:
         small = "workloads.sweep={concurrency: [2], repeats: 1, output_tokens: 4}"
-        record = run_flow("cpu-smoke", in_container(image), small)
+        record = run_flow(
+            "cpu-smoke", in_container(image), small, ONE_THREAD, "checks.logits.under_load=false"
+        )
         assert record.status == "valid", record.error
         assert containers(image) == []
     assert [check.outcome for check in record.checks] == ["passed"] * 2

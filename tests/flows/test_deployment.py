@@ -12,6 +12,7 @@ import pytest
 from k3repro.tasks.process.ports import free_ports
 from k3repro.warehouse.folder import find_run
 from tests.conftest import USER_CACHE
+from tests.engines import ONE_THREAD
 from tests.support import (
     BIN,
     alive,
@@ -110,7 +111,7 @@ def test_cpu_smoke_on_real_sglang_while_a_client_holds_the_warehouse(served):
     with subprocess.Popen(argv, **pipes) as client:
         print("SELECT 'open';", file=client.stdin, flush=True)
         assert client.stdout.readline() == "open\n"
-        done, flow_run = start(served, "cpu-smoke")
+        done, flow_run = start(served, "cpu-smoke", ONE_THREAD)
         assert done.returncode == 0, state(served, flow_run)["message"]
         assert duckdb_client(
             served.home,

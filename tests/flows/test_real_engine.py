@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from k3repro.environments.loader import load_recipe
-from tests.engines import provision_with_reference
+from tests.engines import ONE_THREAD, provision_with_reference
 
 pytestmark = pytest.mark.engine
 
@@ -24,7 +24,7 @@ def flip_one_sign(shard, tensor):
 
 
 def test_one_perturbed_weight_fails_the_logit_checks(run_flow, user_cache, tmp_path):
-    recipe = load_recipe("cpu-smoke")
+    recipe = load_recipe("cpu-smoke", [ONE_THREAD])
     _, weights, reference = provision_with_reference(recipe)
     (tmp_path / "reference.json").write_text(reference.model_dump_json())
     perturbed = shutil.copytree(weights.path, tmp_path / "perturbed")
@@ -32,6 +32,7 @@ def test_one_perturbed_weight_fails_the_logit_checks(run_flow, user_cache, tmp_p
 
     record = run_flow(
         "cpu-smoke",
+        ONE_THREAD,
         f"model.path={perturbed}",
         f"checks.logits.reference={tmp_path / 'reference.json'}",
         "workloads.sweep={concurrency: [1], repeats: 1, output_tokens: 4, warmup_tokens: 0}",
