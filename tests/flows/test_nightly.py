@@ -12,6 +12,7 @@ import pytest
 from prefect.blocks.notifications import CustomWebhookNotificationBlock
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.flow_engine import run_flow
 from prefect.states import Running, Scheduled
 
 from k3repro.analysis.bundles.scrubbing import Scrubber
@@ -63,9 +64,10 @@ def server(tmp_path_factory):
 
 @contextmanager
 def worker(pool, home):
-    """The workers share this machine's lock, so their entries take turns."""
+    """As if on a machine of its own, but for the cache."""
     home.mkdir(exist_ok=True)
     env = os.environ | {"K3REPRO_HOME": str(home), "K3REPRO_CACHE": str(USER_CACHE)}
+    env["K3REPRO_LOCK_DIR"] = str(home / "locks")
     argv = [BIN / "prefect", "worker", "start", "--type", "process", "--pool", pool]
     with background(argv, home / "worker.log", env=env, cwd=home):
         yield
@@ -269,6 +271,8 @@ def test_nights_neither_overlap_nor_pile_up(server, tmp_path):
             for state in states
         ]
         assert [turns.why_obsolete(run) for run in missed] == [*["A later night is due."] * 2, None]
+        run_flow(nightly, flow_run=missed[0])
+        assert client.read_flow_run(missed[0].id).state.name == "Skipped"
         client.delete_deployment_schedule(deployment.id, deployment.schedules[0].id)
     assert turns.why_obsolete(missed[-1]) == "Its schedule has been switched off."
 
@@ -297,11 +301,16 @@ def test_serve_and_prefect_yaml_offer_the_default(server, tmp_path, monkeypatch)
     assert done.returncode == 0, done.stdout + done.stderr
     deployments.serve_deployments("", 0)
     assert default() == ("k3repro", ["UTC"], "cpu")
+    assert not server.get("/deployments/name/nightly/default").json()["parameters"].get("exchange")
 
 
 @pytest.mark.engine
 def test_cron_starts_a_night_that_compares_two_sglang_versions(server, workers, tmp_path, home):
-    tiny = ["workloads.sweep.concurrency=[2]", "workloads.sweep.repeats=1"]
+    tiny = [
+        "workloads.sweep={concurrency: [2], repeats: 1, output_tokens: 4}",
+        "checks.logits.under_load=false",
+        "server.env.OMP_NUM_THREADS=1",
+    ]
     entries = {
         pool: {"recipe": "cpu-smoke", "environment": name, "overrides": tiny, "pool": pool}
         for pool, name in (("left", "cpu-sglang-0.5.23"), ("right", "cpu-sglang-1.0.1"))
