@@ -45,6 +45,7 @@ claims:
     # Here and below, the value is the one before the post rounds it.
     value: 47.6
     unit: tok/s per $/h
+    derived: true
     of: &mi355x-dollar {<<: *mi355x-peak, per: price}
 
   b300-single-stream:
@@ -69,6 +70,7 @@ claims:
     says: B300 gives 33 tok/s for each dollar an hour
     value: 32.67
     unit: tok/s per $/h
+    derived: true
     of: &b300-dollar {<<: *b300-peak, per: price}
 
   b200-single-stream:
@@ -93,6 +95,7 @@ claims:
     says: B200 gives 7 tok/s for each dollar an hour
     value: 7.32
     unit: tok/s per $/h
+    derived: true
     of: &b200-dollar {<<: *b200-peak, per: price}
 
   speculation-single-stream:

@@ -8,7 +8,7 @@ import pytest
 from k3repro.analysis.summary import summarise
 from k3repro.analysis.verdicts.judging import own_verdicts, verdicts
 from k3repro.analysis.verdicts.publications import load_publications, shipped_publications
-from k3repro.analysis.verdicts.tables import verdict_notes
+from k3repro.analysis.verdicts.tables import published, verdict_notes
 from k3repro.core.errors import BadInput
 from k3repro.core.records import IMPORTED
 from k3repro.core.statistics import ratio_interval
@@ -154,9 +154,62 @@ def test_a_short_sweep_and_a_single_cell_refute_nothing():
         "inconclusive",
         True,
     )
-    assert (
-        peak(k3_run("mi355x", "workloads.sweep.repeats=1")).reason == "one cell gives no interval"
-    )
+    assert peak(k3_run("mi355x", "workloads.sweep.repeats=1")).reason.startswith("one cell gives")
+
+
+def test_a_sweep_that_still_rises_at_the_published_figure_does_not_reproduce_it():
+    short = ("mi355x", "workloads.sweep.concurrency=[1, 8]")
+    scale = 952 / peak(k3_run(*short)).measured
+    found = [peak(k3_run(*short, speed=lambda key, n=n: n * scale)) for n in (1, 1.5)]
+    assert [one.verdict for one in found] == ["inconclusive", "higher"]
+
+
+def test_an_ablation_says_what_it_compared_and_hides_no_full_sweep():
+    ablation = k3_run("mi355x-ablation", day=1)
+    assert "arm renorm-only; with DSPARK; only concurrency 1, 24, 64" in peak(ablation).reason
+    found = judged(as_published(), ablation)
+    assert found["mi355x-single-stream", "random"].run_id == ablation.run_id
+    for claim in ("mi355x-peak", "speculation-peak", "peak-concurrency-speculative"):
+        assert found[claim, "random"].run_id == as_published().run_id
+
+
+def test_a_run_that_stopped_after_its_scouts_hides_no_whole_one():
+    later = k3_run(day=1)
+    later = later.model_copy(update={"cells": tuple(c for c in later.cells if c.key.is_scout)})
+    found = judged(as_published(), later).values()
+    assert {one.run_id for one in found if one.measured} == {as_published().run_id}
+
+
+def test_a_peak_s_concurrency_is_open_while_a_faster_scout_has_no_trusted_repeat():
+    run = k3_run(speed=lambda key: 2 if key.concurrency == 48 else 1)
+    cells = tuple(cell for cell in run.cells if cell.key.concurrency != 48 or cell.key.is_scout)
+    found = judged(run.model_copy(update={"cells": cells}))
+    assert found["peak-concurrency-speculative", "random"].verdict == "inconclusive"
+
+
+def test_a_release_that_pads_by_itself_is_neither_unfixed_nor_taken_for_the_patch():
+    run = k3_run("mi355x", "arms.baseline.flags.prefill-attention-backend=aiter")
+    fixes = tuple(fix.model_copy(update={"state": "upstream"}) for fix in run.fixes)
+    found = judged(run.model_copy(update={"fixes": fixes}))
+    assert found["mi355x-prefill-time", None].reason == "it has no unfixed arm"
+    assert "the engine has its own mla-head-pad" in found["padded-prefill-rate", "random"].reason
+
+
+def test_one_level_shows_no_best_concurrency():
+    found = judged(k3_run("mi355x", "workloads.sweep-text=null"))
+    level = found["peak-concurrency-speculative", "text"]
+    assert (level.verdict, level.measured) == ("not_measured", None)
+
+
+def test_a_figure_that_the_post_does_not_print_is_marked():
+    found = judged()
+    shown = [published(found[claim, None]) for claim in ("b300-peak", "b300-per-dollar")]
+    assert shown == ["1,568 tok/s", "32.67 tok/s per $/h (derived)"]
+
+
+def test_another_team_s_run_is_not_passed_off_as_one_s_own():
+    theirs = changed(as_published(), "recipe", team="Amber").model_copy(update={"shared": True})
+    assert "it came in a bundle from Amber" in peak(theirs).reason
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,18 @@ import math
 import pytest
 from click.testing import CliRunner
 
+from k3repro.analysis.compare import compare
+from k3repro.analysis.cost.pricing import costs
 from k3repro.analysis.importers.formats import read_results
 from k3repro.analysis.importers.runs import imported_runs
 from k3repro.analysis.importers.statement import Statement
-from k3repro.analysis.summary import as_markdown, summarise
+from k3repro.analysis.summary import as_markdown, setting, summarise
 from k3repro.analysis.verdicts.judging import verdicts
 from k3repro.analysis.verdicts.publications import load_publications
 from k3repro.cli import sharing as commands
 from k3repro.core.errors import BadInput
+from k3repro.environments.price_lists import comparable_prices
+from k3repro.tasks.store.closing import refresh_warehouse
 from k3repro.tasks.store.importing import import_file
 from k3repro.tasks.store.sharing import export_run, import_bundle
 from k3repro.warehouse.folder import find_run
@@ -140,6 +144,27 @@ def test_each_system_of_a_list_is_a_run_in_whole_rates_and_milliseconds(saved):
     assert found == [("B300", 8, 400, 250), ("B300", 8, 400, 250), ("B300", 20, 800, 250)]
     assert [len(run.cells) for run in runs] == [2, 1]
     assert "--output-tokens" in runs[0].provenance.wanted
+
+
+def test_no_placeholder_is_priced_compared_or_shown_as_a_fact(home, saved):
+    path = saved(INFERENCEX)
+    import_file(home, path, Statement())
+    refresh_warehouse(home)
+    (run,), (other,) = runs_of(path), runs_of(saved(SGLANG, name="other"))
+    (cost,) = costs([run], [], comparable_prices(home, None, (), None)).rows
+    assert [(cost.shape, None)] == query(home, "SELECT shape, prompts FROM loads").rows
+    assert (cost.prompts, cost.tok_s_per_price) == (None, pytest.approx(400 / 48))
+    assert setting(run) == "Imported from inferencex: kimi-k3 on 8 x B300"
+    assert not [line for line in compare(run, other).differences if "_tokens" in line]
+
+
+def test_vllm_s_load_is_only_what_was_reached_and_its_accept_length_is_kept(saved):
+    vllm = SGLANG | {"num_prompts": 4, "request_rate": "inf", "max_concurrency": 64}
+    ramp = {"ramp_up_strategy": "linear", "ramp_up_start_rps": 1, "ramp_up_end_rps": 9}
+    drafted = vllm | {"spec_decode_acceptance_length": 2.5}
+    _, results = read_results(saved(vllm, vllm | ramp, drafted))
+    found = [(r.concurrency, r.figures.get("accept_length"), r.system.speculative) for r in results]
+    assert found == [(4, None, None), (None, None, None), (4, 2.5, True)]
 
 
 def test_a_csv_reads_the_same_however_it_was_saved(tmp_path):

@@ -163,6 +163,7 @@ def test_nothing_private_is_anywhere_in_a_bundle(home, tmp_path, monkeypatch):
         f"model.path={tmp_path / 'my weights'}",
         "server.endpoint=http://gateway4:30000",
         "server.env.CACHE=/home/quilla/cache",
+        "environment.jit_paths=[/home/quilla/.aiter]",
     )
     launch = run.add_launch("baseline", ["x", "--api-key", "hunter22", text], {"PATH": text})
     run.set_server_info(launch, 1.0, {"args": [{"note": text}]})

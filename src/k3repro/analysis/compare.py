@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
+from k3repro.analysis.importers.placeholders import known_prompts, known_shape
 from k3repro.analysis.table import NOTHING, Table, figure
 from k3repro.core.estimates import Point
 from k3repro.core.identity import differences, recipe_parts
-from k3repro.core.likeness import Change, changes, counted_points, shape
+from k3repro.core.likeness import Change, changes, counted_points
 from k3repro.core.records import RunRecord
 
 _METRICS = ("output_tok_s", "stream_tok_s", "ttft_p50_ms", "accept_length", "joules_per_token")
@@ -84,7 +85,7 @@ def heading(comparison: Comparison) -> list[str]:
     state = {
         True: "The fingerprints are the same.",
         False: "The fingerprints differ (A -> B):",
-        None: "Not both have a fingerprint, so only recipes and hardware are compared (A -> B):",
+        None: "Not both have a fingerprint, so only what both state is compared (A -> B):",
     }[comparison.same_fingerprint]
     lines = [f"  {line}" for line in comparison.differences]
     return [f"A: {comparison.a}", f"B: {comparison.b}", state, *lines]
@@ -123,7 +124,8 @@ def _by_load(run: RunRecord) -> dict[str, Point]:
 
 
 def _kind(run: RunRecord, point: Point) -> str:
-    return f"{run.recipe.model.name}, {shape(point.workload)}, {point.workload.prompts} prompts"
+    prompts = known_prompts(run, point) or "unknown"
+    return f"{run.recipe.model.name}, {known_shape(run, point)}, {prompts} prompts"
 
 
 def _doubts(run: RunRecord) -> Iterator[str]:
@@ -138,4 +140,7 @@ def _identities(a: RunRecord, b: RunRecord) -> tuple[bool | None, list[dict[str,
         same = a.identity.fingerprint == b.identity.fingerprint
         return same, [a.identity.parts, b.identity.parts]
     parts = [recipe_parts(r.recipe, r.machine) | {"model": r.recipe.model.name} for r in (a, b)]
+    if a.provenance or b.provenance:
+        # Of an import's recipe, all but these may be placeholders.
+        parts = [{key: one[key] for key in ("hardware", "model")} for one in parts]
     return None, parts

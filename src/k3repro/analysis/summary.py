@@ -7,17 +7,14 @@ from pathlib import Path
 from typing import get_args
 
 from k3repro.analysis.check_tables import checks_table
-from k3repro.analysis.importers.showing import imported_heading, imported_table
+from k3repro.analysis.importers.showing import imported_heading, imported_system, imported_table
 from k3repro.analysis.notes import run_notes
 from k3repro.analysis.speed_tables import speed_tables
 from k3repro.analysis.table import Table as Table
 from k3repro.analysis.verdicts.judging import own_verdicts
 from k3repro.analysis.verdicts.publications import load_publications
 from k3repro.analysis.verdicts.tables import verdict_notes, verdict_table
-from k3repro.core.records import (
-    Outcome,
-    RunRecord,
-)
+from k3repro.core.records import Outcome, RunRecord
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ def summarise(run: RunRecord, folder: Path) -> Summary:
     report = report_path(folder.parent.parent, run.run_id)
     files = [f"Stored in {folder}", *([f"Its report is {report}"] if report.exists() else [])]
     if run.provenance:
-        table = imported_table(run, run.provenance)
+        table = imported_table(run)
         return Summary(imported_heading(run, run.provenance), [table], [*run_notes(run), *files])
     return Summary(
         heading=[f"Run {run.run_id}: {run.status}{untrusted}", setting(run)],
@@ -50,6 +47,8 @@ def report_path(home: Path, run_id: str) -> Path:
 
 
 def setting(run: RunRecord) -> str:
+    if run.provenance:
+        return f"Imported from {run.provenance.tool}: {imported_system(run, run.provenance)}"
     machine = run.machine
     if not machine.nodes:
         hardware = f"an endpoint, said to be {machine.accelerator}"

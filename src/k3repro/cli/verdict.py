@@ -40,7 +40,7 @@ def verdict(
 ) -> None:
     """Say of each published claim whether it reproduced.
 
-    Without RUN, each figure comes from the newest run that has it.
+    Without RUN, each figure comes from the newest run that measured it in full.
     """
     from k3repro.analysis.verdicts.judging import verdicts
     from k3repro.analysis.verdicts.publications import load_publications

@@ -67,6 +67,9 @@ def shareable_recipe(recipe: Recipe, scrubber: Scrubber) -> Recipe:
     _change(data, _RECIPE_TEXT, scrubber.json)
     _change(data, _RECIPE_PATHS, scrubber.path)
     _change(data, ("environment.image",), _image)
+    # These must stay paths, so one that is private is dropped. It only saved compiling again.
+    kept = recipe.environment.jit_paths
+    data["environment"]["jit_paths"] = [path for path in kept if not path.startswith("/home/")]
     data["server"] |= {"host": "127.0.0.1", "interface": None}
     logits, accuracy = recipe.checks.logits, recipe.checks.accuracy
     if logits and (file := logits.reference_file):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from k3repro.analysis.importers.placeholders import has_lengths, known_prompts, known_shape
 from k3repro.core.claims import Publication
 from k3repro.core.estimates import Point
 from k3repro.core.likeness import counted_points, mean_of, shape
@@ -96,7 +97,8 @@ def measured_offers(run: RunRecord, target: Target) -> Iterator[Offer | str]:
         return
     sweeps: dict[tuple[str, str], list[Point]] = defaultdict(list)
     for point in counted_points(run):
-        if point.workload.output_tokens > 1 and mean_of(point, "output_tok_s"):
+        decodes = point.workload.output_tokens > 1 or not has_lengths(run, point)
+        if decodes and mean_of(point, "output_tok_s"):
             sweeps[point.key.arm, point.key.workload].append(point)
     if not sweeps:
         yield f"Run {run.run_id} has no trusted throughput to price."
@@ -114,8 +116,8 @@ def _offer(run: RunRecord, gpus: int, point: Point) -> Offer:
         origin=run.origin,
         run_id=run.run_id,
         model=run.recipe.model.name,
-        shape=shape(point.workload),
-        prompts=point.workload.prompts,
+        shape=known_shape(run, point),
+        prompts=known_prompts(run, point),
         accelerator=run.machine.accelerator.upper(),
         gpus=gpus,
         arm=point.key.arm,

@@ -23,7 +23,8 @@ def title(cost: Cost) -> str:
     """Of the ranking that it is in."""
     if cost.publication:
         return f"Published by {cost.publication}, not measured: {cost.model}, {cost.shape}"
-    return f"{cost.origin.capitalize()}: {cost.model}, {cost.shape}, {cost.prompts} prompts"
+    prompts = cost.prompts or "unknown"
+    return f"{cost.origin.capitalize()}: {cost.model}, {cost.shape}, {prompts} prompts"
 
 
 def with_bounds(value: float | None, low: float | None, high: float | None) -> str:

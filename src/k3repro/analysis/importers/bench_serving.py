@@ -1,5 +1,6 @@
 """SGLang's and vLLM's serving benchmarks, which descend from one script."""
 
+from dataclasses import replace
 from typing import Any
 
 from k3repro.analysis.importers.results import (
@@ -31,7 +32,17 @@ def sglang_results(entry: dict[str, Any]) -> list[Result]:
 
 def vllm_results(entry: dict[str, Any]) -> list[Result]:
     failed = entry.get("failed", int(entry["num_prompts"]) - int(entry["completed"]))
-    return [_result(entry, failed, "e2el_ms", True, System(model=entry.get("model_id")))]
+    # Only a server that drafted has one, and it covers this benchmark alone.
+    accept_length = positive(entry.get("spec_decode_acceptance_length"))
+    system = System(model=entry.get("model_id"), speculative=True if accept_length else None)
+    result = _result(entry, failed, "e2el_ms", True, system)
+    if accept_length:
+        result.figures["accept_length"] = accept_length
+    if entry.get("ramp_up_strategy"):  # Its rate then changes, and `request_rate` reads "inf".
+        ramp = (entry.get(f"ramp_up_{key}") for key in ("strategy", "start_rps", "end_rps"))
+        asked = described(result.asked, *ramp, entry.get("max_concurrency"))
+        result = replace(result, concurrency=None, rate=None, asked=asked)
+    return [result]
 
 
 def _result(
@@ -52,6 +63,8 @@ def _result(
         streams, asked = None, [*asked, streams, entry.get("burstiness")]
     elif not streams and offered is not None:  # All requests are then sent at once.
         streams = found["figures"]["requests"]
+    elif streams:  # It is only a limit, which too few requests never reach.
+        streams = min(streams, found["figures"]["requests"] or streams)
     return Result(
         **found,
         system=system,

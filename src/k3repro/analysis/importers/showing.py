@@ -1,30 +1,32 @@
 """An imported run in the summary."""
 
+from k3repro.analysis.importers.placeholders import unknown_at
 from k3repro.analysis.table import NOTHING, Table, figure, with_interval
 from k3repro.core.estimates import Point, points
 from k3repro.core.records import IMPORTED, Provenance, RunRecord
 
 
 def imported_heading(run: RunRecord, provenance: Provenance) -> list[str]:
+    return [f"Run {run.run_id}: imported from {provenance.tool}", imported_system(run, provenance)]
+
+
+def imported_system(run: RunRecord, provenance: Provenance) -> str:
     machine, recipe = run.machine, run.recipe
     model = "an unknown model" if "model" in provenance.unknown else recipe.model.name
     hardware = "unknown hardware" if "accelerator" in provenance.unknown else machine.accelerator
     count = f"{machine.gpu_count} x " if machine.gpu_count else ""
     engine = f" ({recipe.description})" if recipe.description else ""
-    return [
-        f"Run {run.run_id}: imported from {provenance.tool}",
-        f"{model} on {count}{hardware}{engine}",
-    ]
+    return f"{model} on {count}{hardware}{engine}"
 
 
-def imported_table(run: RunRecord, provenance: Provenance) -> Table:
-    rows = [_row(point, run, provenance) for point in points(run, IMPORTED)]
+def imported_table(run: RunRecord) -> Table:
+    rows = [_row(point, run) for point in points(run, IMPORTED)]
     title = "NOT TRUSTED: Speed, as another tool measured it"
     return Table(title, list(rows[0]) if rows else [], [list(row.values()) for row in rows])
 
 
-def _row(point: Point, run: RunRecord, provenance: Provenance) -> dict[str, str]:
-    unknown = {n for cell in point.cells for n in provenance.unknown_in_cells[str(cell.key)]}
+def _row(point: Point, run: RunRecord) -> dict[str, str]:
+    unknown = unknown_at(run, point)
     key, workload, gpus = point.key, point.workload, run.machine.gpu_count
     output = point.estimate("output_tok_s")
     given = {

@@ -1,10 +1,11 @@
 """A verdict on each claim: an equivalence test of the measured interval against a tolerance."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from k3repro.analysis.table import figure
+from k3repro.analysis.verdicts.caveats import caveats, excuse, weakness
 from k3repro.analysis.verdicts.readings import Missing, Reading, Source, best
 from k3repro.core.claims import Claim, Measure, Publication
 from k3repro.core.records import RunRecord
@@ -36,6 +37,7 @@ class Verdict:
     accept_length: float | None = None
     run_id: str | None = None
     other_run_id: str | None = None
+    derived: bool = False
 
 
 def verdicts(
@@ -45,7 +47,7 @@ def verdicts(
     imported: bool = False,
     named: bool = True,
 ) -> list[Verdict]:
-    """Each figure comes from the newest of the runs that has it. Runs are never pooled.
+    """Each figure comes from the newest of the runs that measured it best. Runs are never pooled.
 
     Runs that the user `named` are told how they differ from a claim about other hardware.
     """
@@ -106,6 +108,7 @@ def _on_claim(
         published_high=claim.up_to,
         unit=claim.unit,
         tolerance=tolerance,
+        derived=claim.derived,
     )
     if not claim.of or not sources:
         return [blank]
@@ -116,7 +119,7 @@ def _on_claim(
         if isinstance(readings, Missing):
             found.append(replace(blank, prompts=prompts, **vars(readings)))
         else:
-            found.append(_judged(replace(blank, prompts=prompts), claim, readings))
+            found.append(_judged(replace(blank, prompts=prompts), publication, readings))
     if len({(one.verdict, one.reason) for one in found}) == 1 and found[0].measured is None:
         return [replace(found[0], prompts=None)]
     return found
@@ -132,21 +135,23 @@ def _readings(
     readings: list[Reading] = []
     for measures in by_system.values():
         gaps: list[tuple[bool, Missing]] = []
+        whole: list[list[Reading]] = []
         for source in sources:
             found = [source.read(publication, measure, prompts) for measure in measures]
             if not (missing := [one for one in found if isinstance(one, Missing)]):
-                readings += (one for one in found if isinstance(one, Reading))
-                break
+                whole.append([one for one in found if isinstance(one, Reading)])
+                continue
             system = publication.systems[measures[0].system]
             is_that_system = not source.difference(publication, system)
             gaps.append((not is_that_system, missing[0]))
-        else:
+        if not whole:
             return min(gaps, key=lambda gap: gap[0])[1]
+        readings += min(whole, key=lambda own: weakness(claim, measures, own))
     return readings
 
 
-def _judged(blank: Verdict, claim: Claim, readings: Sequence[Reading]) -> Verdict:
-    first, *below = readings
+def _judged(blank: Verdict, publication: Publication, readings: Sequence[Reading]) -> Verdict:
+    claim, (first, *below) = publication.claims[blank.claim], readings
     accept = first.point.estimate("accept_length")
     blank = replace(
         blank,
@@ -161,12 +166,12 @@ def _judged(blank: Verdict, claim: Claim, readings: Sequence[Reading]) -> Verdic
             ratio_interval(first.values, below[0].values) if below else mean_interval(first.values)
         )
         finding, reason = _equivalence(claim, found, blank.tolerance)
-        if finding in ("higher", "lower") and (excuse := _excuse(claim, readings, finding)):
-            finding, reason = "inconclusive", f"{reason}, but {excuse}"
+        if finding != "inconclusive" and (doubt := excuse(claim, readings, finding)):
+            finding, reason = "inconclusive", f"{reason}, but {doubt}"
         verdict = replace(blank, verdict=finding, reason=reason, measured=found.mean)
         verdict = replace(verdict, low=found.low, high=found.high)
-    caveats = dict.fromkeys(caveat for reading in readings for caveat in _caveats(reading))
-    return replace(verdict, reason="; ".join([verdict.reason, *caveats]))
+    notes = dict.fromkeys(caveats(publication, claim, readings))
+    return replace(verdict, reason="; ".join([verdict.reason, *notes]))
 
 
 def _equivalence(claim: Claim, found: Interval, tolerance: float) -> tuple[Finding, str]:
@@ -184,24 +189,12 @@ def _equivalence(claim: Claim, found: Interval, tolerance: float) -> tuple[Findi
     return "inconclusive", f"the interval reaches both inside and outside {band}"
 
 
-def _excuse(claim: Claim, readings: Sequence[Reading], finding: Finding) -> str | None:
-    """Why a miss does not refute the claim."""
-    if claim.assumes:
-        return f"it is only assumed that {claim.assumes}"
-    # Too short a sweep lowers a peak, and so raises a ratio that has that peak below.
-    for measure, reading, effect in zip(
-        claim.measures, readings, ("lower", "higher"), strict=False
-    ):
-        reached = max(point.key.concurrency or 0 for point in reading.sweep)
-        if measure.concurrency == PEAK and reached < measure.sweep_to and effect == finding:
-            return f"the sweep ended at concurrency {reached}, short of {measure.sweep_to}"
-    return None
-
-
 def _best_concurrency(blank: Verdict, claim: Claim, reading: Reading) -> Verdict:
     """It holds if the claimed level's throughput cannot be told from the best."""
     assert claim.of is not None
     metric, level = claim.of.metric, reading.point.key.concurrency or 0
+    if len(reading.sweep) == 1:
+        return replace(blank, reason="one level is no sweep")
     top = best(reading.sweep, metric)
     at = top.key.concurrency or 0
     share = ratio_interval(reading.point.values(metric), top.values(metric))
@@ -211,8 +204,10 @@ def _best_concurrency(blank: Verdict, claim: Claim, reading: Reading) -> Verdict
         finding, reason = "inconclusive", "one cell gives no interval"
     elif at != level and share.high < 1:
         finding, reason = "higher" if at > level else "lower", compared
-    elif all((point.key.concurrency or 0) <= level for point in reading.sweep):
+    elif max(reading.levels) <= level:
         finding, reason = "inconclusive", f"no level above {level} was measured"
+    elif PEAK in reading.point.workload.headline and not reading.has_peak:
+        finding, reason = "inconclusive", "the level that the scout chose has no trusted repeat"
     elif at == level:
         finding, reason = "reproduced", "no repeated level was faster"
     elif share.low < 1 - blank.tolerance:
@@ -220,13 +215,3 @@ def _best_concurrency(blank: Verdict, claim: Claim, reading: Reading) -> Verdict
     else:
         finding, reason = "reproduced", f"{compared}, and cannot be told from it"
     return replace(blank, verdict=finding, reason=reason, measured=at)
-
-
-def _caveats(reading: Reading) -> Iterator[str]:
-    run, temperature = reading.run, reading.point.workload.sampling.temperature
-    if run.origin == "imported":
-        yield "it was imported, and nothing checked its output"
-    elif run.recipe.server.endpoint:
-        yield "its hardware and weights were not verified"
-    if temperature:
-        yield f"at temperature {temperature:g}"

@@ -30,6 +30,15 @@ class Reading:
     sweep: Sequence[Point]
     """Every level of its workload that has a figure."""
 
+    @property
+    def levels(self) -> list[int]:
+        return [point.key.concurrency or 0 for point in self.sweep]
+
+    @property
+    def has_peak(self) -> bool:
+        """A scout chose one, and its repeats are trusted."""
+        return any(point.is_peak for point in self.sweep)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -78,9 +87,12 @@ class Source:
         if not (fitting := self.workloads(measure)):
             lengths = f"{measure.input_tokens:,} tokens in and {measure.output_tokens:,} out"
             return self._missing("not_comparable", f"it has no plain workload of {lengths}")
+        fitting = {name: one for name, one in fitting.items() if one.prompts == prompts}
+        if not fitting:
+            return self._missing("not_measured", f"it has no such workload of {prompts} prompts")
         divisor = {None: 1, "gpu": system.gpus, "price": system.gpus * (system.per_gpu_hour or 0)}
         for arm in alike:
-            for name in (name for name, one in fitting.items() if one.prompts == prompts):
+            for name in fitting:
                 own = [p for p in self.points if (p.key.arm, p.key.workload) == (arm, name)]
                 sweep = [point for point in own if point.values(measure.metric)]
                 if point := _point(sweep, measure):
@@ -92,7 +104,7 @@ class Source:
         )
         why = next((f", and cells were excluded because {why}" for why in excluded if why), "")
         where = f"arm {alike[0]} at concurrency {measure.concurrency}"
-        return self._missing("not_measured", f"it has no trusted cell of {where}{why}")
+        return self._missing("not_measured", f"it has no trusted {measure.metric} of {where}{why}")
 
     def workloads(self, measure: Measure) -> dict[str, Workload]:
         """The greedy ones first."""
@@ -109,13 +121,19 @@ class Source:
             states = (one.state for one in self.run.fixes if (one.arm, one.name) == (arm, fix))
             return any(state in ("applied", "upstream") for state in states)
 
+        def may_have(arm: str, fix: str) -> bool:
+            """On a release that pads by itself, to prefill on AITER is to have that fix."""
+            flags = recipe.settings(arm).flags
+            backend = flags.get("prefill-attention-backend", flags.get("attention-backend"))
+            return fix in recipe.arms[arm].fixes or (fix, backend) == ("mla-head-pad", "aiter")
+
         fitting = [
             arm
             for arm in recipe.arm_order
             if not recipe.arms[arm].expect_failure
             and role.speculation in (None, recipe.speculates(arm))
             and (not role.with_fix or has(arm, role.with_fix))
-            and not (role.without_fix and role.without_fix in recipe.arms[arm].fixes)
+            and not (role.without_fix and may_have(arm, role.without_fix))
         ]
         # After the one of that name, the plainest: it differs from the role in the fewest ways.
         return sorted(fitting, key=lambda arm: (arm != name, len(recipe.settings(arm).flags)))

@@ -37,7 +37,8 @@ def verdict_table(found: Sequence[Verdict]) -> Table:
 
 def published(verdict: Verdict) -> str:
     values = [f"{n:,g}" for n in (verdict.published, verdict.published_high) if n is not None]
-    return f"{' to '.join(values)} {verdict.unit}".strip() or NOTHING
+    text = f"{' to '.join(values)} {verdict.unit}".strip() or NOTHING
+    return f"{text} (derived)" if verdict.derived else text
 
 
 def measured(verdict: Verdict) -> str:

@@ -1,0 +1,63 @@
+"""What a reading cannot show, and what must be said beside its verdict."""
+
+from collections.abc import Iterator, Sequence
+
+from k3repro.analysis.verdicts.readings import Reading
+from k3repro.core.claims import Claim, Measure, Publication
+from k3repro.core.workloads import PEAK
+
+
+def weakness(
+    claim: Claim, measures: Sequence[Measure], readings: Sequence[Reading]
+) -> tuple[bool, ...]:
+    """The least is the best. It looks at how they were measured, and never at what they gave."""
+    pairs = list(zip(measures, readings, strict=True))
+    return (
+        any(len(reading.values) < 2 for reading in readings),
+        any(_ends_short(*pair) for pair in pairs),
+        any(_lacks_scout(claim, *pair) for pair in pairs),
+    )
+
+
+def excuse(claim: Claim, readings: Sequence[Reading], finding: str) -> str | None:
+    """Why the finding does not settle the claim."""
+    if claim.assumes and finding != "reproduced":
+        return f"it is only assumed that {claim.assumes}"
+    # Beyond a short sweep the peak can only be higher, and a ratio that has it below only lower.
+    for measure, reading, safe in zip(claim.measures, readings, ("higher", "lower"), strict=False):
+        if _ends_short(measure, reading) and finding != safe:
+            reached = max(reading.levels)
+            return f"the sweep ended at concurrency {reached}, short of {measure.sweep_to}"
+    return None
+
+
+def caveats(publication: Publication, claim: Claim, readings: Sequence[Reading]) -> Iterator[str]:
+    for measure, reading in zip(claim.measures, readings, strict=True):
+        run, arm = reading.run, reading.point.key.arm
+        if run.origin == "imported":
+            yield "it was imported, and nothing checked its output"
+        elif run.recipe.server.endpoint:
+            yield "its hardware and weights were not verified"
+        if run.shared:
+            yield f"it came in a bundle from {run.recipe.team or 'an unnamed team'}"
+        role = publication.arms[measure.arm]
+        if run.origin != "imported" and arm != measure.arm:
+            yield f"{measure.arm} is arm {arm}"
+        if run.origin != "imported" and role.speculation:
+            yield f"with {run.recipe.settings(arm).flags['speculative-algorithm']}"
+        fix = role.with_fix
+        if (arm, fix, "upstream") in {(one.arm, one.name, one.state) for one in run.fixes}:
+            yield f"the engine has its own {fix}"
+        if _lacks_scout(claim, measure, reading):
+            yield f"only concurrency {', '.join(map(str, reading.levels))} was compared"
+        if temperature := reading.point.workload.sampling.temperature:
+            yield f"at temperature {temperature:g}"
+
+
+def _ends_short(measure: Measure, reading: Reading) -> bool:
+    return measure.concurrency == PEAK and max(reading.levels) < measure.sweep_to
+
+
+def _lacks_scout(claim: Claim, measure: Measure, reading: Reading) -> bool:
+    is_of_a_peak = measure.concurrency == PEAK or claim.rule == "best-concurrency"
+    return is_of_a_peak and not reading.has_peak
