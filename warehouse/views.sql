@@ -38,6 +38,6 @@ CREATE VIEW newest_runs AS
 SELECT run_id, origin
 FROM store.runs
 QUALIFY row_number() OVER (
-    PARTITION BY model, accelerator, gpu_count, node_count, recipe, origin
+    PARTITION BY model, accelerator, gpu_count, node_count, recipe, team, origin
     ORDER BY run_id IN (SELECT run_id FROM store.loads) DESC, started_at DESC, run_id DESC
 ) = 1;

@@ -12,7 +12,7 @@ systems:
   b200: {accelerator: B200, gpus: 16, nodes: 2, parallelism: {tp-size: 16}, per_gpu_hour: 4.25}
 
 arms:
-  tuned: {speculation: true}
+  tuned: {speculation: true, algorithm: DSPARK}
   baseline: {speculation: false}
   padded: {with_fix: mla-head-pad}
   unfixed: {without_fix: mla-head-pad}

@@ -107,6 +107,10 @@ def changed(run, part, **fields):
             ),
             "no plain workload of 1,024 tokens in and 400 out",
         ),
+        (
+            lambda: k3_run("mi355x", "arms.tuned.flags.speculative-algorithm=EAGLE"),
+            "with EAGLE, not with DSPARK",
+        ),
         (records.run, "its model is smollm2-135m-instruct, not kimi-k3"),
     ],
 )
@@ -166,7 +170,7 @@ def test_a_sweep_that_still_rises_at_the_published_figure_does_not_reproduce_it(
 
 def test_an_ablation_says_what_it_compared_and_hides_no_full_sweep():
     ablation = k3_run("mi355x-ablation", day=1)
-    assert "arm renorm-only; with DSPARK; only concurrency 1, 24, 64" in peak(ablation).reason
+    assert "arm renorm-only; only concurrency 1, 24, 64" in peak(ablation).reason
     found = judged(as_published(), ablation)
     assert found["mi355x-single-stream", "random"].run_id == ablation.run_id
     for claim in ("mi355x-peak", "speculation-peak", "peak-concurrency-speculative"):

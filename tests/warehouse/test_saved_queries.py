@@ -74,7 +74,9 @@ def test_the_frontier_drops_a_beaten_load(home):
 
 def test_a_gain_names_what_else_differs(pooled):
     rows = tuned(pooled, "fix_gains")
-    (gain,) = [row for row in rows if (row["load"], row["metric"]) == ("peak", "output_tok_s")]
+    gains = [row for row in rows if (row["load"], row["metric"]) == ("peak", "output_tok_s")]
+    assert len(gains) == 3  # Each team's newest run.
+    gain = gains[0]
     assert gain["low"] < gain["gain"] == gain["with_fix"] / gain["without_fix"] < gain["high"]
     assert (gain["fixes"], gain["without_arm"]) == ("mla-head-pad + top-k-renorm", "baseline")
     assert "speculative-algorithm" in gain["other_changes"]

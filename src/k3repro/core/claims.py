@@ -38,6 +38,8 @@ class Role(Spec):
     """An arm, known by what it does. Of several that fit, one with the role's name is taken."""
 
     speculation: bool | None = None
+    algorithm: str | None = None
+    """The speculative algorithm, as SGLang names it."""
     with_fix: FixName | None = None
     without_fix: FixName | None = None
 

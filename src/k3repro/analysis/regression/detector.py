@@ -17,7 +17,7 @@ from k3repro.core.nightly import FEWEST_NIGHTS
 from k3repro.core.statistics import t_quantile
 
 WINDOWS = (1, 3, 6, 10)
-ALARM_RATE = 0.0035
+ALARM_RATE = 0.003
 """That one begins on a clean night, at most. All watched metrics and windows share it."""
 _MOST_NIGHTS = 90
 # An alarm is withdrawn when its nights together no longer show it at this many times the rate, or

@@ -43,7 +43,7 @@ def caveats(publication: Publication, claim: Claim, readings: Sequence[Reading])
         role = publication.arms[measure.arm]
         if run.origin != "imported" and arm != measure.arm:
             yield f"{measure.arm} is arm {arm}"
-        if run.origin != "imported" and role.speculation:
+        if run.origin != "imported" and role.speculation and not role.algorithm:
             yield f"with {run.recipe.settings(arm).flags['speculative-algorithm']}"
         fix = role.with_fix
         if (arm, fix, "upstream") in {(one.arm, one.name, one.state) for one in run.fixes}:

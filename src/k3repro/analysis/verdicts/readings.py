@@ -78,12 +78,13 @@ class Source:
         run, system = self.run, publication.systems[measure.system]
         if difference := self.difference(publication, system):
             return self._missing("not_comparable", difference)
-        arms = self._arms(measure.arm, publication.arms[measure.arm])
+        role = publication.arms[measure.arm]
+        arms = self._arms(measure.arm, role)
         if not arms:
             return self._missing("not_measured", f"it has no {measure.arm} arm")
-        alike = [arm for arm in arms if not self._topology(arm, system)]
+        alike = [arm for arm in arms if not [*_unequal(run, arm, system, role)]]
         if not alike:
-            return self._missing("not_comparable", "; ".join(self._topology(arms[0], system)))
+            return self._missing("not_comparable", "; ".join(_unequal(run, arms[0], system, role)))
         if not (fitting := self.workloads(measure)):
             lengths = f"{measure.input_tokens:,} tokens in and {measure.output_tokens:,} out"
             return self._missing("not_comparable", f"it has no plain workload of {lengths}")
@@ -138,11 +139,8 @@ class Source:
         # After the one of that name, the plainest: it differs from the role in the fewest ways.
         return sorted(fitting, key=lambda arm: (arm != name, len(recipe.settings(arm).flags)))
 
-    def _topology(self, arm: str, system: System) -> list[str]:
-        return list(_unequal(self.run, arm, system))
 
-
-def _unequal(run: RunRecord, arm: str, system: System) -> Iterator[str]:
+def _unequal(run: RunRecord, arm: str, system: System, role: Role) -> Iterator[str]:
     flags, claimed = (
         run.recipe.settings(arm).flags,
         {str(k): v for k, v in system.parallelism.items()},
@@ -150,6 +148,9 @@ def _unequal(run: RunRecord, arm: str, system: System) -> Iterator[str]:
     for name in _SIZES:
         if flags.get(name, 1) != claimed.get(name, 1):
             yield f"arm {arm} has {name} {flags.get(name, 1)}, not {claimed.get(name, 1)}"
+    algorithm = str(flags.get("speculative-algorithm")).upper()
+    if role.algorithm and run.origin != "imported" and algorithm != role.algorithm.upper():
+        yield f"arm {arm} speculates with {algorithm}, not with {role.algorithm}"
     if run.machine.node_count is None and run.recipe.nodes != system.nodes:
         yield f"it ran on {run.recipe.nodes} nodes, not on {system.nodes}"
 
