@@ -258,7 +258,8 @@ def test_nights_neither_overlap_nor_pile_up(server, tmp_path):
         with pytest.raises(InfrastructureError, match="another night is running"):
             nightly(matrix)
 
-    deploy_nightly(load_matrix(matrix), "missed", None, "down")
+    done = k3repro("nightly", "deploy", matrix, "--name", "missed", "--pool", "down")
+    assert "prefect worker start --pool down" in done.stdout, done.stderr
     with get_client(sync_client=True) as client:
         deployment = client.read_deployment_by_name("nightly/missed")
         states = [
