@@ -5,7 +5,7 @@ import glob
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import duckdb
@@ -36,7 +36,10 @@ def insert_runs(
     with _without_collector(), ThreadPoolExecutor() as threads:
         copying: list[Future[None]] = []
         for start in range(0, len(folders), _RUNS_IN_A_BATCH):
-            batch = _read(folders[start : start + _RUNS_IN_A_BATCH], more, damaged)
+            end = start + _RUNS_IN_A_BATCH
+            if upcoming := folders[end : end + _RUNS_IN_A_BATCH]:
+                threads.submit(_read_ahead, db.cursor(), upcoming)
+            batch = _read(folders[start:end], more, damaged)
             append(db, "store", batch.rows)
             for copy in copying:
                 copy.result()
@@ -50,8 +53,8 @@ def insert_runs(
 def append(db: duckdb.DuckDBPyConnection, schema: str, tables: Tables) -> None:
     for table, rows in tables.items():
         if rows:
-            columns = db.table(f"{schema}.{table}").columns
-            batch = pa.table({name: [row.get(name) for row in rows] for name in columns})
+            columns = db.table(f"{schema}.{table}").limit(0).to_arrow_table().schema
+            batch = pa.Table.from_struct_array(pa.array(rows, pa.struct(columns)))
             db.from_arrow(batch).insert_into(f"{schema}.{table}")
 
 
@@ -84,6 +87,13 @@ def _read(
         for table, rows in (table_rows(record) | more(record)).items():
             batch.rows[table] += rows
     return batch
+
+
+def _read_ahead(cursor: duckdb.DuckDBPyConnection, folders: list[RunFolder]) -> None:
+    """Into the page cache, by DuckDB, which unlike a Python loop does not wait for the GIL."""
+    patterns = [f"{glob.escape(str(folder.path))}/**/*.parquet" for folder in folders]
+    with cursor, suppress(duckdb.Error):
+        cursor.execute("SELECT sum(octet_length(content)) FROM read_blob($1)", [patterns])
 
 
 def _copy(cursor: duckdb.DuckDBPyConnection, table: str, patterns: list[str]) -> None:
