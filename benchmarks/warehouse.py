@@ -17,6 +17,7 @@ from pathlib import Path
 from benchmarks.warehouse_runs import REQUESTS, Template, templates
 from k3repro.tasks.store.closing import refresh_warehouse, seal
 from k3repro.warehouse.database import warehouse_path
+from k3repro.warehouse.folder import run_folders
 from k3repro.warehouse.query import query, saved_queries
 
 Figure = tuple[str, float, float]
@@ -44,6 +45,8 @@ def generate(home: Path, runs: int, events: int) -> Template:
     made = templates(home / "templates", events)
     for day in range(runs):
         made[day % len(made)].copy(home, day)
+    for folder in run_folders(home):
+        folder.manifest_path.touch()  # A real run is sealed well after its cells were written.
     os.sync()
     return made[0]
 

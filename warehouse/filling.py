@@ -76,7 +76,7 @@ def _read(
     batch = _Batch()
     for folder in folders:
         try:
-            record = folder.read()
+            record = folder.read(quickly=True)
         except DamagedRun as error:
             damaged[folder.run_id] = str(error)
             batch.rows["damaged_runs"].append({"run_id": folder.run_id, "reason": str(error)})
@@ -91,7 +91,7 @@ def _read(
 
 def _read_ahead(cursor: duckdb.DuckDBPyConnection, folders: list[RunFolder]) -> None:
     """Into the page cache, by DuckDB, which unlike a Python loop does not wait for the GIL."""
-    patterns = [f"{glob.escape(str(folder.path))}/**/*.parquet" for folder in folders]
+    patterns = [f"{glob.escape(str(folder.path))}/packed/*.parquet" for folder in folders]
     with cursor, suppress(duckdb.Error):
         cursor.execute("SELECT sum(octet_length(content)) FROM read_blob($1)", [patterns])
 

@@ -131,15 +131,20 @@ class RunFolder:
             for name in [_pack_name(view)]
         }
 
-    def read(self) -> RunRecord:
-        """The record. Once sealed, it and the cells' files must match the manifest."""
+    def read(self, *, quickly: bool = False) -> RunRecord:
+        """The record. Once sealed, it and the cells' files must match the manifest.
+
+        With `quickly`, a file that a pack stands for is hashed only if it was touched since.
+        """
         try:
             record = self._parse(self.record_path.read_bytes())
             if record.run_id != self.run_id:
                 raise self.damaged(f"it holds the run {record.run_id}, and must have that name")
             if self.is_sealed:
-                names = (*self.data_names(record).values(), *self.quickest_names(record).values())
-                self._verify(dict.fromkeys([self.record_path.name, *chain(*names)]))
+                parts = [*chain(*self.data_names(record).values())]
+                read = chain(*self.quickest_names(record).values())
+                others = self._touched_since_sealing(parts) if quickly else parts
+                self._verify(dict.fromkeys([self.record_path.name, *others, *read]))
             else:
                 self._compare_with_cell_files(record)
         except OSError as error:
@@ -185,6 +190,10 @@ class RunFolder:
         if (version := json.loads(data)["format_version"]) > FORMAT_VERSION:
             raise self.damaged(f"its format {version} needs a newer k3repro")
         return RunRecord.model_validate_json(data)
+
+    def _touched_since_sealing(self, names: list[str]) -> list[str]:
+        sealed_ns, root = self.manifest_path.stat().st_ctime_ns, str(self.path)
+        return [name for name in names if os.stat(f"{root}/{name}").st_ctime_ns >= sealed_ns]  # noqa: PTH116
 
     def _verify(self, names: Iterable[str]) -> None:
         hashes = json.loads(self.manifest_path.read_bytes())["sha256"]

@@ -5,21 +5,22 @@ from itertools import permutations, product
 
 from k3repro.core.estimates import Point
 from k3repro.core.identity import differences
-from k3repro.core.likeness import changes, mean_of, shape
+from k3repro.core.likeness import changes, mean_of
+from k3repro.core.placeholders import has_lengths, known_shape, unknown_at
 from k3repro.core.records import RunRecord
 
 _BESIDE = ("stream_tok_s", "ttft_p50_ms", "accept_length", "power_w")
 _GAINED = ("output_tok_s", "stream_tok_s", "prefill_tok_s")
 
 
-def load_rows(points: Sequence[Point]) -> Iterator[dict[str, object]]:
+def load_rows(run: RunRecord, points: Sequence[Point]) -> Iterator[dict[str, object]]:
     for point in points:
         if (speed := point.estimate("output_tok_s")) and speed.mean:
             yield {
                 **vars(point.key),
-                "shape": shape(point.workload),
+                "shape": known_shape(run, point),
                 "prompts": point.workload.prompts,
-                "decodes": point.workload.output_tokens > 1,
+                "decodes": point.workload.output_tokens > 1 or not has_lengths(run, point),
                 "repeats": speed.n,
                 "scout": point.is_scout_only,
                 "peak": point.is_peak,
@@ -27,6 +28,7 @@ def load_rows(points: Sequence[Point]) -> Iterator[dict[str, object]]:
                 "output_tok_s_low": speed.low,
                 "output_tok_s_high": speed.high,
                 **{metric: mean_of(point, metric) for metric in _BESIDE},
+                **dict.fromkeys(unknown_at(run, point)),
             }
 
 

@@ -6,7 +6,6 @@ from k3repro.core.cell_row import as_utc, cell_row
 from k3repro.core.estimates import ESTIMATED, Point, points
 from k3repro.core.likeness import counted_points
 from k3repro.core.records import Provenance, RunRecord
-from k3repro.core.workloads import CellKey
 from k3repro.warehouse.load_rows import gain_rows, load_rows
 
 Row = dict[str, object]
@@ -22,7 +21,7 @@ def table_rows(run: RunRecord) -> dict[str, list[Row]]:
             for cell in run.cells
         ],
         "estimates": list(_estimate_rows(trusted)),
-        "loads": list(load_rows(counted)),
+        "loads": list(load_rows(run, counted)),
         "gains": list(gain_rows(run, counted)),
         "skipped_cells": [{**c.key.model_dump(), "reason": c.reason} for c in run.skipped_cells],
         "checks": [check.model_dump() for check in run.checks],
@@ -30,19 +29,15 @@ def table_rows(run: RunRecord) -> dict[str, list[Row]]:
         "fixes": [fix.model_dump() for fix in run.fixes],
     }
     if run.provenance:
-        _blank_unknown(tables, run.run_id, run.provenance)
+        _blank_unknown(tables, run, run.provenance)
     return {name: [{"run_id": run.run_id, **row} for row in rows] for name, rows in tables.items()}
 
 
-def _blank_unknown(tables: dict[str, list[Row]], run_id: str, provenance: Provenance) -> None:
+def _blank_unknown(tables: dict[str, list[Row]], run: RunRecord, provenance: Provenance) -> None:
     """Null, where another tool's file gave nothing and the record holds a placeholder."""
     tables["runs"][0] |= dict.fromkeys(provenance.unknown) | {"status": "imported"}
-    for row in (*tables["cells"], *tables["loads"]):
-        key = CellKey.model_validate({name: row[name] for name in CellKey.model_fields})
-        first = key.model_copy(update={"repeat": key.repeat or 1})
-        row |= dict.fromkeys(provenance.unknown_in_cells[str(first)])
-        if "shape" in row and {"input_tokens", "output_tokens"} & row.keys():
-            row |= {"shape": f"{key.workload} in {run_id}", "decodes": True}
+    for row, cell in zip(tables["cells"], run.cells, strict=True):
+        row |= dict.fromkeys(provenance.unknown_in_cells[str(cell.key)])
 
 
 def _run_row(run: RunRecord) -> Row:
