@@ -40,7 +40,7 @@ def _from_here(night: Night, planned: Planned) -> Result:
 
 def _from_pools(night: Night, url: str) -> Iterator[Result]:
     # It marks the night as this home's, should its bundles come late.
-    (home_dir() / "nights" / night.name).mkdir(parents=True)
+    (home_dir() / "nights" / night.name).mkdir(parents=True, exist_ok=True)
     try:
         Exchange(url).receive_late(home_dir())
     except (K3ReproError, OSError) as error:

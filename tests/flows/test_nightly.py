@@ -212,6 +212,13 @@ def test_a_run_past_its_limit_is_stopped_and_its_late_bundle_is_kept_but_not_jud
     assert {path.name for path in (folder / "back").iterdir()} == set(kept)
 
 
+def test_a_refused_entry_does_not_keep_the_others_from_their_pools(server, tmp_path):
+    entries = {"bad": {"recipe": "x"}, "good": {"recipe": "cpu-smoke", "pool": "missing"}}
+    bad, good = failed_night(write_matrix(tmp_path, entries, exchange="back")).outcomes
+    assert 'unknown recipe "x"' in bad.message
+    assert 'no work pool "missing"' in good.message
+
+
 def test_a_busy_worker_is_awaited_and_a_silent_one_is_not(server, tmp_path, monkeypatch):
     create_pool("busy", with_worker=True)
     entries = {"waiting": {"recipe": "cpu-smoke", "pool": "busy"}}
