@@ -9,7 +9,6 @@ from prefect.events import emit_event
 from prefect.settings import get_current_settings
 
 from k3repro.analysis.regression.assessment import assess
-from k3repro.core.errors import K3ReproError
 from k3repro.core.matrix import Job
 from k3repro.core.nightly import EntryOutcome
 from k3repro.core.paths import home_dir
@@ -34,13 +33,13 @@ def judge(night: str, result: Result) -> EntryOutcome:
     try:
         outcome = assess(home_dir(), night, result.name, result.entry, run, result.error)
     except Exception as error:  # The other entries must still be judged.
-        cause = f"its run could not be judged: {error}"
+        cause = f"{f'run {run.run_id}' if run else 'it'} could not be judged: {error!r}"
         outcome = assess(home_dir(), night, result.name, result.entry, None, cause)
     log.info("%s", outcome.message)
     try:
         refresh_warehouse(home_dir())
-    except K3ReproError as error:
-        log.warning("%s", error)  # The outcome itself is stored.
+    except Exception as error:  # The outcome itself is stored, and must still be told.
+        log.warning("The warehouse lacks this outcome: %s", error)
     return outcome
 
 

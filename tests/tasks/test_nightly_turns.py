@@ -2,10 +2,14 @@ import os
 from datetime import UTC, datetime, timedelta
 
 from k3repro.core.files import try_lock
+from k3repro.core.identity import identify
+from k3repro.core.nightly import Entry
 from k3repro.environments.matrices import load_matrix
+from k3repro.tasks.nightly import steps
 from k3repro.tasks.nightly.measuring import Measured, measure
-from k3repro.tasks.nightly.planning import plan_night
+from k3repro.tasks.nightly.planning import Result, plan_night
 from k3repro.tasks.process.machine_lock import open_shared_lock
+from tests.doubles import records
 
 
 def job(**changes):
@@ -24,3 +28,17 @@ def test_a_worker_that_lacks_the_recipe_says_where_it_must_be():
     measured = measure(job(recipe="mine.yaml", folder="/not/mounted"), None)
     assert measured.folder is None
     assert "your own files at the same paths, from /not/mounted" in measured.error
+
+
+def test_an_entry_gets_an_outcome_when_its_judging_and_the_warehouse_break(monkeypatch, progress):
+    def broken(*_):
+        raise ValueError("planted")
+
+    monkeypatch.setattr("k3repro.analysis.regression.assessment.followed", broken)
+    monkeypatch.setattr(steps, "refresh_warehouse", broken)
+    identity = identify(records.recipe(), records.MACHINE, records.ENGINE, records.WEIGHTS)
+    run = records.run(identity=identity)
+    judged = steps.judge.fn("night", Result("smoke", Entry(recipe="cpu-smoke"), run))
+    assert judged.outcome == "infrastructure_failure"
+    assert f"run {run.run_id} could not be judged: ValueError('planted')" in judged.message
+    assert progress[-1] == "The warehouse lacks this outcome: planted"
