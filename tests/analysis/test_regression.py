@@ -12,7 +12,7 @@ from k3repro.analysis.report.trend_section import trend_blocks
 from k3repro.core.errors import BadInput
 from k3repro.core.identity import identify
 from k3repro.core.nightly import Entry
-from k3repro.core.records import ProbeRecord
+from k3repro.core.records import ProbeRecord, SkippedCell
 from k3repro.environments.loader import load_recipe
 from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import query
@@ -124,6 +124,30 @@ def test_only_a_watched_metric_raises_an_alarm(nights):
     shown = nights.add(50, entry=Entry(recipe="cpu-smoke", watch=["baseline/logit_error"]))
     assert shown.outcome == "fine"
     assert next(one.change for one in shown.findings if one.metric == SPEED) == pytest.approx(-0.5)
+
+
+def test_a_default_metric_that_goes_missing_is_not_fine(nights):
+    never = nights.add(kl=None)
+    assert never.outcome == "fine"
+    assert "Not watched, as no night has had it: baseline/logit_error" in never.message
+    assert "logit_error" not in nights.add().message
+    skipped = SkippedCell(key=records.cell(repeat=2).key, reason="the cache holds too few")
+    lost = nights.add(kl=None, skipped_cells=(skipped,))
+    assert lost.outcome == "infrastructure_failure"
+    assert "no trusted figure for baseline/logit_error" in lost.message
+    assert "a cell was skipped: the cache holds too few" in lost.message
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "workloads.sweep.headline=[peak]",
+        "workloads.sweep={concurrency: [1, 8], search: true, slo: {ttft_ms: 100}}",
+        "arms.crash={expect_failure: boom}",
+    ],
+)
+def test_some_speed_is_always_watched(override):
+    assert SPEED in watched_metrics(records.recipe(override), ENTRY)
 
 
 def test_wrong_output_and_broken_runs_are_told_apart_and_stay_out_of_the_history(nights, home):

@@ -32,11 +32,16 @@ def assess(
     series = run.identity.series if run and run.identity else None
     alike = [one for one in past if series and one.series == series]
     findings: list[Finding] = []
+    absent: set[str] = set()
     if run and series:
         accepted = {acceptance.run_id for acceptance in read_acceptances(home)}
         watched = watched_metrics(run.recipe, entry)
         findings = list(_findings(run, alike, watched, accepted))
-    outcome, causes = _ending(run, entry, findings, error)
+        absent = set(watched) - {finding.metric for finding in findings}
+    # Nobody chose a default metric, so it is owed only once the series has had it.
+    owed = {*entry.watch, *(finding.metric for one in alike for finding in one.findings)}
+    outcome, causes = _ending(run, findings, sorted(absent & owed), error)
+    causes = causes or [f"Not watched, as no night has had it: {m}" for m in sorted(absent - owed)]
     alarms = [finding for finding in findings if finding.alarm]
     good, bad = _last_good_and_first_bad(run, alike, alarms) if outcome != "fine" else (None, None)
     judged = EntryOutcome(
@@ -100,7 +105,7 @@ def finding_for(
 
 
 def _ending(
-    run: RunRecord | None, entry: Entry, findings: Sequence[Finding], error: str | None
+    run: RunRecord | None, findings: Sequence[Finding], lost: Sequence[str], error: str | None
 ) -> tuple[Ending, list[str]]:
     """Wrong output outweighs a broken run, and that a slow one."""
     if run is None:
@@ -111,8 +116,9 @@ def _ending(
         return "wrong", causes
     if not causes and not any(cell.trusted for cell in run.cells):
         causes = ["its run has no trusted cell"]
-    absent = set(entry.watch) - {finding.metric for finding in findings}
-    causes = causes or [f"its run has no trusted figure for {name}" for name in sorted(absent)]
+    if lost and not causes:
+        skips = dict.fromkeys(f"a cell was skipped: {cell.reason}" for cell in run.skipped_cells)
+        causes = [*(f"its run has no trusted figure for {name}" for name in lost), *skips]
     return "infrastructure_failure" if causes else "slower" if harms else "fine", causes
 
 

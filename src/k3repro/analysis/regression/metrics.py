@@ -72,14 +72,15 @@ def watched_metrics(recipe: Recipe, entry: Entry) -> list[str]:
 
 
 def _main_metrics(recipe: Recipe) -> list[str]:
-    arm = recipe.arm_order[0]
+    arm = min(recipe.arm_order, key=lambda arm: bool(recipe.arms[arm].expect_failure))
     # An arm that speculates may give no logprobs, and the last arm does.
     names = [f"{recipe.scoring_arm or arm}/logit_error"] if recipe.checks.logits else []
     names += [f"{arm}/accuracy"] if recipe.checks.accuracy else []
-    repeated = [key for key in recipe.cells(arm) if not key.is_scout]
     each = []
     for name, workload in recipe.workloads.items():
-        keys = sorted((k for k in repeated if k.workload == name), key=_level)
+        keys = sorted((key for key in recipe.cells(arm) if key.workload == name), key=_level)
+        # Which levels a peak or a search repeats differs from night to night. Its scouts do not.
+        keys = [key for key in keys if not key.is_scout] or keys
         if keys and workload.output_tokens == 1:
             each.append([_name(keys[0], "ttft_p50_ms")])
         elif keys:
