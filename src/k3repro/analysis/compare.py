@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from k3repro.analysis.importers.placeholders import known_prompts, known_shape
 from k3repro.analysis.table import NOTHING, Table, figure
 from k3repro.core.estimates import Point
 from k3repro.core.identity import differences, recipe_parts
 from k3repro.core.likeness import Change, changes, counted_points
+from k3repro.core.placeholders import known_prompts, known_shape
 from k3repro.core.records import RunRecord
 
 _METRICS = ("output_tok_s", "stream_tok_s", "ttft_p50_ms", "accept_length", "joules_per_token")

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from k3repro.analysis.importers.placeholders import has_lengths, known_prompts, known_shape
 from k3repro.core.claims import Publication
 from k3repro.core.estimates import Point
 from k3repro.core.likeness import counted_points, mean_of, shape
+from k3repro.core.placeholders import has_lengths, known_prompts, known_shape
 from k3repro.core.records import RunRecord
 from k3repro.core.workloads import PEAK, Workload
 

@@ -1,8 +1,8 @@
 """An imported run in the summary."""
 
-from k3repro.analysis.importers.placeholders import unknown_at
 from k3repro.analysis.table import NOTHING, Table, figure, with_interval
 from k3repro.core.estimates import Point, points
+from k3repro.core.placeholders import unknown_at
 from k3repro.core.records import IMPORTED, Provenance, RunRecord
 
 

@@ -16,7 +16,7 @@ def has_lengths(run: RunRecord, point: Point) -> bool:
 
 
 def known_shape(run: RunRecord, point: Point) -> str:
-    """As in the `loads` view. Unknown lengths are like no other run's."""
+    """Unknown lengths are like no other run's."""
     if has_lengths(run, point):
         return shape(point.workload)
     return f"{point.key.workload} in {run.run_id}"
