@@ -229,7 +229,10 @@ def test_locks(tmp_path):
             "arms.tuned.fixes=[topk-renorm]",
             'unknown fix "topk-renorm"; did you mean "top-k-renorm"?',
         ),
-        ("checks.logits={}", "kimi-k3 is too large for its reference to be computed"),
+        (
+            "checks.logits.reference=transformers",
+            "kimi-k3 is too large for its reference to be computed",
+        ),
         ("server.flags.nnodes=2", "use nodes"),
     ],
 )
