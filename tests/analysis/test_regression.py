@@ -150,6 +150,12 @@ def test_some_speed_is_always_watched(override):
     assert SPEED in watched_metrics(records.recipe(override), ENTRY)
 
 
+@pytest.mark.parametrize("name", ["baseline/accuracy", "baseline/sweep/c=1/accept_length"])
+def test_what_the_recipe_never_measures_cannot_be_watched(name):
+    with pytest.raises(BadInput, match="has no metric"):
+        watched_metrics(records.recipe(), Entry(recipe="x", watch=[name]))
+
+
 def test_wrong_output_and_broken_runs_are_told_apart_and_stay_out_of_the_history(nights, home):
     nights.history()
     assert nights.add(kl=1e-3).outcome == "wrong"

@@ -62,13 +62,19 @@ def followed(run: RunRecord) -> dict[str, float]:
 
 def watched_metrics(recipe: Recipe, entry: Entry) -> list[str]:
     """It refuses a name that the recipe could never give, so that no night is spent on it."""
-    names = [_name(key, m) for arm in recipe.arms for key in recipe.cells(arm) for m in _OF_CELLS]
-    names += (f"{arm}/{metric}" for arm in recipe.arms for metric in KINDS.keys() - _OF_CELLS)
+    names = [name for arm in recipe.arms for name in _possible(recipe, arm)]
     for name in entry.watch:
         if name not in names:
             hint = suggestion(name, sorted(set(names)))[:300]
             raise BadInput(f'recipe {recipe.name} has no metric "{name}" to watch; {hint}')
     return list(dict.fromkeys(entry.watch)) or _main_metrics(recipe)
+
+
+def _possible(recipe: Recipe, arm: str) -> list[str]:
+    metrics = [m for m in _OF_CELLS if m != "accept_length" or recipe.speculates(arm)]
+    checks = {"logit_error": recipe.checks.logits, "accuracy": recipe.checks.accuracy}
+    of_cells = [_name(key, metric) for key in recipe.cells(arm) for metric in metrics]
+    return of_cells + [f"{arm}/{metric}" for metric, check in checks.items() if check]
 
 
 def _main_metrics(recipe: Recipe) -> list[str]:
