@@ -16,7 +16,7 @@ from k3repro.flows.nightly import nightly
 from k3repro.flows.notifying import load_block
 from k3repro.flows.registering import applied, module_deployment
 from k3repro.tasks.nightly.exchange import Exchange
-from k3repro.tasks.nightly.planning import plan_night
+from k3repro.tasks.nightly.planning import Night, plan_night
 
 
 def check_settings(matrix: Matrix) -> None:
@@ -33,8 +33,19 @@ def check_matrix(matrix: Matrix) -> list[str]:
     check_settings(matrix)
     night = plan_night(matrix)
     if night.refused:
-        raise BadInput("\n".join(str(one.error) for one in night.refused[:MOST_PROBLEMS]))
+        raise _refusal(night)
     return sorted({planned.pool for planned in night.planned}) if matrix.exchange else []
+
+
+def require_an_entry(matrix: Matrix) -> None:
+    """A night goes on beside a bad entry, but is not worth starting with nothing else."""
+    night = plan_night(matrix)
+    if not night.planned:
+        raise _refusal(night)
+
+
+def _refusal(night: Night) -> BadInput:
+    return BadInput("\n".join(str(one.error) for one in night.refused[:MOST_PROBLEMS]))
 
 
 def scheduled(

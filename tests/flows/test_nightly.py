@@ -219,6 +219,12 @@ def test_a_refused_entry_does_not_keep_the_others_from_their_pools(server, tmp_p
     assert 'no work pool "missing"' in good.message
 
 
+def test_a_night_in_which_nothing_can_run_is_not_started(home):
+    done = k3repro("nightly", "run", "wafer")
+    assert (done.returncode, "or give --exchange" in done.stderr) == (2, True)
+    assert read_nights(home) == []
+
+
 def test_a_busy_worker_is_awaited_and_a_silent_one_is_not(server, tmp_path, monkeypatch):
     create_pool("busy", with_worker=True)
     entries = {"waiting": {"recipe": "cpu-smoke", "pool": "busy"}}

@@ -18,7 +18,7 @@ def _plain_name(_context: click.Context, _option: click.Parameter, name: str) ->
 
 @click.group()
 def nightly() -> None:
-    """Run a matrix of recipes each night, and judge them against their history.
+    """Run recipes each night, and judge them against their history.
 
     MATRIX is a YAML file, or a shipped name: cpu, which is the default, or wafer.
     """
@@ -41,9 +41,10 @@ def run(matrix: str | None, exchange: str | None, as_json: bool) -> int:
     from k3repro.flows import api
     from k3repro.flows.nightly import NightNotFine
     from k3repro.flows.nightly import nightly as night
-    from k3repro.flows.scheduling import check_settings
+    from k3repro.flows.scheduling import check_settings, require_an_entry
 
     check_settings(loaded)
+    require_an_entry(loaded)
     if loaded.exchange:
         api.require_server()
     with api.api_for_one_run():
