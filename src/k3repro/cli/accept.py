@@ -10,7 +10,7 @@ from k3repro.cli import options
 @click.option("--reason", required=True, help="Why the new level is fine. It is stored.")
 @options.as_json
 def accept(run: str, reason: str, as_json: bool) -> None:
-    """Accept the level of a nightly's run that raised an alarm, as the new baseline."""
+    """Make the level of a night in alarm the new baseline."""
     from k3repro.analysis.regression import accepting, wording
     from k3repro.cli.output import print_json, print_text
     from k3repro.core.paths import home_dir

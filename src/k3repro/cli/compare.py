@@ -12,7 +12,7 @@ from k3repro.cli import options
 @click.argument("b")
 @options.as_json
 def compare(a: str, b: str, as_json: bool) -> None:
-    """Show what differs between runs A and B, and how B's results changed from A's."""
+    """Compare two runs. It shows what differs, and how B's results changed from A's."""
     from k3repro.analysis import compare as comparing
     from k3repro.cli.output import print_json, print_table, print_text
     from k3repro.core.errors import BadInput

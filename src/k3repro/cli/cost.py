@@ -48,7 +48,7 @@ def cost(
     imported: bool,
     as_json: bool,
 ) -> None:
-    """Price the published figures and the measured ones, at the peak or at an SLO.
+    """Price published and measured figures, at the peak or an SLO.
 
     Without RUN, it takes the newest run of each recipe on each system.
     """

@@ -45,7 +45,8 @@ def cli() -> None:
 
     Results go to K3REPRO_HOME, and engines and models to K3REPRO_CACHE.
 
-    Exit codes: 0 fine; 1 a gate or check failed; 2 bad input; 3 the infrastructure failed.
+    Exit codes: 0 fine; 1 a gate, a check or `verify` failed, or a night found a regression;
+    2 bad input; 3 the infrastructure failed.
     """
     from k3repro.core.progress import log
 

@@ -36,7 +36,7 @@ def reference() -> None:
 @_concurrency
 @options.as_json
 def capture(as_json: bool, **given: Any) -> None:
-    """Make a reference from a model's weights, or from a server that you trust."""
+    """Make a reference, from weights or a server that you trust."""
     from k3repro.core.reference import write_reference
     from k3repro.tasks.check.making import reference_from_server, reference_from_weights
     from k3repro.tasks.store.order import read_order

@@ -33,7 +33,7 @@ _OUTCOMES = {
 )
 @options.as_json
 def export(run: str, output: Path | None, as_json: bool) -> None:
-    """Write a closed run as one bundle, without secrets, user names or host names."""
+    """Write a closed run as one bundle. It holds no secrets, user names or host names."""
     from k3repro.analysis.bundles.repeating import to_supply
     from k3repro.cli.output import print_json, print_text
     from k3repro.core.paths import home_dir
@@ -58,7 +58,7 @@ def export(run: str, output: Path | None, as_json: bool) -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 @options.as_json
 def verify(file: Path, as_json: bool) -> int:
-    """Check a bundle's hashes, and work out its figures again from its raw records."""
+    """Check a bundle. Its hashes must match, and its figures follow from its raw records."""
     from k3repro.cli.output import print_json, print_text
     from k3repro.core.errors import UntrustedResult
     from k3repro.tasks.store.sharing import verify_bundle
@@ -116,7 +116,10 @@ def _sizes(
 @click.option("--output-tokens", type=click.IntRange(1, 2**24), help="Likewise.")
 @options.as_json
 def import_(files: tuple[Path, ...], as_json: bool, **said: Any) -> int:
-    """Add bundles, or results of SGLang, vLLM, InferenceX, aiperf or guidellm, to the home."""
+    """Add bundles, or other tools' results.
+
+    It reads those of SGLang, vLLM, InferenceX, aiperf and guidellm.
+    """
     from k3repro.analysis.importers.statement import Statement
     from k3repro.cli.output import print_json, print_text
     from k3repro.core.errors import BadInput

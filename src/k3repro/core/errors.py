@@ -11,7 +11,7 @@ class K3ReproError(Exception):
 
 
 class UntrustedResult(K3ReproError):
-    """A gate or a check failed."""
+    """A gate or a check failed, or a night found a regression."""
 
     exit_code = 1
 
