@@ -17,6 +17,6 @@ def test_its_own_prefect_does_not_outlive_a_killed_run(toy, monkeypatch):
         wait_until(hold.with_suffix(".reached").exists)
         children = alive(descendants(process.pid))
         process.kill()
-    assert len(children) == 5  # Two keepers, Prefect, and the engine's two processes.
+    assert len(children) == 7  # Three keepers, Prefect, the sampler, and the engine's two.
     wait_until(lambda: not alive(children))
     assert "does not answer, so this run will not show there" in log.read_text()

@@ -208,9 +208,8 @@ def test_after_sigkill_in_cell_3_of_5_two_are_kept_and_resume_runs_three(run_flo
     assert [(cell.launch, cell.trusted) for cell in record.cells] == [(1, True)] * 2 + [
         (2, True)
     ] * 3
-    assert all(
-        path.read_bytes() == data for path, data in before.items() if path.suffix == ".parquet"
-    )
+    cells = {path: data for path, data in before.items() if path.match("cells/*/*.parquet")}
+    assert [path.read_bytes() == data for path, data in cells.items()] == [True] * 2
     assert query(home, "SELECT count(*) FROM cells").rows == [(5,)]
 
 
