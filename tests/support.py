@@ -1,6 +1,7 @@
 """Running the real commands, and watching their processes."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -36,6 +37,8 @@ def duckdb_client(home, sql):
 @contextmanager
 def background(argv, log, **options):
     """A process that gets SIGTERM when the block ends."""
+    # A shell starts background jobs with SIGINT ignored, and children would inherit that.
+    options.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     with log.open("w") as output:
         process = subprocess.Popen(
             list(map(str, argv)),

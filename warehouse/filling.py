@@ -91,7 +91,8 @@ def _read(
 
 def _read_ahead(cursor: duckdb.DuckDBPyConnection, folders: list[RunFolder]) -> None:
     """Into the page cache, by DuckDB, which unlike a Python loop does not wait for the GIL."""
-    patterns = [f"{glob.escape(str(folder.path))}/packed/*.parquet" for folder in folders]
+    roots = [glob.escape(str(folder.path)) for folder in folders]
+    patterns = [f"{root}/{name}" for root in roots for name in ("*.json", "packed/*.parquet")]
     with cursor, suppress(duckdb.Error):
         cursor.execute("SELECT sum(octet_length(content)) FROM read_blob($1)", [patterns])
 

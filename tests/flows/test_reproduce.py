@@ -163,10 +163,8 @@ def held_in_cell_3_of_5(toy):
     hold = toy.with_name("hold")
     hold.touch()
     options = sets(*more_workloads(20, 30, 40, 50), "server.flags.hold-input-tokens=30")
-    # A shell starts background jobs with SIGINT ignored, and children would inherit that.
-    restore = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     argv = [BIN / "k3repro", "run", toy, *options]
-    with background(argv, toy.with_name("run.log"), **restore) as process:
+    with background(argv, toy.with_name("run.log")) as process:
         wait_until(hold.with_suffix(".reached").exists)
         yield process
     hold.unlink()
