@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 from k3repro.core.records import CellRecord, RunRecord
 from k3repro.core.schedule import Schedule
@@ -52,8 +53,14 @@ class Point:
         return len({cell.launch for cell in self.counted})
 
     def values(self, metric: str) -> list[float]:
-        found = (cell.value(metric) for cell in self.counted)
-        return [value for value in found if value is not None and math.isfinite(value)]
+        if metric not in self._values:  # Verdicts and rows ask for each many times.
+            found = (cell.value(metric) for cell in self.counted)
+            self._values[metric] = [v for v in found if v is not None and math.isfinite(v)]
+        return list(self._values[metric])
+
+    @cached_property
+    def _values(self) -> dict[str, list[float]]:
+        return {}
 
     def estimate(self, metric: str) -> Interval | None:
         values = self.values(metric)

@@ -115,7 +115,16 @@ class Source:
     def _missing(self, verdict: Literal["not_comparable", "not_measured"], reason: str) -> Missing:
         return Missing(verdict, reason, self.run.run_id)
 
+    @cached_property
+    def _arms_by_role(self) -> dict[tuple[str, Role], list[str]]:
+        return {}
+
     def _arms(self, name: str, role: Role) -> list[str]:
+        if (name, role) not in self._arms_by_role:
+            self._arms_by_role[name, role] = self._find_arms(name, role)
+        return self._arms_by_role[name, role]
+
+    def _find_arms(self, name: str, role: Role) -> list[str]:
         recipe = self.run.recipe
 
         def has(arm: str, fix: str) -> bool:
