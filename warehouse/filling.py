@@ -16,7 +16,8 @@ from k3repro.core.records import RunRecord
 from k3repro.warehouse.folder import RunFolder
 from k3repro.warehouse.rows import Row, table_rows
 
-_RUNS_IN_A_BATCH = 125
+# Smaller batches leave DuckDB part-filled row groups to write again. Larger ones only take memory.
+_RUNS_IN_A_BATCH = 250
 
 Tables = dict[str, list[Row]]
 
