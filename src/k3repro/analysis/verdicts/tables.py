@@ -63,7 +63,7 @@ def verdict_notes(found: Sequence[Verdict]) -> list[str]:
             notes.append(f"{claim} depends on the prompts: {each}.")
         else:
             counts[
-                "differ by prompts in what is known" if len(findings) > 1 else findings.pop()
+                "decided on one kind of prompt only" if len(findings) > 1 else findings.pop()
             ] += 1
     tally = ", ".join(f"{count} {name}" for name, count in counts.most_common())
     return [f"Of {len(by_claim)} claims: {tally}.", *notes] if found else []
