@@ -25,6 +25,8 @@ from k3repro.tasks.store.reporting import reported_runs, write_own_report
 from tests.doubles import records
 from tests.doubles.k3_runs import k3_run, store
 
+pytestmark = pytest.mark.slow
+
 ONE_CELL = "workloads={sweep: {input_tokens: 1024, output_tokens: 400, concurrency: [1]}}"
 
 

@@ -16,6 +16,8 @@ from k3repro.warehouse.folder import RunFolder
 from tests.project.stored import FIXTURES, unpack
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def k3repro(monkeypatch):

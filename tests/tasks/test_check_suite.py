@@ -19,6 +19,8 @@ from k3repro.tasks.serve.api import Api
 from k3repro.tasks.traffic.tokenizer import ServerTokenizer
 from tests.doubles.records import WEIGHTS
 
+pytestmark = pytest.mark.slow
+
 CHECK = LogitCheck(probes=3, decode_tokens=12, long_tokens=400, sampled_tokens=512)
 
 

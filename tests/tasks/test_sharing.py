@@ -42,6 +42,8 @@ from tests.doubles.whole_runs import (
     table_of,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def exported(folder, path):
     export_run(folder, path)
