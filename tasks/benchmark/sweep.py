@@ -128,8 +128,7 @@ class Sweep:
         return self._run.recipe.workloads[key.workload]
 
     def _seed(self, key: CellKey, purpose: str) -> tuple[object, ...]:
-        level = key.concurrency or key.rate
-        return (self._run.recipe.seed, key.arm, key.workload, level, key.repeat, purpose)
+        return (self._run.recipe.seed, key.arm, key.workload, key.level, key.repeat, purpose)
 
     def _load(self, key: CellKey, prompts: Sequence[Prompt], concurrency: int | None) -> Load:
         run, api, sampling = self._run, self._server.api, self._workload(key).sampling

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from k3repro.analysis.forecast import Forecast, Job
+from k3repro.analysis.forecast import GATING_A_CELL_S, Forecast, Job
 from k3repro.core.errors import BadInput
 from k3repro.core.progress import format_duration
 from k3repro.core.records import RunRecord
@@ -35,13 +35,12 @@ def allot(forecast: Forecast, seconds: float = math.inf, serving: str | None = N
     jobs = [job for arm in arms for job in forecast.jobs(arm)]
     overhead_s = _overhead_s(forecast, serving)
     room_s, kept = seconds - overhead_s, set()
-    gating_s = forecast.closing_s(1) - forecast.closing_s(0)
     for job in sorted(jobs, key=lambda job: _rank(forecast.recipe, job.key)):
-        if job.seconds + gating_s <= room_s:
-            room_s -= job.seconds + gating_s
+        if job.seconds + GATING_A_CELL_S <= room_s:
+            room_s -= job.seconds + GATING_A_CELL_S
             kept.add(job.key)
     return Allotment(
-        overhead_s=overhead_s + gating_s * len(kept),
+        overhead_s=overhead_s + GATING_A_CELL_S * len(kept),
         kept=[job for job in jobs if job.key in kept],
         left_out=[job for job in jobs if job.key not in kept],
     )
@@ -56,8 +55,7 @@ def require_enough(recipe: Recipe, resumed: RunRecord | None = None) -> None:
     reserved = [job for job in jobs if _rank(recipe, job.key)[0] == _HEADLINE]
     reserved = reserved or sorted(jobs, key=lambda job: job.seconds)[:1]
     cells_s = sum(job.seconds for job in reserved)
-    overhead_s = _overhead_s(forecast, None) + forecast.closing_s(len(reserved))
-    overhead_s -= forecast.closing_s(0)
+    overhead_s = _overhead_s(forecast, None) + GATING_A_CELL_S * len(reserved)
     if overhead_s + cells_s > recipe.budget_s:
         raise BadInput(
             f"a budget of {recipe.budget} is too short: the loads, checks and storing are expected "

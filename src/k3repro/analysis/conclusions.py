@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
 
 import duckdb
@@ -25,6 +24,7 @@ _CANDIDATES = Path(__file__).with_name("verdicts").joinpath("candidates.sql").re
 class Conclusions(Derived):
     def __init__(self, home: Path) -> None:
         self._home = home
+        self._publications = load_publications(home, strict=False)
         self.run_stamp = json_sha256([one.model_dump(mode="json") for one in self._publications])
         self._prices: list[Row] = [
             {"list": name, **price.model_dump()}
@@ -32,10 +32,6 @@ class Conclusions(Derived):
             for price in prices.values()
         ]
         self.home_stamp = json_sha256([str(self._prices), nights_stamp(home)])
-
-    @cached_property
-    def _publications(self) -> list[Publication]:
-        return load_publications(self._home, strict=False)
 
     def run_rows(self, run: RunRecord) -> dict[str, list[Row]]:
         return {"verdicts": [vars(one) for one in own_verdicts(run, self._publications)]}

@@ -15,7 +15,8 @@ from k3repro.core.workloads import CellKey, Workload
 # For a recipe that expects nothing. It is only the shape of a curve, until a cell gives the scale.
 _UNKNOWN = Speeds(stream_tok_s=100, peak_tok_s=1000, peak_concurrency=64, prefill_tok_s=10_000)
 _BETWEEN_CELLS_S = 1.0
-_CLOSING_S, _GATING_A_CELL_S = 20.0, 1.0
+_CLOSING_S = 20.0
+GATING_A_CELL_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -79,9 +80,7 @@ class Forecast:
 
     def closing_s(self, more_cells: int) -> float:
         """Stopping the server, the gates, and storing."""
-        return _CLOSING_S + _GATING_A_CELL_S * (
-            more_cells + len(self.run.cells if self.run else ())
-        )
+        return _CLOSING_S + GATING_A_CELL_S * (more_cells + len(self.run.cells if self.run else ()))
 
     def jobs(self, arm: str) -> Iterator[Job]:
         if self.recipe.arms[arm].expect_failure:

@@ -61,7 +61,7 @@ def _readings(run: RunRecord) -> Iterator[str]:
         if point.launches > 1:
             yield f"The repeats of {name} {point.key.load} come from {point.launches} launches."
         levels = point.workload.concurrency or point.workload.rate
-        at_the_top = len(levels) > 1 and (point.key.concurrency or point.key.rate) == max(levels)
+        at_the_top = len(levels) > 1 and point.key.level == max(levels)
         if at_the_top and (point.is_peak or point.is_most_within_slo):
             yield f"{name} was best at its highest level, {point.key.load}; it may go higher."
         if rivals := _unmeasured_rivals(run, point):
@@ -88,7 +88,7 @@ def _unmeasured_rivals(run: RunRecord, point: Point) -> str:
         or (
             point.is_most_within_slo
             and seen.slo_attainment is None
-            and (key.concurrency or key.rate or 0) > (own.concurrency or own.rate or 0)
+            and (key.level or 0) > (own.level or 0)
         )
     )
 

@@ -25,15 +25,15 @@ class Summary:
 
 
 def summarise(run: RunRecord, folder: Path) -> Summary:
-    found = own_verdicts(run, load_publications(folder.parent.parent, strict=False))
-    tables = [*speed_tables(run), fixes_table(run), checks_table(run.checks), gates_table(run)]
-    tables.append(verdict_table(found))
-    untrusted = "" if any(cell.trusted for cell in run.cells) else ", with no trusted cell"
     report = report_path(folder.parent.parent, run.run_id)
     files = [f"Stored in {folder}", *([f"Its report is {report}"] if report.exists() else [])]
     if run.provenance:
         table = imported_table(run)
         return Summary(imported_heading(run, run.provenance), [table], [*run_notes(run), *files])
+    found = own_verdicts(run, load_publications(folder.parent.parent, strict=False))
+    tables = [*speed_tables(run), fixes_table(run), checks_table(run.checks), gates_table(run)]
+    tables.append(verdict_table(found))
+    untrusted = "" if any(cell.trusted for cell in run.cells) else ", with no trusted cell"
     return Summary(
         heading=[f"Run {run.run_id}: {run.status}{untrusted}", setting(run)],
         tables=[table for table in tables if table.rows],

@@ -95,5 +95,5 @@ def points(run: RunRecord, counted_if: str | None = None) -> list[Point]:
     order = list(dict.fromkeys((key.arm, key.workload) for key in groups))
     return sorted(
         found,
-        key=lambda p: (order.index((p.key.arm, p.key.workload)), p.key.concurrency or p.key.rate),
+        key=lambda p: (order.index((p.key.arm, p.key.workload)), p.key.level),
     )

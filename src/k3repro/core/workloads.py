@@ -83,6 +83,11 @@ class CellKey(Spec):
         return self.repeat == SCOUT
 
     @property
+    def level(self) -> float | None:
+        """Its concurrency or its rate. A trace that has its own times has neither."""
+        return self.concurrency or self.rate
+
+    @property
     def load(self) -> str:
         if self.concurrency is not None:
             return f"c={self.concurrency}"

@@ -41,7 +41,7 @@ def _row(point: Point, run: RunRecord) -> dict[str, str]:
         "tokens in": shown["input_tokens"],
         "out": shown["output_tokens"],
         "prompts": shown["prompts"],
-        "load": key.load if key.concurrency or key.rate else NOTHING,
+        "load": key.load if key.level else NOTHING,
         "output tok/s": with_interval(output),
         "per GPU": figure(output.mean / gpus if output and gpus else None),
         "per stream": with_interval(point.estimate("stream_tok_s")),

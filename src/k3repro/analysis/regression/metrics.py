@@ -99,7 +99,7 @@ def _main_metrics(recipe: Recipe) -> list[str]:
 
 
 def _level(key: CellKey) -> float:
-    return key.concurrency or key.rate or 0
+    return key.level or 0
 
 
 def _name(key: CellKey, metric: str) -> str:
