@@ -1,4 +1,4 @@
-"""Code and SQL written for the first release still work."""
+"""Code and SQL written for an earlier release still work."""
 
 import pytest
 
@@ -20,9 +20,10 @@ def problems(name, old):
         return [f"{name}: {error}"]
 
 
-def test_every_name_imports_and_takes_its_parameters():
-    names = released("names")
-    assert len(names) > 500
+@pytest.mark.parametrize(("fixture", "count"), [("names", 500), ("names-a6e00db", 1576)])
+def test_every_name_imports_and_takes_its_parameters(fixture, count):
+    names = released(fixture)
+    assert len(names) >= count
     assert [problem for name, *old in names for problem in problems(name, old)] == []
 
 
