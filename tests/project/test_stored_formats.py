@@ -139,5 +139,5 @@ def test_a_killed_run_of_format_1_goes_on_only_with_the_plugin_that_it_had(home)
     run.set_engine(stored.engine)
     run.identify()
     resumed = order.resume.read()
-    assert (resumed.format_version, resumed.status) == (2, "running")
+    assert (resumed.format_version, resumed.status) == (3, "running")
     assert [key.concurrency for key in resumed.pending_cells("baseline")] == [2]

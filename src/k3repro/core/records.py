@@ -22,7 +22,7 @@ from k3repro.core.record_base import Record as Record
 from k3repro.core.schedule import Seen, planned_cells
 from k3repro.core.specs import CellKey, FixName, Recipe, Settings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 IMPORTED = "another tool measured it, and nothing checked it"
 UNCHECKED = "its server's output was never checked"
 
@@ -132,6 +132,8 @@ class GpuRecord(Record):
     memory_gib: float | None = None
     free_memory_gib: float | None = None
     driver: str | None = None
+    settings: dict[str, str] = {}
+    """Those that decide speed, such as its power cap."""
 
 
 class NodeRecord(Record):
@@ -140,6 +142,8 @@ class NodeRecord(Record):
     memory_gib: float
     gpus: tuple[GpuRecord, ...] = ()
     has_rdma: bool = False
+    settings: dict[str, str] = {}
+    """The host's own that decide speed, such as NUMA balancing."""
 
 
 class MachineRecord(Record):
