@@ -56,8 +56,10 @@ def add_cli_args(parser):
         "--nccl-port",
         "--dist-init-addr",
         "--speculative-draft-model-path",
+        "--speculative-draft-load-format",
     ):
         parser.add_argument(name)
+    parser.add_argument("--load-format", default="auto")
     for name in ("--tp-size", "--dp-size", "--nnodes"):
         parser.add_argument(name, type=int, default=1)
     parser.add_argument("--node-rank", type=int, default=0)
@@ -73,6 +75,7 @@ def add_cli_args(parser):
     parser.add_argument("--resolved-request-cap", type=int, default=4096)
     parser.add_argument("--resolved-pool-tokens", type=int, default=10**6)
     parser.add_argument("--fault", nargs="*", default=[])
+    parser.add_argument("--log-line", nargs="*", default=[], help="printed while it starts")
     parser.add_argument("--pid-dir", type=Path, help="each process leaves a file named by its id")
     parser.add_argument("--hold-file", type=Path, help="while it exists, a held request waits")
     parser.add_argument("--slow-file", type=Path, help="while it exists, each token takes longer")
@@ -94,7 +97,7 @@ class Server(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 2048
 
-    def __init__(self, options):
+    def __init__(self, options, log=None):
         super().__init__((options.host, options.port), Handler)
         self.options = options
         self.lock = threading.Lock()
@@ -103,10 +106,33 @@ class Server(ThreadingHTTPServer):
         self.first_tokens = set()
         self.in_flight = self.most_in_flight = 0
         self.closing = False
+        self.log, self.held_tokens = log, 0
 
     @property
     def url(self):
         return f"http://127.0.0.1:{self.server_port}"
+
+    def log_batch(self, new_tokens=None):
+        """The scheduler's line for a prefill of `new_tokens`, or else for a decode step."""
+        if not self.log:
+            return
+        with self.lock:
+            running = min(self.in_flight, self.options.resolved_request_cap)
+            queue = f"#queue-req: {self.in_flight - running}"
+            usage = f"token usage: {self.held_tokens / self.options.resolved_pool_tokens:.2f}"
+            if new_tokens is None:
+                line = (
+                    f"Decode batch, #running-req: {running}, #token: {self.held_tokens}, {usage}, "
+                    f"cuda graph: True, gen throughput (token/s): 1.00, {queue}"
+                )
+            else:  # A request that is being prefilled does not count as running yet.
+                line = (
+                    f"Prefill batch, #new-seq: 1, #new-token: {new_tokens}, #cached-token: 0, "
+                    f"{usage}, #running-req: {running - 1}, {queue}, #pending-token: 0, "
+                    "cuda graph: False, input throughput (token/s): 1.00"
+                )
+            rank = " TP0" if self.options.tp_size > 1 else ""
+            print(f"[{time.strftime('%F %T')}{rank}] {line}", file=self.log, flush=True)
 
     def handle_error(self, request, client_address):
         if not isinstance(sys.exc_info()[1], ConnectionError):
@@ -240,6 +266,7 @@ class Handler(BaseHTTPRequestHandler):
             cached = int(ids[0] in server.first_tokens or self.has("cache-hit"))
             server.first_tokens.add(ids[0])
             server.in_flight += 1
+            server.held_tokens += len(ids)
             server.most_in_flight = max(server.most_in_flight, server.in_flight)
         try:
             if len(ids) == options.hold_input_tokens and options.hold_file.exists():
@@ -255,6 +282,7 @@ class Handler(BaseHTTPRequestHandler):
         finally:
             with server.lock:
                 server.in_flight -= 1
+                server.held_tokens -= len(ids)
 
     def send_tokens(self, request, cached, unlucky):
         options = self.server.options
@@ -271,6 +299,7 @@ class Handler(BaseHTTPRequestHandler):
             "finish_reason": None,
         }
         self.event({"meta_info": meta})  # An event with no token, which must not stop the clock.
+        self.server.log_batch(len(request["input_ids"]))
         time.sleep(options.ttft_s)
         while not meta["finish_reason"]:
             if unlucky and meta["completion_tokens"] >= total // 2 and self.break_stream(meta):
@@ -278,6 +307,7 @@ class Handler(BaseHTTPRequestHandler):
             meta["completion_tokens"] = min(total, meta["completion_tokens"] + options.chunk_tokens)
             if meta["completion_tokens"] == total:
                 meta["finish_reason"] = {"type": "length", "length": total}
+                self.server.log_batch()
             self.event({"meta_info": meta, "output_ids": [7] * meta["completion_tokens"]})
             if not meta["finish_reason"]:
                 slowed = options.slow_file and options.slow_file.exists()
@@ -353,6 +383,8 @@ def main():
     print("Load weight begin. avail mem=1.00 GB", flush=True)
     if options.prefill_attention_backend == "aiter":
         print("[aiter] LoadKernel: _ZN5aiter26mla_pfl_bf16_a16w16_causalE hsaco: /hsa/mla.co")
+    for line in options.log_line:
+        print(line, flush=True)
     if "deaf" in options.fault:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     held = "crash-while-held" in options.fault and options.hold_file.exists()
@@ -360,7 +392,7 @@ def main():
         crash("ValueError: the checkpoint has no lm_head")
     print(f"rank {options.node_rank} meets at {options.dist_init_addr}", end=" ")
     print(f"over {os.environ.get('NCCL_SOCKET_IFNAME')} on {os.environ.get('SLURMD_NODENAME')}")
-    server = Server(options)
+    server = Server(options, sys.stdout)
     print("The server is fired up and ready to roll!", flush=True)
     server.serve_forever()
 
