@@ -52,6 +52,7 @@ def _settle(fix: Fix, verdict: str) -> _Outcome:
 
 class _Report:
     def __init__(self, folder: Path, is_scheduler: bool, outcomes: list[_Outcome]) -> None:
+        folder.mkdir(exist_ok=True)  # For a command of `k3repro plan` that is started by hand.
         self._path = folder / f"{socket.gethostname()}-{os.getpid()}.json"
         self._outcomes = outcomes
         self._hashes = [outcome.fix.content_hash for outcome in outcomes]

@@ -11,6 +11,7 @@ from k3repro.core.specs import Recipe
 from k3repro.tasks.doctor.findings import Finding
 from k3repro.tasks.provision import weights
 from k3repro.tasks.provision.engine import Engine
+from k3repro.tasks.provision.model_view import folders_to_read
 from k3repro.tasks.serve.command import (
     DEFAULT_PORT,
     Rank,
@@ -26,7 +27,7 @@ def flag_findings(
     """Needs the engine, and the models' small files."""
     folders = [weights.fetch_metadata(m, tokenizer=m is recipe.model) for m in recipe.models]
     placement = example_placement(recipe, folders)
-    reads = [mount for folder in folders for mount in weights.folders_to_mount(folder)]
+    reads = [mount for folder in folders for mount in folders_to_read(folder)]
     for arm in recipe.arm_order:
         rank = Rank(0, port=DEFAULT_PORT, interface="lo", address="127.0.0.1")
         request: dict[str, Any] = {

@@ -3,13 +3,24 @@
 import re
 import shlex
 from dataclasses import replace
+from pathlib import Path
 
 from k3repro.core.specs import Recipe
 from k3repro.tasks.fixes.reports import verdicts_for_server
 from k3repro.tasks.process.nodes import Node
-from k3repro.tasks.provision.engine import describe_engine
+from k3repro.tasks.provision.engine import ENGINE_ENV, describe_engine
+from k3repro.tasks.provision.plugin import stage_plugin
 from k3repro.tasks.provision.weights import local_folder
-from k3repro.tasks.serve.command import DEFAULT_PORT, Rank, example_placement, server_command
+from k3repro.tasks.serve.additions import REASONS, Addition
+from k3repro.tasks.serve.command import (
+    DEFAULT_PORT,
+    Placement,
+    Rank,
+    example_placement,
+    server_command,
+    server_env,
+    server_flags,
+)
 
 VARIABLES = {
     "RANK0_IP": "the first node's address on the network between the nodes",
@@ -26,17 +37,38 @@ def node_commands(recipe: Recipe, arm: str) -> list[str]:
     engine = describe_engine(
         recipe.environment, [Node(has_rdma=recipe.nodes > 1)] * recipe.nodes, probe=False
     )
-    placement = example_placement(recipe, [*map(local_folder, recipe.models)], f"{_BLANK}RANK0_IP")
-    assumed = dict.fromkeys(recipe.arms[arm].fixes, "needed")
-    placement = replace(placement, plugin_env=verdicts_for_server(assumed))
-    interface = recipe.server.interface or f"{_BLANK}INTERFACE"
     commands = []
     for number in range(recipe.nodes):
-        rank = Rank(number, recipe.server.port or DEFAULT_PORT, interface, f"{_BLANK}NODE_IP")
-        command = server_command(recipe, arm, engine, placement, rank)
+        command = server_command(recipe, arm, engine, *_place(recipe, arm, number))
         variables = [f"{name}={value}" for name, value in command.env.items()]
         commands.append(_as_shell([*(["env", *variables] if variables else []), *command.argv]))
     return commands
+
+
+def launch_additions(recipe: Recipe) -> list[Addition]:
+    """The flags and variables of the first node's commands that the recipe does not set."""
+    added: dict[str, str] = {}
+    for arm in recipe.arm_order:
+        place, own = _place(recipe, arm, 0), recipe.settings(arm)
+        flags = server_flags(recipe, arm, *place)
+        env = {**ENGINE_ENV, **server_env(recipe, arm, *place)}
+        added |= {f"--{name}": str(flags[name]) for name in flags if name not in own.flags}
+        added |= {name: env[name] for name in env if name not in own.env}
+    added["PYTHONPATH"] = str(stage_plugin().folder)
+    return [
+        Addition(name, added[name].replace(_BLANK, "$"), REASONS[name])
+        for name in sorted(added, key=list(REASONS).index)
+    ]
+
+
+def _place(recipe: Recipe, arm: str, number: int) -> tuple[Placement, Rank]:
+    placement = example_placement(recipe, [*map(local_folder, recipe.models)], f"{_BLANK}RANK0_IP")
+    assumed = verdicts_for_server(dict.fromkeys(recipe.arms[arm].fixes, "needed"))
+    interface = recipe.server.interface or f"{_BLANK}INTERFACE"
+    return (
+        replace(placement, plugin_env=assumed, scratch=Path(f"{_BLANK}SCRATCH")),
+        Rank(number, recipe.server.port or DEFAULT_PORT, interface, f"{_BLANK}NODE_IP"),
+    )
 
 
 def _as_shell(words: list[str]) -> str:
@@ -46,4 +78,5 @@ def _as_shell(words: list[str]) -> str:
         separator = " \\\n  " if own_line else " "
         text += (separator if text else "") + shlex.quote(word)
         previous = word
+    text = text.replace(f"{_BLANK}SCRATCH", '"${K3REPRO_SCRATCH:=$(mktemp -d)}"')
     return re.sub(rf"{_BLANK}({'|'.join(VARIABLES)})", r'"${\1:?}"', text)

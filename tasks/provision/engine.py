@@ -29,9 +29,9 @@ from k3repro.tasks.provision.venv import VenvRuntime
 # Long enough for a self-test that compiles its kernels. One that hangs must not hold a rental.
 _JOB_TIMEOUT_S = 3600
 
+# No PYTHONSAFEPATH: the scripts that AITER runs to generate kernels import their neighbours.
 ENGINE_ENV = {
     "PYTHONUNBUFFERED": "1",
-    "PYTHONSAFEPATH": "1",
     # The weights are on disk by now, and the engine must not look for newer ones.
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",

@@ -1,5 +1,7 @@
 """Fetching everything before the GPUs are rented."""
 
+from pathlib import Path
+
 from k3repro.core.specs import Recipe
 from k3repro.tasks.accuracy.questions import questions_for
 from k3repro.tasks.check.reference import fetch_reference
@@ -9,6 +11,7 @@ from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
 from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.provision.locking import lock_recipe
+from k3repro.tasks.provision.model_view import view_of
 from k3repro.tasks.provision.models import fetch_models
 from k3repro.tasks.traffic.corpus import fetch_corpus
 from k3repro.tasks.traffic.preparing import prepare_material
@@ -27,7 +30,10 @@ def prepare_recipe(recipe: Recipe) -> dict[str, str]:
     exam = questions_for(recipe, engine).exam
     corpus = recipe.corpus if recipe.uses_text else None
     logits = recipe.checks.logits
-    fetched = zip(recipe.models, fetch_models(recipe), strict=False)
+    records = fetch_models(recipe)
+    for record in filter(None, records):
+        view_of(Path(record.path))  # The commands that `plan` prints name it.
+    fetched = zip(recipe.models, records, strict=False)
     return {
         recipe.environment.name: f"SGLang {built.installed['sglang']}",
         **{model.name: record.path for model, record in fetched if record},

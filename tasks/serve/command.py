@@ -8,8 +8,8 @@ from k3repro.core.specs import Flags, Recipe
 from k3repro.tasks.process.ports import LOOPBACK
 from k3repro.tasks.process.supervised import Command
 from k3repro.tasks.provision.engine import Engine
+from k3repro.tasks.provision.model_view import folders_to_read, view_of
 from k3repro.tasks.provision.plugin import PACKAGE
-from k3repro.tasks.provision.weights import folders_to_mount
 
 DEFAULT_PORT = 30_000
 
@@ -56,36 +56,38 @@ def server_command(
         server_arguments(recipe, arm, placement, rank),
         server_env(recipe, arm, placement, rank),
         name=f"{placement.served_name}-rank{rank.number}",
-        reads=[mount for folder in folders if folder for mount in folders_to_mount(folder)],
+        reads=[mount for folder in folders if folder for mount in folders_to_read(folder)],
         writes=[placement.scratch] if placement.scratch else [],
         uses_gpus=True,
     )
 
 
 def server_arguments(recipe: Recipe, arm: str, placement: Placement, rank: Rank) -> list[str]:
-    flags: Flags = {"model-path": str(placement.model_path), **recipe.settings(arm).flags}
-    if recipe.draft_for(arm):
-        flags["speculative-draft-model-path"] = str(placement.draft_path)
+    return as_arguments(server_flags(recipe, arm, placement, rank))
+
+
+def server_flags(recipe: Recipe, arm: str, placement: Placement, rank: Rank) -> Flags:
+    flags: Flags = {"model-path": str(view_of(placement.model_path)), **recipe.settings(arm).flags}
+    if recipe.draft_for(arm) and placement.draft_path:
+        flags["speculative-draft-model-path"] = str(view_of(placement.draft_path))
     if recipe.nodes > 1:
         flags |= {
             "nnodes": recipe.nodes,
             "node-rank": rank.number,
             "dist-init-addr": placement.rendezvous,
         }
-    flags |= {
+    return flags | {
         "served-model-name": placement.served_name,
         # The other ranks serve only a health check.
         "host": LOOPBACK if rank.number else recipe.server.host,
         "port": rank.port,
         "nccl-port": placement.nccl_port,
     }
-    return as_arguments(flags)
 
 
 def server_env(recipe: Recipe, arm: str, placement: Placement, rank: Rank) -> dict[str, str]:
-    # Otherwise a crashed server lingers for a minute to write dumps.
+    """What is added here needs its reason in `additions.REASONS`."""
     env = {"SGLANG_PYSPY_DUMP_BEFORE_CRASH": "0", "SGLANG_CUDA_COREDUMP_BEFORE_CRASH": "0"}
-    # SGLang's own first request compiles kernels, and by default gets only ten minutes.
     env["SGLANG_WARMUP_TIMEOUT"] = f"{recipe.server.startup_timeout_s:.0f}"
     if recipe.nodes > 1:
         assert rank.interface and rank.address
@@ -95,9 +97,9 @@ def server_env(recipe: Recipe, arm: str, placement: Placement, rank: Rank) -> di
             "NCCL_SOCKET_IFNAME": rank.interface,
         }
     else:
-        # Otherwise SGLang probes for an outside address, and torch listens on every interface.
         env |= {"SGLANG_HOST_IP": LOOPBACK, "GLOO_SOCKET_IFNAME": "lo"}
-        if placement.scratch:
+        # Never on a GPU: AITER's all-reduce needs a TCP store, and SGLang would serve without it.
+        if recipe.environment.vendor == "cpu" and placement.scratch:
             rendezvous = f"file://{placement.scratch / 'rendezvous'}"
             env["SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE"] = rendezvous
     env |= {**recipe.settings(arm).env, **placement.plugin_env}

@@ -16,6 +16,7 @@ from k3repro.core.specs import Recipe
 from k3repro.environments.catalog import ROOT
 from k3repro.tasks.provision import shards, weights
 from k3repro.tasks.provision.engine import Engine
+from k3repro.tasks.provision.model_view import folders_to_read, view_of
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.endpoint import endpoint_api
 
@@ -76,9 +77,9 @@ class EngineTokenizer(Tokenizer):
         try:
             answer = json.loads(cached.read_bytes())
         except (OSError, ValueError):
-            reads = weights.folders_to_mount(self.folder)
+            reads, view = folders_to_read(self.folder), view_of(self.folder)
             title = "Tokenising text with the model's tokenizer"
-            answer = self.engine.call(_JOB, title, reads=reads, folder=str(self.folder), **request)
+            answer = self.engine.call(_JOB, title, reads=reads, folder=str(view), **request)
             if "problem" in answer:
                 raise BadInput(f"{self.folder}: {answer['problem']}") from None
             write_atomically(cached, json.dumps(answer).encode())

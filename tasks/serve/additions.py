@@ -1,0 +1,46 @@
+"""All that k3repro adds to a recipe's flags and variables, and why.
+
+Nothing belongs here that changes which code serves a request on a GPU. docs/launch.md says where
+each one's effect was read.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Addition:
+    name: str
+    """A flag with its dashes, or a variable."""
+    value: str
+    reason: str
+
+
+_RANKS = "joins the nodes' ranks, as upstream's command does"
+_NO_DUMPS = "a crashed server would linger for a minute to write dumps"
+_NO_TELEMETRY = "nothing phones home"
+
+REASONS = {
+    "--model-path": "the verified files on disk, in place of the hub's name",
+    "--speculative-draft-model-path": "the draft's verified files",
+    "--served-model-name": "a random name tells this server from any other on its port",
+    "--host": "loopback, unless server.host says otherwise",
+    "--port": "a free one, unless server.port says otherwise",
+    "--nccl-port": "one that no other socket can draw before SGLang binds it",
+    "--nnodes": _RANKS,
+    "--node-rank": _RANKS,
+    "--dist-init-addr": _RANKS,
+    "SGLANG_HOST_IP": "where the other ranks reach this one, which SGLang would otherwise guess",
+    "NCCL_SOCKET_IFNAME": "the interface between the nodes",
+    "GLOO_SOCKET_IFNAME": "keeps the ranks' control sockets on the one interface that they need",
+    "SGLANG_WARMUP_TIMEOUT": "SGLang's first request compiles kernels, and gets only ten minutes",
+    "SGLANG_PYSPY_DUMP_BEFORE_CRASH": _NO_DUMPS,
+    "SGLANG_CUDA_COREDUMP_BEFORE_CRASH": _NO_DUMPS,
+    "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": "on a CPU only, so that torch opens no port",
+    "PYTHONUNBUFFERED": "a line reaches the log as it is written",
+    "HF_HUB_OFFLINE": "the engine must not look for newer files",
+    "HF_HUB_DISABLE_TELEMETRY": _NO_TELEMETRY,
+    "DO_NOT_TRACK": _NO_TELEMETRY,
+    "PYTHONPATH": "SGLang finds k3repro's plugin there",
+    "K3REPRO_FIXES": "tells the plugin which fixes to apply",
+    "K3REPRO_REPORT_DIR": "where each of SGLang's processes reports that it has the plugin",
+}
