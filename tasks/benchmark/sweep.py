@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from k3repro.analysis.budget import left_out
+from k3repro.core.cell_records import ServerMetrics
 from k3repro.core.errors import ServerError
 from k3repro.core.headroom import client_limit
 from k3repro.core.metrics import cell_metrics
@@ -103,6 +104,7 @@ class Sweep:
         if not workload.soak_s or key.repeat == 1:
             self._server.api.flush_cache()
         load = self._load(key, prompts, key.concurrency)
+        self._server_metrics()  # Those of the warm-up, which are dropped.
         began = time.time()
         records = self._send(f"Measuring {key}", load)
         ended = time.time()
@@ -120,9 +122,15 @@ class Sweep:
             power=power_metrics(samples, ended - began, self._run.record.machine.gpu_count or 0),
             samples=len(samples),
             repetition=repeated_share(load.outputs.values()),
+            server=self._server_metrics(),
         )
+        if self._server.log:  # First, so that a cell on disk never lacks its mark.
+            self._run.set_fallbacks(self._server.launch, self._server.log.fallbacks())
         self._run.add_cell(cell, records, samples)
         _announce(cell, records)
+
+    def _server_metrics(self) -> ServerMetrics:
+        return self._server.log.take_metrics() if self._server.log else ServerMetrics()
 
     def _workload(self, key: CellKey) -> Workload:
         return self._run.recipe.workloads[key.workload]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from k3repro.core.errors import ServerError
 from k3repro.core.progress import format_duration, log, step
@@ -16,8 +17,10 @@ from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.provision.engine import Engine, open_folder, scratch_folder
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.command import Placement, Rank, report_folder, server_command, server_env
+from k3repro.tasks.serve.fallbacks import Recogniser
 from k3repro.tasks.serve.ranks import Ranks, running_ranks
 from k3repro.tasks.serve.server import DYING_S, Server
+from k3repro.tasks.serve.server_log import ServerLog
 from k3repro.tasks.serve.site import Site
 from k3repro.tasks.store.run import Run
 
@@ -50,11 +53,18 @@ def running_server(run: Run, arm: str, engine: Engine, site: Site) -> Iterator[S
         host = settings.host if site.is_local else str(places[0].address)
         api = Api(ports.local_url(host, places[0].port), settings.stall_timeout_s)
         placed = [node.place(command) for node, command in zip(site.nodes, commands, strict=True)]
+        server_log = ServerLog(logs, Recogniser(recipe, launch))
         try:
             _require_startable(run.record, arm, site, places[0].port)
-            with running_ranks(placed, logs, run.machine_lock) as ranks, _explained(api, ranks):
-                yield _await_server(run, api, ranks, reports, placement.served_name)
+            with (
+                running_ranks(placed, logs, run.machine_lock) as ranks,
+                server_log.followed(),
+                _explained(api, ranks),
+            ):
+                info = _await_server(run, api, ranks, reports, placement.served_name)
+                yield Server(launch, api, info, reports, server_log)
         finally:
+            run.set_fallbacks(launch, server_log.fallbacks())
             run.set_fixes(launch, reports.records())
 
 
@@ -94,7 +104,7 @@ def _free_ports(node: Node, count: int) -> list[int]:
     return [int(word) for word in printed.split()[-count:]]
 
 
-def _await_server(run: Run, api: Api, ranks: Ranks, reports: Reports, name: str) -> Server:
+def _await_server(run: Run, api: Api, ranks: Ranks, reports: Reports, name: str) -> dict[str, Any]:
     started, launch = time.monotonic(), reports.launch
     with step(f"Starting SGLang for arm {launch.arm}", ranks.progress):
         limits = {
@@ -112,7 +122,7 @@ def _await_server(run: Run, api: Api, ranks: Ranks, reports: Reports, name: str)
     log.info("  ready after %s", format_duration(startup_s))
     run.set_server_info(launch, startup_s, info)
     reports.require_complete()
-    return Server(launch, api, info, reports)
+    return info
 
 
 def _await_ready(api: Api, ranks: Ranks, reports: Reports, limit: str, timeout_s: float) -> None:

@@ -10,6 +10,7 @@ from k3repro.core.records import LaunchRecord
 from k3repro.core.specs import Workload
 from k3repro.tasks.fixes.reports import Reports
 from k3repro.tasks.serve.api import Api
+from k3repro.tasks.serve.server_log import ServerLog
 
 # When a scheduler dies, its streams break some seconds before the main process exits.
 DYING_S = 20
@@ -23,7 +24,8 @@ class Server:
     api: Api
     info: dict[str, Any]
     reports: Reports | None = None
-    """An endpoint has none."""
+    log: ServerLog | None = None
+    """An endpoint has neither."""
 
     @property
     def running_request_cap(self) -> int | None:

@@ -13,6 +13,7 @@ from k3repro.analysis.budget import Budget
 from k3repro.core import identity
 from k3repro.core.check_records import UNSCORED, Evidence
 from k3repro.core.errors import BadInput, ServerError, StorageError
+from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.files import write_atomically
 from k3repro.core.progress import log
 from k3repro.core.records import (
@@ -83,6 +84,11 @@ class Run:
     def set_fixes(self, launch: LaunchRecord, fixes: Sequence[FixRecord]) -> None:
         others = [fix for fix in self.record.fixes if fix.launch != launch.number]
         self._change(fixes=(*others, *fixes))
+
+    def set_fallbacks(self, launch: LaunchRecord, found: Sequence[FallbackRecord]) -> None:
+        others = [one for one in self.record.fallbacks if one.launch != launch.number]
+        if (fallbacks := (*others, *found)) != self.record.fallbacks:
+            self._change(fallbacks=fallbacks)
 
     def add_expected_failure(self, arm: str, seen: str | None) -> None:
         """`seen` is the error that was expected, or None if the server lived."""

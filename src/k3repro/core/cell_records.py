@@ -137,6 +137,21 @@ class PowerMetrics(Record):
     """The most that one node had in use."""
 
 
+class ServerMetrics(Record):
+    """What the server logged of itself during a cell. Without its log, all are None."""
+
+    running_mean: float | None = None
+    """Requests in the batch, over the decode steps that it logged."""
+    running_max: int | None = None
+    queued_mean: float | None = None
+    """Requests that waited, over the same steps."""
+    queued_max: int | None = None
+    cache_use_max: float | None = None
+    """The share of the KV cache."""
+    preemptions: int | None = None
+    """Requests that a full cache put back in the queue."""
+
+
 class CellRecord(Record):
     key: CellKey
     launch: int
@@ -151,6 +166,7 @@ class CellRecord(Record):
     """Rows in its telemetry file. With none, there is no file."""
     repetition: float | None = None
     """The share of its output tokens that only repeat what their answer had already said."""
+    server: ServerMetrics = ServerMetrics()
 
     def value(self, metric: str) -> float | None:
         """By its name in the `cells` view."""

@@ -16,6 +16,7 @@ from k3repro.core.cell_records import SkippedCell as SkippedCell
 from k3repro.core.check_records import EXPECTED_FAILURE as EXPECTED_FAILURE
 from k3repro.core.check_records import UNSCORED
 from k3repro.core.check_records import CheckRecord as CheckRecord
+from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.files import json_sha256
 from k3repro.core.record_base import Outcome as Outcome
 from k3repro.core.record_base import Record as Record
@@ -211,6 +212,7 @@ class RunRecord(Record):
     skipped_cells: tuple[SkippedCell, ...] = ()
     checks: tuple[CheckRecord, ...] = ()
     gates: tuple[GateRecord, ...] = ()
+    fallbacks: tuple[FallbackRecord, ...] = ()
 
     @property
     def finished(self) -> bool:
