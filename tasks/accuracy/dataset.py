@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from k3repro.core.check_specs import GENERATED_DATASET
 from k3repro.core.errors import BadInput, DownloadError
 from k3repro.core.workloads import Corpus
 from k3repro.environments.catalog import ROOT, expand_home
@@ -44,12 +45,17 @@ class Dataset:
 
 
 def pinned_gsm8k() -> Corpus:
-    return Corpus(**YAML(typ="safe").load(ROOT / "datasets" / "gsm8k.yaml"))
+    return _pinned("gsm8k")
+
+
+def _pinned(name: str) -> Corpus:
+    return Corpus(**YAML(typ="safe").load(ROOT / "datasets" / f"{name}.yaml"))
 
 
 def load_dataset(source: str) -> Dataset:
-    """`gsm8k`, which is downloaded once, or a path."""
-    pin = pinned_gsm8k()
+    """`gsm8k`, which is downloaded once, `generated-sums`, or a path."""
+    is_generated = source.casefold() == GENERATED_DATASET
+    pin = _pinned(GENERATED_DATASET) if is_generated else pinned_gsm8k()
     path = _fetch(pin) if source.casefold() == pin.name else expand_home(source)
     if not path.exists():
         raise BadInput(f"there is no file {path}; a dataset is {pin.name}, or a JSONL or CSV file")

@@ -13,6 +13,7 @@ from k3repro.core.workloads import Corpus
 from k3repro.environments.passages import parse_passages
 from k3repro.environments.saved_text import LARGEST_BYTES, read_bytes
 from k3repro.tasks.serve.api import tls_context
+from k3repro.tasks.traffic.generated_text import generated_file
 
 _TIMEOUT_S = 8
 _KEY = "corpus.path"
@@ -22,6 +23,13 @@ def fetch_corpus(corpus: Corpus) -> Path:
     """The user's file, or the cache's copy."""
     if corpus.path:
         return Path(corpus.path)
+    if corpus.generator:
+        data = generated_file(corpus.generator)
+        require_pinned(data, corpus.sha256, f"generator {corpus.generator}", _KEY)
+        path = cache_dir() / "corpora" / f"{corpus.sha256}.jsonl"
+        if not (path.is_file() and file_sha256(path) == corpus.sha256):
+            write_atomically(path, data)
+        return path
     if not corpus.url:
         raise BadInput(f"corpus {corpus.name} has neither a path nor a url; give it one")
     suffix = PurePosixPath(urlsplit(corpus.url).path).suffix

@@ -9,6 +9,8 @@ from k3repro.core.spec_base import Sha256, Spec, Tokens
 COMPUTED_REFERENCES = ("transformers", "plain-k3")
 SELF_REFERENCE = "baseline"
 """The run's last arm supplies the reference."""
+GENERATED_DATASET = "generated-sums"
+NAMED_DATASETS = ("gsm8k", GENERATED_DATASET)
 GROSS_ERROR_KL = 0.05
 CHECKS_AT_ONCE = 16
 SAMPLED_WHEN_SPECULATING = 4096
@@ -56,7 +58,7 @@ class LogitCheck(Spec):
 
 class AccuracyCheck(Spec):
     dataset: str = "gsm8k"
-    """Or the path of the user's questions."""
+    """One of `NAMED_DATASETS`, or the path of the user's questions."""
     questions: int = Field(200, ge=1, le=20_000)
     floor: float | None = Field(None, ge=0, le=1)
     shots: int = Field(5, ge=0, le=32)

@@ -65,6 +65,8 @@ class Corpus(Spec):
     path: str | None = None
     sha256: Sha256
     """The loader fills it in for a `path` that has none."""
+    generator: Literal["sentences", "sums"] | None = None
+    """Makes the file on this machine, in place of `url`."""
 
 
 class CellKey(Spec):
