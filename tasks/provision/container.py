@@ -24,8 +24,16 @@ from k3repro.tasks.provision.runtime import (
 
 _TOOLS = ("docker", "podman")
 RDMA_DEVICES = Path("/dev/infiniband")
-# A compiler that was killed leaves these behind, and AITER would wait on them for ever.
-_STALE_LOCKS = r"-type f \( -name lock -o -name 'lock_*' ! -name '*.*' -o -name .ninja_lock \)"
+CGROUPS = Path("/sys/fs/cgroup")
+# The most that Linux allows. With -1, Docker is left with systemd's default, and some pairs of
+# Podman and runtime allow a single task.
+MOST_TASKS = 4_194_304
+# A compiler that was killed leaves these behind. AITER breaks a lock only if no process has its
+# owner's number, and a new container gives out the same numbers again. `lock_*.h` is no lock.
+_STALE_LOCKS = (
+    r"-type f \( -name lock -o -name '*.lock' -o -name 'lock_*' ! -name '*.*' "
+    r"-o -name 'lock_fmoe_tune_*' -o -name '*lock*.steal' -o -name .ninja_lock \)"
+)
 # An image may have a PYTHONPATH of its own, which `--env` would replace.
 _PREPEND_PLUGIN = 'PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}" exec "$@"'
 
@@ -116,6 +124,8 @@ class ContainerRuntime:
             argv += ["--security-opt=label=disable", "--http-proxy=false"]
         else:
             argv += ["--init"]  # As process 1, Python would ignore SIGTERM.
+        if not self._is_rootless or _systemd_limits_own_tasks():
+            argv += [f"--pids-limit={MOST_TASKS}"]  # Podman's default is 2,048, threads included.
         if invocation.uses_gpus:
             argv += self._device_options()
         argv += self._mount_options(invocation)
@@ -134,6 +144,10 @@ class ContainerRuntime:
             cleanup=[self._tool, "rm", "--force", *at_once, name],
         )
 
+    @property
+    def _is_rootless(self) -> bool:
+        return self._tool == "podman" and os.getuid() != 0
+
     def _entry_script(self, invocation: Invocation) -> str:
         """Only the run that holds the machine uses its GPUs, so no live build owns a lock."""
         folders = " ".join(self._environment.jit_paths)
@@ -148,14 +162,14 @@ class ContainerRuntime:
         if vendor == "amd":
             yield from ("--device=/dev/kfd", "--device=/dev/dri", "--cap-add=SYS_PTRACE")
             # Without root, only the user's own membership of `video` and `render` opens them.
-            yield "--group-add=keep-groups" if podman and os.getuid() else "--group-add=video"
+            yield "--group-add=keep-groups" if self._is_rootless else "--group-add=video"
             yield "--security-opt=seccomp=unconfined"
         else:
             yield "--device=nvidia.com/gpu=all" if podman else "--gpus=all"
-        if not podman or os.getuid() == 0:  # Nobody else may raise a limit.
-            yield "--ulimit=memlock=-1"
         if self._rdma:
-            yield f"--device={RDMA_DEVICES}"
+            yield from (f"--device={RDMA_DEVICES}", "--cap-add=IPC_LOCK")
+            if not self._is_rootless:  # Only root may raise a limit.
+                yield "--ulimit=memlock=-1"
         # With no value, each is passed on only if it is set on the node.
         yield from (f"--env={name}" for name in GPU_CHOICE)
 
@@ -168,6 +182,19 @@ class ContainerRuntime:
         for folder in self._environment.jit_paths:
             volume = f"k3repro-jit-{json_sha256([self.image, folder])[:16]}"
             yield _mount("type=volume", f"src={volume}", f"dst={folder}")
+
+
+def _systemd_limits_own_tasks() -> bool:
+    """Podman without root limits tasks only through the user's systemd, on cgroups v2.
+
+    Elsewhere, as in most Slurm jobs, it sets no limit, and may refuse to start if asked for one.
+    """
+    user = os.getuid()
+    manager = CGROUPS / f"user.slice/user-{user}.slice/user@{user}.service"
+    try:
+        return "pids" in (manager / "cgroup.controllers").read_text().split()
+    except OSError:
+        return False
 
 
 def _mount(*fields: str) -> str:
