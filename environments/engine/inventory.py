@@ -16,6 +16,19 @@ from . import job
 
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, SyntaxError)
 
+# The engine's own, and those of the libraries under it.
+_DECIDES_SPEED = re.compile(
+    r"(SGLANG|SGL|AITER|ROCM|ROCR|ROC|HSA|HIP|NCCL|RCCL|CUDA|CUBLAS|CUDNN|NVSHMEM|HIPBLASLT"
+    r"|ROCBLAS|MIOPEN|FLYDSL|FLASHINFER|TRITON|TORCH|TORCHINDUCTOR|PYTORCH|OMP)_"
+    r"|GPU_(MAX_|ARCHS)|AMD_(DIRECT_|SERIALIZE_|LOG_)"
+)
+# These say where things are at one site. They may be private, and equal runs differ in them.
+_SITE_NAME = re.compile(
+    r"_(IFNAME|HCA|GID_INDEX|COMM_ID|HOSTID|VISIBLE_DEVICES|SERVICE|PORT)(_|$)"
+    r"|_(IPS?|ADDR|ADDRESS|ADDR_RANGE|HOST|HOSTNAME|URL|ENDPOINT|DIR|HOME|PATH|FILE)$"
+)
+_SITE_VALUE = re.compile(r"://|\d+\.\d+\.\d+\.\d+|::|(:[0-9a-f]{1,4}){7}", re.IGNORECASE)
+
 
 def inventory() -> dict[str, object]:
     packages = _packages()
@@ -26,7 +39,8 @@ def inventory() -> dict[str, object]:
         "variables": {
             name: value
             for name, value in sorted(os.environ.items())
-            if name.startswith(("SGLANG_", "AITER_"))
+            if _DECIDES_SPEED.match(name)
+            and not (_SITE_NAME.search(name) or _SITE_VALUE.search(value))
         },
     }
 
@@ -73,7 +87,7 @@ def _torch_build() -> dict[str, str]:
     folder = _folder("torch")
     constants = {}
     with contextlib.suppress(*_UNREADABLE):
-        for line in ast.parse(_text(folder / "version.py") if folder else "").body:
+        for line in ast.parse(file_text(folder / "version.py") if folder else "").body:
             match line:
                 case ast.Assign([ast.Name(name)], ast.Constant(str(value))):
                     constants[name] = value
@@ -84,7 +98,7 @@ def _torch_build() -> dict[str, str]:
 
 def _rocm_release() -> str:
     """torch names HIP's build, such as 7.2.26015, and not the release that it is part of."""
-    return _text(Path(os.environ.get("ROCM_PATH") or "/opt/rocm") / ".info" / "version")
+    return file_text(Path(os.environ.get("ROCM_PATH") or "/opt/rocm") / ".info" / "version")
 
 
 def _commit(package: Path | None) -> str | None:
@@ -95,11 +109,13 @@ def _commit(package: Path | None) -> str | None:
         return _installed_commit(package)
     # AITER's package is at the top of its repository, and SGLang's is under python/.
     root = package.parent.parent if package.parent.name == "python" else package.parent
-    head = _text(root / ".git" / "HEAD")
+    head = file_text(root / ".git" / "HEAD")
     if head.startswith("ref: "):
         ref = head.removeprefix("ref: ")
-        packed = re.search(rf"^(\w+) {re.escape(ref)}$", _text(root / ".git" / "packed-refs"), re.M)
-        head = _text(root / ".git" / ref) or (packed[1] if packed else "")
+        packed = re.search(
+            rf"^(\w+) {re.escape(ref)}$", file_text(root / ".git" / "packed-refs"), re.M
+        )
+        head = file_text(root / ".git" / ref) or (packed[1] if packed else "")
     return head if re.fullmatch(r"[0-9a-f]{40,64}", head) else None
 
 
@@ -107,11 +123,12 @@ def _installed_commit(package: Path) -> str | None:
     """pip notes the commit when it installs from a repository's address."""
     for note in package.parent.glob(f"*{package.name}-*.dist-info/direct_url.json"):
         with contextlib.suppress(*_UNREADABLE):
-            return str(json.loads(_text(note))["vcs_info"]["commit_id"])
+            return str(json.loads(file_text(note))["vcs_info"]["commit_id"])
     return None
 
 
-def _text(path: Path) -> str:
+def file_text(path: Path) -> str:
+    """Empty if it cannot be read."""
     try:
         return path.read_text(encoding="utf-8", errors="replace").strip()
     except OSError:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Literal
 
 from k3repro.core.errors import BadInput, InfrastructureError, K3ReproError
+from k3repro.core.progress import log
 from k3repro.core.records import Record
 from k3repro.core.secrets import redact_text
 
@@ -27,6 +28,18 @@ def examine(topic: str, check: Callable[[], str]) -> Finding:
 def problem(topic: str, error: K3ReproError) -> Finding:
     detail, bad_input = redact_text(str(error)), isinstance(error, BadInput)
     return Finding(topic=topic, outcome="problem", detail=detail, bad_input=bad_input)
+
+
+def on_node(name: str | None, findings: Iterable[Finding]) -> list[Finding]:
+    """With the node's name in each topic, where there are several nodes."""
+    suffix = f" on {name}" if name else ""
+    return [finding.model_copy(update={"topic": finding.topic + suffix}) for finding in findings]
+
+
+def log_warnings(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        if finding.outcome == "warning":
+            log.warning("Warning: %s: %s", finding.topic, finding.detail)
 
 
 def as_error(findings: Iterable[Finding]) -> K3ReproError | None:

@@ -63,8 +63,35 @@ def _device(node: Path) -> Device | None:
         free_memory_gib=_free_gib(card, total),
         # The kernel's own amdgpu, unlike AMD's packaged one, has no version.
         driver=kernel_text(SYS / "module/amdgpu/version") or None,
+        settings=_settings(_whole_card(card, properties)),
     )
     return Device(f"GPU-{properties.get('unique_id', 0):016x}", record, card)
+
+
+def _whole_card(card: Path, properties: dict[str, int]) -> Path:
+    """Only a card's first partition has its files. The others share its bus and device number."""
+    if (card / "current_compute_partition").exists() or "location_id" not in properties:
+        return card
+    bus, device = properties["location_id"] >> 8, properties["location_id"] >> 3 & 0x1F
+    first = SYS / f"bus/pci/devices/{properties.get('domain', 0):04x}:{bus:02x}:{device:02x}.0"
+    return first if (first / "current_compute_partition").exists() else card
+
+
+def _settings(card: Path) -> dict[str, str]:
+    found = {
+        "compute_partition": kernel_text(card / "current_compute_partition"),
+        "memory_partition": kernel_text(card / "current_memory_partition"),
+        "performance_level": kernel_text(card / "power_dpm_force_performance_level"),
+        "iommu": kernel_text(card / "iommu_group/type"),
+        "power_cap_w": _watts(card, "power1_cap"),
+        "default_power_cap_w": _watts(card, "power1_cap_default"),
+    }
+    return {name: value for name, value in found.items() if value}
+
+
+def _watts(card: Path, sensor: str) -> str:
+    microwatts = "".join(map(kernel_text, sorted(card.glob(f"hwmon/*/{sensor}"))[:1]))
+    return str(round(int(microwatts) / 10**6) or "") if microwatts.isdecimal() else ""
 
 
 def _architecture(version: int) -> str | None:

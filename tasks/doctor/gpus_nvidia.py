@@ -1,5 +1,6 @@
 """NVIDIA's GPUs, through NVML."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from k3repro.core.records import GpuRecord
 from k3repro.tasks.doctor.gpus_visible import Device, visible
 
 _GIVE_GPUS = "use a machine with NVIDIA GPUs, and ask for them in a container or job"
+LEAVE_MIG = "turn it off with `sudo nvidia-smi -mig 0`, or ask for whole GPUs"
 _REMEDIES = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: f"{_GIVE_GPUS}, or install the driver",
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: f"{_GIVE_GPUS}, or load the driver: modprobe nvidia",
@@ -39,6 +41,10 @@ def _open_devices() -> list[Device]:
         raise InfrastructureError(f"NVIDIA's driver cannot be used ({error}); {remedy}") from None
     if not devices:
         raise InfrastructureError(f"NVIDIA's driver shows this process no GPU; {_GIVE_GPUS}")
+    if os.environ.get("CUDA_VISIBLE_DEVICES", "").startswith("MIG-"):
+        raise InfrastructureError(
+            f"CUDA_VISIBLE_DEVICES names a part of a GPU in MIG mode; {LEAVE_MIG}"
+        )
     return visible(devices, "CUDA_VISIBLE_DEVICES")
 
 
@@ -69,7 +75,24 @@ def _record(handle: object, driver: str | None) -> GpuRecord:
         memory_gib=round(memory.total / 2**30, 2) if memory else None,
         free_memory_gib=round(memory.free / 2**30, 2) if memory else None,
         driver=driver,
+        settings=_settings(handle),
     )
+
+
+def _settings(handle: object) -> dict[str, str]:
+    settings = {}
+    switches = {"mig": pynvml.nvmlDeviceGetMigMode, "ecc": pynvml.nvmlDeviceGetEccMode}
+    for name, query in switches.items():
+        if modes := optional(query, handle):  # The current one, and the one after a reset.
+            settings[name] = "on" if modes[0] else "off"
+    caps = {
+        "power_cap_w": pynvml.nvmlDeviceGetEnforcedPowerLimit,
+        "default_power_cap_w": pynvml.nvmlDeviceGetPowerManagementDefaultLimit,
+    }
+    for name, query in caps.items():
+        if milliwatts := optional(query, handle):
+            settings[name] = str(round(milliwatts / 1000))
+    return settings
 
 
 def optional(query: Callable[..., Any], *arguments: object) -> Any:

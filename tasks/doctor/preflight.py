@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 from k3repro.core.errors import InfrastructureError, K3ReproError
 from k3repro.core.paths import cache_dir
-from k3repro.core.progress import log
 from k3repro.core.records import MachineRecord
 from k3repro.core.specs import Recipe
-from k3repro.tasks.doctor.findings import Finding, as_error, problem
+from k3repro.tasks.doctor.findings import Finding, as_error, log_warnings, on_node, problem
 from k3repro.tasks.doctor.supplies import supply_findings
 from k3repro.tasks.doctor.survey import Question, Survey, boot_id, survey
 from k3repro.tasks.process.machine_lock import holding_machine
@@ -35,9 +34,8 @@ def preflight(recipe: Recipe, *, warn: bool = True) -> tuple[Recipe, Site]:
     examination = examine_machine(recipe)
     if error := as_error(examination.findings):
         raise error
-    for finding in examination.findings:
-        if warn and finding.outcome == "warning":
-            log.warning("Warning: %s: %s", finding.topic, finding.detail)
+    if warn:
+        log_warnings(examination.findings)
     assert examination.site is not None
     return examination.recipe, examination.site
 
@@ -76,8 +74,7 @@ def _unseen_site(recipe: Recipe) -> Site:
 def _survey_nodes(recipe: Recipe, nodes: Sequence[Node], findings: list[Finding]) -> Site:
     surveys = _ask(recipe, nodes)
     for node, found in zip(nodes, surveys, strict=True):
-        suffix = f" on {node.name}" if node.name else ""
-        findings += (f.model_copy(update={"topic": f.topic + suffix}) for f in found.findings)
+        findings += on_node(node.name, found.findings)
     # The node that this process is on becomes rank 0, so that the server can stay on loopback.
     ranked = sorted(zip(nodes, surveys, strict=True), key=lambda item: item[1].boot_id != boot_id())
     is_local = ranked[0][1].boot_id == boot_id()

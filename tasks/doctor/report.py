@@ -9,6 +9,7 @@ from k3repro.core.specs import Recipe
 from k3repro.environments.pins import loose_image
 from k3repro.tasks.doctor.findings import Finding, examine, problem
 from k3repro.tasks.doctor.flags import flag_findings
+from k3repro.tasks.doctor.limits import limit_findings
 from k3repro.tasks.doctor.preflight import Examination, examine_machine
 from k3repro.tasks.fixes.probing import probe_fixes
 from k3repro.tasks.provision.engine import Engine, describe_engine, inspect_engine, require_locked
@@ -50,7 +51,9 @@ def _engine_findings(examination: Examination) -> Iterator[Finding]:
             outcome="ok" if probe.verdict != "failed" else "warning" if optional else "problem",
             detail=consequence(recipe, probe),
         )
-    yield from flag_findings(without_failed_fixes(recipe, probes), engine, built, site.machine)
+    served = without_failed_fixes(recipe, probes)
+    yield from limit_findings(served, engine, built)
+    yield from flag_findings(served, engine, built, site.machine)
 
 
 def _text(recipe: Recipe, engine: Engine) -> str:

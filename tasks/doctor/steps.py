@@ -3,9 +3,12 @@
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from k3repro.analysis.host_settings import host_differences
+from k3repro.core.progress import log
 from k3repro.core.specs import Recipe
-from k3repro.tasks.doctor.findings import as_error
+from k3repro.tasks.doctor.findings import as_error, log_warnings
 from k3repro.tasks.doctor.flags import flag_findings
+from k3repro.tasks.doctor.limits import limit_findings
 from k3repro.tasks.doctor.preflight import preflight
 from k3repro.tasks.provision.engine import Engine
 from k3repro.tasks.provision.steps import download_task
@@ -22,7 +25,14 @@ def doctor(recipe: Recipe) -> tuple[Recipe, Site]:
 def resolve_flags(run: Run, engine: Engine | None) -> None:
     if engine is None or run.record.engine is None or run.recipe.server.endpoint:
         return
-    if error := as_error(
-        flag_findings(run.record.served_recipe, engine, run.record.engine, run.record.machine)
-    ):
+    recipe, built = run.record.served_recipe, run.record.engine
+    findings = [
+        *limit_findings(recipe, engine, built),
+        *flag_findings(recipe, engine, built, run.record.machine),
+    ]
+    if error := as_error(findings):
         raise error
+    log_warnings(findings)
+    # A resumed run has not written yet, so its folder still shows the host that it began on.
+    if run.record.cells and (changes := host_differences(run.folder.read(), run.record)):
+        log.warning("Warning: the earlier cells had other host settings: %s", "; ".join(changes))

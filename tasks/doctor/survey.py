@@ -10,12 +10,14 @@ from pathlib import Path
 
 import psutil
 
+from k3repro.analysis.host_settings import node_warnings
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.records import GpuRecord, NodeRecord, Record
 from k3repro.core.specs import Recipe
 from k3repro.tasks.doctor.findings import Finding, examine, problem
 from k3repro.tasks.doctor.gpu_fit import gpu_findings
 from k3repro.tasks.doctor.gpus import read_gpus
+from k3repro.tasks.doctor.kernel_settings import read_kernel_settings
 from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.process.ports import why_unavailable
 from k3repro.tasks.provision.container import RDMA_DEVICES, working_tool
@@ -70,6 +72,11 @@ def survey_here(question: Question) -> Survey:
         memory_gib=round(psutil.virtual_memory().total / 2**30, 1),
         gpus=tuple(gpus),
         has_rdma=RDMA_DEVICES.exists(),
+        settings=read_kernel_settings(),
+    )
+    findings += (
+        Finding(topic=topic, outcome="warning", detail=detail)
+        for topic, detail in node_warnings(recipe.hardware.vendor, record)
     )
     if question.peer and gpus and not record.has_rdma:
         detail = f"there is no {RDMA_DEVICES}, so the ranks will talk over TCP, which is far slower"

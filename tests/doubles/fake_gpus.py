@@ -21,6 +21,9 @@ class FakeNvml:
         self.failures = {}
         """An error code for a function's name, or for its name and a GPU's index."""
         self.sessions = 0
+        self.in_mig_mode = set()
+        self.power_caps_w = {}
+        """By a GPU's index, where it is not the default."""
 
     def __getattr__(self, name):
         return getattr(pynvml, name)
@@ -63,6 +66,18 @@ class FakeNvml:
     def nvmlDeviceGetMemoryInfo(self, index):
         total, used = 275_040 * MIB, index * 1024 * MIB
         return self._answer("memory", index, pynvml.c_nvmlMemory_t(total, total - used, used))
+
+    def nvmlDeviceGetMigMode(self, index):
+        return self._answer("mig", index, [int(index in self.in_mig_mode), 0])
+
+    def nvmlDeviceGetEccMode(self, index):
+        return self._answer("ecc", index, [1, 1])
+
+    def nvmlDeviceGetEnforcedPowerLimit(self, index):
+        return self._answer("cap", index, self.power_caps_w.get(index, 1100) * 1000)
+
+    def nvmlDeviceGetPowerManagementDefaultLimit(self, index):
+        return self._answer("cap", index, 1_100_000)
 
     def nvmlDeviceGetTotalEnergyConsumption(self, index):
         return self._answer("energy", index, round(time.monotonic() * (1000 + index) * 1000))
@@ -109,16 +124,49 @@ def write_amd_machine(root, count=10):
             f"{card}/mem_info_vram_total": f"{MI355X_BYTES}\n",
             f"{card}/mem_info_vram_used": f"{gpu * 1024 * MIB}\n",
             f"{card}/current_compute_partition": "SPX\n",
+            f"{card}/current_memory_partition": "NPS1\n",
+            f"{card}/power_dpm_force_performance_level": "auto\n",
+            f"{card}/iommu_group/type": "identity\n",
             f"dev/dri/renderD{minor}": "",
         }
         sensors = {
             "power1_input": (1000 + gpu) * 10**6,
+            "power1_cap": 1400 * 10**6,
+            "power1_cap_default": 1400 * 10**6,
             "freq1_input": 2400 * 10**6,
             "freq2_input": 2000 * 10**6,
             "temp2_input": (60 + gpu) * 1000,
             "temp3_input": 45_000,
         }
         files |= {f"{card}/hwmon/hwmon{gpu}/{name}": f"{n}\n" for name, n in sensors.items()}
+    write_files(root, files)
+
+
+def write_partitioned_amd_machine(root, memory_mode="NPS1"):
+    """Eight MI355Xs in CPX mode, which show as 64 GPUs. Only a card's first has its files."""
+    nodes = "sys/class/kfd/kfd/topology/nodes"
+    files = {"dev/kfd": ""}
+    for index in range(64):
+        bus, part = 5 + 16 * (index // 8), index % 8
+        files |= {
+            f"{nodes}/{index}/properties": (
+                "simd_count 128\ngfx_target_version 90500\ndevice_id 30115\ndomain 0\n"
+                f"location_id {bus << 8 | part}\ndrm_render_minor {128 + index}\n"
+            ),
+            f"{nodes}/{index}/mem_banks/0/properties": (
+                f"heap_type 1\nsize_in_bytes {MI355X_BYTES // 8}\n"
+            ),
+            f"dev/dri/renderD{128 + index}": "",
+        }
+        if part == 0:
+            pci = f"sys/bus/pci/devices/0000:{bus:02x}:00.0"
+            for card in (pci, f"sys/class/drm/renderD{128 + index}/device"):
+                files[f"{card}/current_compute_partition"] = "CPX\n"
+                files[f"{card}/current_memory_partition"] = f"{memory_mode}\n"
+    write_files(root, files)
+
+
+def write_files(root, files):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)

@@ -110,7 +110,21 @@ def test_broken_metadata_is_passed_over(run_job):
 
 def test_only_the_engines_variables_are_read(run_job):
     own = {"SGLANG_USE_AITER": "1", "AITER_FLYDSL_FORCE": "1"}
-    assert run_job("inventory", {}, env=own | {"EDITOR": "vi"})["variables"] == own
+    own |= {"ROCM_QUICK_REDUCE_QUANTIZATION": "INT8", "NCCL_MIN_NCHANNELS": "112"}
+    own |= {"HSA_NO_SCRATCH_RECLAIM": "1", "HIP_FORCE_DEV_KERNARG": "1", "RCCL_MSCCL_ENABLE": "0"}
+    own |= {"NCCL_CUMEM_HOST_ENABLE": "0", "GPU_MAX_HW_QUEUES": "2"}
+    of_the_site = {
+        "EDITOR": "vi",
+        "NCCL_SOCKET_IFNAME": "ens5",
+        "NCCL_IB_HCA": "mlx5_0",
+        "NCCL_COMM_ID": "rack7:29500",
+        "SGLANG_HOST_IP": "10.1.2.3",
+        "SGLANG_PORT_30000_TCP_PROTO": "tcp",
+        "SGLANG_PEERS": "fd00::7",
+        "NCCL_TOPO_FILE": "/home/me/topo.xml",
+        "ROCR_VISIBLE_DEVICES": "4,5",
+    }
+    assert run_job("inventory", {}, env=own | of_the_site)["variables"] == own
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,18 @@
 """The flow through real Podman, with images that are built here and run by digest."""
 
 import json
+import os
 from contextlib import contextmanager
 
+import psutil
 import pytest
 
+from k3repro.core.errors import InfrastructureError
 from k3repro.environments.loader import load_recipe
+from k3repro.tasks.doctor.report import all_findings
+from k3repro.tasks.provision.container import MOST_TASKS
 from k3repro.tasks.provision.engine import provision_engine
+from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import query
 from tests.doubles import podman_image
 from tests.doubles.fake_engine import write_site_packages
@@ -76,6 +82,31 @@ def test_a_killed_run_leaves_no_container(prefect_api, toy, image, monkeypatch):
     assert "hf_0123456789" not in json.dumps(inspected)
     (jit,) = [mount["Name"] for mount in inspected["Mounts"] if mount["Destination"] == "/jit"]
     assert jit in image.podman("volume", "ls", "--quiet")
+
+
+def test_the_engine_has_no_limit_on_tasks_and_one_that_is_set_is_seen(toy, image):
+    def most_tasks(*options):
+        overrides = [in_container(image), f"environment.container_options={list(options)}"]
+        environment = load_recipe(str(toy), overrides).environment
+        return provision_engine(environment).call("limits", "Reading")["most_tasks"]
+
+    assert most_tasks() == MOST_TASKS
+    assert most_tasks("--pids-limit=2048") == 2048
+
+
+@pytest.mark.skipif(
+    0 not in os.sched_getaffinity(0) or psutil.cpu_count(logical=False) < 2,
+    reason="it needs CPU 0 and a second core",
+)
+def test_pinning_in_a_cpuset_stops_the_run_before_the_weights(run_flow, toy, image, home):
+    # As the image's own variable is, this one is in the container and not in the recipe's `env`.
+    options = "[--cpuset-cpus=0, --env=SGLANG_SET_CPU_AFFINITY=1]"
+    overrides = [f"environment.container_options={options}", "server.flags.tp-size=2"]
+    with pytest.raises(InfrastructureError, match="GPU 1 would get none"):
+        run_flow(toy, in_container(image), *overrides)
+    assert find_run(home, "latest").read().weights is None
+    findings = all_findings(load_recipe(str(toy), [in_container(image), *overrides]))
+    assert [found.topic for found in findings if found.outcome == "problem"] == ["CPU affinity"]
 
 
 def test_prepare_then_doctor(toy, image):

@@ -63,6 +63,7 @@ def test_an_nvidia_gpu(nvml):
         memory_gib=268.59,
         free_memory_gib=267.59,
         driver="580.95.05",
+        settings={"mig": "off", "ecc": "on", "power_cap_w": "1100", "default_power_cap_w": "1100"},
     )
     assert nvml.sessions == 0
 
@@ -97,7 +98,8 @@ def test_another_jobs_nvidia_gpus_are_not_numbered(nvml, show):
 
 def test_what_nvml_refuses_is_none(nvml):
     nvml.failures = dict.fromkeys(
-        ["pci", "memory", "capability", "driver"], pynvml.NVML_ERROR_NOT_SUPPORTED
+        ["pci", "memory", "capability", "driver", "mig", "ecc", "cap"],
+        pynvml.NVML_ERROR_NOT_SUPPORTED,
     )
     assert read_gpus("nvidia")[0] == GpuRecord(name="NVIDIA B300 SXM6 AC")
 
@@ -128,6 +130,14 @@ def test_an_amd_gpu(amd):
         memory_gib=287.98,
         free_memory_gib=286.98,
         driver="6.14.14",
+        settings={
+            "compute_partition": "SPX",
+            "memory_partition": "NPS1",
+            "performance_level": "auto",
+            "iommu": "identity",
+            "power_cap_w": "1400",
+            "default_power_cap_w": "1400",
+        },
     )
 
 

@@ -1,10 +1,11 @@
 """Two runs side by side: what was different about them, and what came out differently."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 
+from k3repro.analysis.host_settings import host_differences, records_host
 from k3repro.analysis.table import NOTHING, Table, figure
 from k3repro.core.estimates import Point
 from k3repro.core.identity import differences, recipe_parts
@@ -41,6 +42,8 @@ class Comparison:
     """Loads that the other run lacks, or has no trusted cell of."""
     only_in_b: list[str]
     warnings: list[str]
+    host_differences: list[str] = field(default_factory=list)
+    """In settings and variables that decide speed, and that no fingerprint holds."""
 
 
 def compare(a: RunRecord, b: RunRecord) -> Comparison:
@@ -68,16 +71,21 @@ def compare(a: RunRecord, b: RunRecord) -> Comparison:
         warnings.append("They have no trusted load of the same arm and workload in common.")
     elif any(change.low is not None for change in found):
         warnings.append(_WITHIN_A_LAUNCH)
+    if records_host(a) != records_host(b):
+        lacking = b if records_host(a) else a
+        warnings.append(f"Run {lacking.run_id} has no host settings, so they are not compared.")
     same, parts = _identities(a, b)
+    hashed = list(differences(parts[0], parts[1]))
     return Comparison(
         a=a.run_id,
         b=b.run_id,
         same_fingerprint=same,
-        differences=list(differences(parts[0], parts[1])),
+        differences=hashed,
         changes=found,
         only_in_a=[name for name in old if name not in new],
         only_in_b=[name for name in new if name not in old],
         warnings=warnings,
+        host_differences=[line for line in host_differences(a, b) if line not in hashed],
     )
 
 
@@ -88,6 +96,9 @@ def heading(comparison: Comparison) -> list[str]:
         None: "Not both have a fingerprint, so only what both state is compared (A -> B):",
     }[comparison.same_fingerprint]
     lines = [f"  {line}" for line in comparison.differences]
+    if comparison.host_differences:
+        lines += ["The hosts' settings differ (A -> B):"]
+        lines += [f"  {line}" for line in comparison.host_differences]
     return [f"A: {comparison.a}", f"B: {comparison.b}", state, *lines]
 
 

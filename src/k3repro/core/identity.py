@@ -12,6 +12,10 @@ from k3repro.core.files import json_sha256
 from k3repro.core.records import EngineRecord, Identity, MachineRecord, ProbeRecord, WeightsRecord
 from k3repro.core.specs import Recipe
 
+# The libraries' variables, such as NCCL's, are tuned for each site. Like the host's settings, they
+# are recorded and compared, and not hashed.
+_HASHED_VARIABLES = ("SGLANG_", "AITER_")
+
 
 def recipe_parts(recipe: Recipe, machine: MachineRecord) -> dict[str, JsonValue]:
     """The parts that are known before anything is fetched.
@@ -66,7 +70,11 @@ def identify(
     if engine.image:
         parts["image"] = engine.image.partition("@")[2]  # A mirror's name changes nothing.
     if engine.runtime == "host":  # Elsewhere they follow from the image and the recipe.
-        parts["variables"] = dict(engine.variables)
+        parts["variables"] = {
+            name: value
+            for name, value in engine.variables.items()
+            if name.startswith(_HASHED_VARIABLES)
+        }
     return Identity(fingerprint=json_sha256(parts), series=json_sha256(series), parts=parts)
 
 
