@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from k3repro.core.check_specs import COMPUTED_REFERENCES, SELF_REFERENCE, is_url
+from k3repro.core.check_specs import COMPUTED_REFERENCES, NAMED_DATASETS, SELF_REFERENCE, is_url
 from k3repro.core.errors import BadInput, suggestion
 from k3repro.core.specs import Hardware, Recipe
 from k3repro.environments import catalog
 from k3repro.environments.catalog import Kind
 from k3repro.environments.data_files import with_file_facts
+from k3repro.environments.inheritance import is_another_deployment, outdated, without_outdated
 from k3repro.environments.shorthands import written_out
 from k3repro.environments.tree import Node, add_child, merge, name_from, parse_file, parse_value
 from k3repro.environments.validation import known_keys, validate
@@ -55,7 +56,7 @@ def with_overrides(recipe: Recipe, overrides: Sequence[str]) -> Recipe:
 def _override(tree: Node, overrides: Sequence[str]) -> Recipe:
     for layer, override in enumerate(overrides, start=1):
         tree = replace(_apply(tree, _parse_override(override, layer), ()), where=tree.where)
-    tree = with_file_facts(_with_corpus(tree))
+    tree = with_file_facts(_with_corpus(without_outdated(tree)))
     return validate(_with_json_flags(_without_stale_sources(tree)))
 
 
@@ -189,7 +190,10 @@ def _apply(base: Node | None, top: Node, chain: tuple[Path, ...]) -> Node:
         below["environment"] = below["environment"].with_children(kept)
     lower, upper = top.with_children(below), top.with_children(above)
     _check_removals(lower, upper, ())
-    return merge(lower, upper)
+    merged = merge(lower, upper)
+    if base and is_another_deployment(base, merged):
+        return merge(outdated(lower, top.layer), upper)
+    return merged
 
 
 def _repo(part: Node | None) -> str | None:
@@ -242,4 +246,4 @@ def _normalise(node: Node, parent: str = "") -> Node:
 def _is_path(key: str, text: str) -> bool:
     if key == "reference":
         return text not in (*COMPUTED_REFERENCES, SELF_REFERENCE) and not is_url(text)
-    return (key, text.casefold()) != ("dataset", "gsm8k")
+    return not (key == "dataset" and text.casefold() in NAMED_DATASETS)

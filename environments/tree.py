@@ -29,6 +29,8 @@ class Node:
     """A scalar as it was typed: `1.10`, where the value is 1.1."""
     layer: int = 0
     """0 for the recipe that was named, lower for what it builds on, higher for overrides."""
+    is_outdated: bool = False
+    """Written for another model or GPU than the recipe now has."""
 
     @property
     def children(self) -> dict[str, "Node"]:

@@ -1,0 +1,62 @@
+"""What a recipe no longer inherits, once a later layer names another model or GPU.
+
+Its description, its expected speeds and Wafer's word for its settings were written about the
+deployment that it had then.
+"""
+
+from dataclasses import replace
+
+from k3repro.environments.tree import Node
+
+_SPEEDS = ("plain", "speculative")
+
+
+def is_another_deployment(before: Node, after: Node) -> bool:
+    """A local copy of a model, or another revision of it, is still that model."""
+    both_on_the_hub = _text(before, "model", "repo") and _text(after, "model", "repo")
+    keys = [("model", "repo" if both_on_the_hub else "name"), ("hardware", "accelerator")]
+    return any(_text(before, *key) not in (None, _text(after, *key)) for key in keys)
+
+
+def outdated(node: Node, layer: int) -> Node:
+    """Mark what files wrote below `layer`. A `--set` is about the result, wherever it stands."""
+    if isinstance(node.value, dict):
+        return node.with_children({k: outdated(child, layer) for k, child in node.value.items()})
+    return replace(node, is_outdated=True) if node.layer < min(layer, 1) else node
+
+
+def without_outdated(recipe: Node) -> Node:
+    children = dict(_without_wafers_word(recipe).children)
+    if "description" in children and children["description"].is_outdated:
+        del children["description"]
+    if (expected := children.get("expected")) and expected.children:
+        children["expected"] = expected.with_children(
+            {
+                key: child
+                for key, child in expected.children.items()
+                if key not in _SPEEDS or not _is_untouched(child)
+            }
+        )
+    return recipe.with_children(children)
+
+
+def _is_untouched(speeds: Node) -> bool:
+    """Whoever changes one of an arm's speeds has taken the others as their own."""
+    return bool(speeds.children) and all(speed.is_outdated for speed in speeds.children.values())
+
+
+def _without_wafers_word(node: Node, parent: str = "") -> Node:
+    if not isinstance(node.value, dict):
+        return node
+    return node.with_children(
+        {
+            key: _without_wafers_word(child, key)
+            for key, child in node.value.items()
+            if not (parent == "sources" and child.value == "wafer" and child.is_outdated)
+        }
+    )
+
+
+def _text(recipe: Node, part: str, key: str) -> str | None:
+    node, depth = recipe.nearest((part, key))
+    return str(node.value).casefold() if depth == 2 else None
