@@ -16,6 +16,14 @@ server:
     watchdog-timeout: upstream
     model-loader-extra-config: upstream
 
+arms:
+  tuned:
+    flags:
+      # TP16 pads the experts, and every GPU holds the whole cache. At 0.85, that cache would be
+      # 3 GiB above what the sweep needs, by a plan that was fitted to single nodes.
+      mem-fraction-static: 0.86
+    sources: {mem-fraction-static: assumed}
+
 # Wafer's figures. Those without speculation take away the gains that it states for MI355X.
 # It gives no prefill time for B200, so the slowest that it gives is taken.
 expected:

@@ -9,7 +9,7 @@ arms:
     flags: &speculation
       speculative-algorithm: DSPARK
       speculative-dspark-block-size: 7
-      mem-fraction-static: 0.87
+      mem-fraction-static: 0.875
     sources: &speculation-sources
       speculative-algorithm: wafer
       speculative-dspark-block-size: upstream

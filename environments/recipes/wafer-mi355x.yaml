@@ -38,11 +38,12 @@ server:
 arms:
   tuned:
     flags:
-      # DSpark keeps 9 KDA states of 53.6 MiB for a request: its own, and one for each token that
-      # it verifies. 80 requests take 38 GiB, and 0.85 is reported to leave about 40 for all pools,
-      # which is too little for the long prefill's cache as well. `enable-linear-replayssm-spec`
-      # would free most of the 38, but the day-0 ROCm images are reported not to have it.
-      mem-fraction-static: 0.87
+      # DSpark keeps 9 KDA states for a request, so 80 requests take 38 GiB, and their graphs 20.
+      # What is left must hold both the long prompt's cache and a prefill's activations: at 0.86 the
+      # cache is too small, and at 0.885 less is free than any server is known to have survived on.
+      # `enable-linear-replayssm-spec` would free most of the 38, but the day-0 ROCm images are
+      # reported not to have it.
+      mem-fraction-static: 0.875
     sources: {mem-fraction-static: assumed, fixes: wafer}
     fixes:
       top-k-renorm: {}

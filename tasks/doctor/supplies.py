@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from k3repro.analysis.memory import plan_memory
+from k3repro.analysis.memory_concerns import memory_concerns, remedy
 from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.core.paths import cache_dir, home_dir
 from k3repro.core.progress import format_size
@@ -19,13 +20,11 @@ from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.provision import generated, weights
 from k3repro.tasks.provision.container import ContainerRuntime, working_tool
 from k3repro.tasks.provision.registry import resolve_digest
+from k3repro.tasks.provision.sizes import ENGINE_BYTES, local_models
 from k3repro.tasks.provision.venv import VenvRuntime
 from k3repro.tasks.store.run import RESERVE_BYTES
 from k3repro.tasks.traffic.corpus import corpus_passages
 
-# Upper estimates, since neither a lock nor a manifest says how large its content is unpacked.
-_VENV_BYTES = 6 * 10**9
-_IMAGE_BYTES = 100 * 10**9
 _TO_INSTALL = "to be installed"
 
 
@@ -33,7 +32,8 @@ def supply_findings(recipe: Recipe, nodes: Sequence[Node]) -> list[Finding]:
     to_fetch: list[int] = []
     warnings: list[Finding] = []
     checks: list[tuple[str, Callable[[], str]]] = [
-        (f"weights of {m.name}", partial(_weights, recipe, m, to_fetch)) for m in _local(recipe)
+        (f"weights of {m.name}", partial(_weights, recipe, m, to_fetch))
+        for m in local_models(recipe)
     ]
     if recipe.needs_engine and recipe.environment.runtime == "container":
         checks.append(("image", partial(_image, recipe, nodes)))
@@ -58,13 +58,6 @@ def supply_findings(recipe: Recipe, nodes: Sequence[Node]) -> list[Finding]:
         *_engine_disk(recipe, findings),
         *_memory_findings(recipe),
     ]
-
-
-def _local(recipe: Recipe) -> list[Model]:
-    """The models whose weights must be on this machine."""
-    if recipe.server.endpoint:
-        return [recipe.model] if recipe.needs_engine else []
-    return recipe.models
 
 
 def _weights(recipe: Recipe, model: Model, to_fetch: list[int]) -> str:
@@ -108,13 +101,12 @@ def _engine_disk(recipe: Recipe, findings: Sequence[Finding]) -> Iterator[Findin
     """Only a warning, because the size is an estimate."""
     if not any(finding.detail == _TO_INSTALL for finding in findings):
         return
-    folder, size_bytes = cache_dir(), _VENV_BYTES
+    folder, size_bytes = cache_dir(), ENGINE_BYTES[recipe.environment.runtime]
     try:
         if recipe.environment.runtime == "container":
             tool = working_tool(recipe.environment)
             root = "{{.DockerRootDir}}" if tool == "docker" else "{{.Store.GraphRoot}}"
             folder = Path(Node().output([tool, "info", "--format", root]).strip())
-            size_bytes = _IMAGE_BYTES
         free = shutil.disk_usage(folder).free
     except (InfrastructureError, OSError):
         return
@@ -142,14 +134,19 @@ def _disk(folder: Path, variable: str, needed_bytes: int) -> str:
 
 
 def _memory_findings(recipe: Recipe) -> Iterator[Finding]:
-    """The plan is an estimate, so only weights that cannot load stop a run."""
-    needed = max(w.held_tokens * w.most_streams for w in recipe.workloads.values())
+    """The plan is an estimate, so only a shortfall that none of its fits explains stops a run."""
     for arm in recipe.arms:
-        if plan := plan_memory(recipe, arm):
-            roomy = plan.cache_tokens >= needed
+        if not (plan := plan_memory(recipe, arm)):
+            continue
+        topic = f"memory for arm {arm}"
+        if concerns := memory_concerns(recipe, arm):
+            detail = "; ".join(concern.text for concern in concerns)
             yield Finding(
-                topic=f"memory for arm {arm}",
-                outcome="problem" if not plan.loads else "ok" if roomy else "warning",
-                detail=f"{plan.explanation} The workloads need {needed:,} tokens.",
+                topic=topic,
+                outcome="problem" if any(c.is_certain for c in concerns) else "warning",
+                detail=f"{detail}. {remedy(recipe, arm)}",
                 bad_input=True,
             )
+        else:
+            room = f"{plan.cache_tokens:,} tokens and {plan.free_gib:.1f} GiB for activations"
+            yield Finding(topic=topic, outcome="ok", detail=f"planned room for {room}")

@@ -1,7 +1,7 @@
-"""A recipe's plan: its pins, who chose each setting, its memory and its commands."""
+"""A recipe's plan: its answer, its pins, who chose each setting, its memory and its commands."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from k3repro.analysis.forecast import Forecast
 from k3repro.analysis.memory import MemoryPlan, compare_hardware, plan_memory
@@ -11,9 +11,11 @@ from k3repro.environments.catalog import shipped
 from k3repro.environments.loader import load_hardware
 from k3repro.environments.pins import loose_image, loose_revision
 from k3repro.environments.price_lists import load_prices
-from k3repro.tasks.plan.commands import VARIABLES, node_commands
+from k3repro.tasks.plan.answer import Answer, make_answer
+from k3repro.tasks.plan.commands import VARIABLES, launch_additions, node_commands
 from k3repro.tasks.plan.timing import Timing, plan_timing
 from k3repro.tasks.process.ports import LOOPBACK, local_url
+from k3repro.tasks.serve.additions import Addition
 from k3repro.tasks.serve.command import DEFAULT_PORT
 
 _WHO = {
@@ -51,6 +53,9 @@ class Plan:
     """The same model on one eight-GPU node of each shipped accelerator."""
     notes: list[str]
     timing: Timing | None = None
+    """None if the recipe expects no speeds, or cannot run."""
+    answer: Answer | None = None
+    additions: list[Addition] = field(default_factory=list)
 
 
 def make_plan(recipe: Recipe, prices: Sequence[str] = ()) -> Plan:
@@ -58,10 +63,14 @@ def make_plan(recipe: Recipe, prices: Sequence[str] = ()) -> Plan:
     hardware = [load_hardware(name) for name in shipped("hardware")]
     gpus = [spec for spec in hardware if spec.vendor != "cpu"]
     compared = compare_hardware(recipe, recipe.arm_order[-1], gpus)
+    settings, price_list = list(_settings(recipe)), load_prices(prices)
+    timing = plan_timing(recipe, price_list)
+    assumed = sum(setting.source == _WHO["assumed"] for setting in settings)
+    answer = make_answer(recipe, timing, price_list, assumed)
     return Plan(
         recipe=recipe.name,
         description=recipe.description,
-        settings=list(_settings(recipe)),
+        settings=settings,
         arms=[
             ArmPlan(
                 name=arm,
@@ -73,7 +82,9 @@ def make_plan(recipe: Recipe, prices: Sequence[str] = ()) -> Plan:
         ],
         one_node_of={spec.accelerator: plan for spec, plan in compared},
         notes=list(_notes(recipe)),
-        timing=plan_timing(recipe, load_prices(prices)),
+        timing=None if answer.can_run is False else timing,
+        answer=answer,
+        additions=launch_additions(recipe),
     )
 
 
@@ -110,7 +121,8 @@ def _settings(recipe: Recipe) -> Iterator[Setting]:
         values = workload.model_dump(include=shown, exclude_none=True)
         yield from _listed(f"workload {name}", workload, values)
     if recipe.corpus and recipe.uses_text:
-        yield from _listed("recipe", recipe, {"corpus": recipe.corpus.path or recipe.corpus.url})
+        corpus = recipe.corpus.path or recipe.corpus.url or recipe.corpus.name
+        yield from _listed("recipe", recipe, {"corpus": corpus})
 
 
 def _listed(scope: str, owner: Sourced, values: dict[str, object]) -> Iterator[Setting]:

@@ -46,9 +46,7 @@ def plan_timing(recipe: Recipe, prices: Mapping[str, Price]) -> Timing | None:
             phases.append(Phase(arm, name, len(jobs), sum(job.seconds for job in jobs)))
     phases.append(Phase(None, "gates and storing", 0, forecast.closing_s(len(allotment.kept))))
     hours = allotment.total_s / 3600
-    on_gpus = recipe.hardware.vendor != "cpu"
-    gpus = max(recipe.settings(arm).world_size for arm in recipe.arms) if on_gpus else 0
-    price = prices.get(recipe.hardware.accelerator.upper()) if gpus else None
+    gpus, price = gpu_count(recipe), price_of(recipe, prices)
     return Timing(
         phases=[phase for phase in phases if phase.seconds],
         hours=hours,
@@ -57,3 +55,12 @@ def plan_timing(recipe: Recipe, prices: Mapping[str, Price]) -> Timing | None:
         price=price,
         cost=price.per_gpu_hour * gpus * hours if price else None,
     )
+
+
+def gpu_count(recipe: Recipe) -> int:
+    on_gpus = recipe.hardware.vendor != "cpu"
+    return max(recipe.settings(arm).world_size for arm in recipe.arms) if on_gpus else 0
+
+
+def price_of(recipe: Recipe, prices: Mapping[str, Price]) -> Price | None:
+    return prices.get(recipe.hardware.accelerator.upper()) if gpu_count(recipe) else None

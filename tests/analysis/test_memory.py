@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from k3repro.analysis.footprint import Layout, read_shape
-from k3repro.analysis.memory import GIB, compare_hardware, plan_gpu, plan_memory
+from k3repro.analysis.memory import GIB, ONE_NODE, compare_hardware, plan_gpu, plan_memory
 from k3repro.analysis.memory_flags import Demand
 from k3repro.core.errors import BadInput
 from k3repro.core.specs import Arm, Hardware, Model, Server
@@ -42,13 +42,9 @@ def plan(*arguments, **options):
     return plan_memory(recipe(*arguments, **options), "arm")
 
 
-@pytest.mark.parametrize(
-    ("kv_type", "state_gib", "digits"), [("fp8_e4m3", 14.427, 3), ("auto", 27.93, 2)]
-)
-def test_amds_published_state(kv_type, state_gib, digits):
-    found = plan(
-        {"kv-cache-dtype": kv_type, "chunked-prefill-size": 8192, "disable-radix-cache": True}
-    )
+@pytest.mark.parametrize(("kv_bytes", "state_gib", "digits"), [(1, 14.427, 3), (2, 27.93, 2)])
+def test_amds_published_state(kv_bytes, state_gib, digits):
+    found = plan_gpu(SHAPE, 288, ONE_NODE, Demand(MILLION, kv_bytes))
     assert round(found.state_gib, digits) == state_gib
 
 
@@ -103,16 +99,14 @@ def test_the_mla_cache(flags, cache_gib):
 @pytest.mark.parametrize(
     ("flags", "slots"),
     [
-        ({}, 5),
-        ({"max-running-requests": 64}, 320),
-        ({"max-running-requests": 64, "disable-radix-cache": True}, 64),
-        ({"max-running-requests": 64, "max-mamba-cache-size": 100}, 100),
-        ({"max-mamba-cache-size": 100, "mamba-ssm-dtype": "bfloat16"}, 50),
-        ({"max-mamba-cache-size": 100, "tp-size": 16}, 50),
-        ({"max-mamba-cache-size": 100, "dp-size": 2, "enable-dp-attention": True}, 100),
-        ({**DSPARK, "disable-radix-cache": True, "enable-linear-replayssm-spec": True}, 48),
-        ({**DSPARK, "disable-radix-cache": True}, 48 + 49 * 8),
-        ({**DSPARK, "max-mamba-cache-size": 50, "speculative-dspark-block-size": 3}, 50 + 11 * 4),
+        ({"max-running-requests": 64, "disable-radix-cache": True}, 64 + 1),
+        ({"max-running-requests": 64, "max-mamba-cache-size": 100}, 100 + 1),
+        ({"max-mamba-cache-size": 99, "mamba-ssm-dtype": "bfloat16"}, 50),
+        ({"max-mamba-cache-size": 99, "tp-size": 16}, 50),
+        ({"max-mamba-cache-size": 100, "dp-size": 2, "enable-dp-attention": True}, 2 * (50 + 1)),
+        ({**DSPARK, "disable-radix-cache": True, "enable-linear-replayssm-spec": True}, 48 + 1),
+        ({**DSPARK, "disable-radix-cache": True}, 49 + 49 * 8),
+        ({**DSPARK, "max-mamba-cache-size": 50, "speculative-dspark-block-size": 3}, 51 + 11 * 4),
     ],
 )
 def test_the_kda_state(flags, slots):
@@ -143,7 +137,7 @@ def test_only_data_parallel_attention_adds_weights():
 
 def test_a_pipeline_is_planned_for_its_fullest_stage():
     assert Layout(pp=4).stages(10) == [range(2), range(2, 4), range(4, 7), range(7, 10)]
-    last = plan({"pp-size": 2}, "b200")
+    last = plan({"pp-size": 2, "max-mamba-cache-size": 5}, "b200")
     assert last.fits
     assert 191 / 2 < last.weights_gib < 191 * 0.52
     assert last.mla_cache_gib == 27 * 13 / 24
@@ -158,13 +152,33 @@ def test_the_draft_is_counted_or_said_not_to_be():
 
 @pytest.mark.parametrize("fraction", [0.5, 0.85, 1])
 def test_rows_add_up_to_the_gpu(fraction):
-    rows = dict(plan({**DSPARK, "mem-fraction-static": fraction}).rows())
+    found = plan({**DSPARK, "mem-fraction-static": fraction})
+    rows = dict(found.rows())
     assert sum(rows.values()) == pytest.approx(287.98)
-    assert rows["reserved for activations"] == pytest.approx(max(0, 287.98 * (1 - fraction) - 1.75))
+    assert sum(gib for _, gib in found.allocation()) == pytest.approx(287.98)
+    reserve_gib = (287.98 - found.startup_gib) * (1 - fraction)
+    assert rows["reserved for activations"] == pytest.approx(max(0, reserve_gib - 1.75))
+
+
+def test_the_draft_s_cache_is_charged_by_its_layers_and_is_not_sharded():
+    assert (
+        plan(DSPARK).draft_cache_gib
+        == plan({**DSPARK, "dcp-size": 8}).draft_cache_gib
+        == 27 * 5 / 24
+    )
+    deeper = DRAFT.model_copy(update={"config": {"num_hidden_layers": 12}})
+    assert plan(DSPARK, draft=deeper).draft_cache_gib == 27 / 2
+
+
+def test_a_limit_on_tokens_frees_their_memory():
+    whole, limited = plan(), plan({"max-total-tokens": 2**17})
+    assert limited.cache_tokens == 2**17
+    freed_gib = (whole.cache_tokens - 2**17) * 27 / MILLION
+    assert limited.free_gib == pytest.approx(whole.free_gib + freed_gib)
 
 
 def test_aiter_for_all_attention_shrinks_the_fraction():
-    flags = {"attention-backend": "aiter", "mem-fraction-static": 0.85}
+    flags = {"attention-backend": "aiter", "mem-fraction-static": 0.85, "max-mamba-cache-size": 5}
     assert not plan(flags).fits
     assert plan({**flags, "context-length": 8192}).static_fraction == 0.85
     assert plan(flags, env={"SGLANG_AITER_HONOR_EXPLICIT_MEM_FRACTION": "1"}).fits
@@ -178,6 +192,7 @@ def test_aiter_for_all_attention_shrinks_the_fraction():
         {"context-length": "long"},
         {"mem-fraction-static": 85},
         {"mem-fraction-static": "most"},
+        {"mamba-full-memory-ratio": -1},
     ],
 )
 def test_a_flag_that_is_no_number_is_named(flags):

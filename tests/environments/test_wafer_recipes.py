@@ -1,5 +1,8 @@
 import pytest
 
+from k3repro.analysis.memory import plan_memory
+from k3repro.analysis.memory_concerns import memory_concerns, needed_tokens
+from k3repro.analysis.memory_fitted import ACTIVATIONS_GIB
 from k3repro.environments.catalog import ROOT
 from k3repro.environments.loader import load_recipe
 from k3repro.tasks.plan.timing import plan_timing
@@ -58,6 +61,17 @@ def test_the_pools_hold_the_sweep(name, arm):
     assert flags["max-running-requests"] >= streams
     assert flags["max-mamba-cache-size"] // slots_per_request >= streams
     assert flags["cuda-graph-max-bs-decode"] >= streams
+
+
+@pytest.mark.parametrize("name", [*CURRENT, ABLATION])
+def test_every_arm_has_room_to_spare_for_its_prompts_and_its_activations(name):
+    recipe = load_recipe(name)
+    assert needed_tokens(recipe) > 172_000
+    for arm in recipe.arms:
+        memory = plan_memory(recipe, arm)
+        assert memory.cache_tokens > 1.6 * needed_tokens(recipe), arm
+        assert memory.free_gib > ACTIVATIONS_GIB + 2, arm
+        assert memory_concerns(recipe, arm) == []
 
 
 @each_recipe

@@ -120,6 +120,13 @@ def convolution_bytes_per_slot(shape: Shape, layout: Layout, layers: range) -> f
     return 3 * _kda_channels(shape, layout, layers) * window * BF16_BYTES
 
 
+def replay_bytes_per_token(shape: Shape, layout: Layout, layers: range) -> float:
+    """What a ring keeps to redo a KDA step: four vectors in BF16, and the gate and beta in FP32."""
+    channels = _kda_channels(shape, layout, layers)
+    heads = channels / shape.linear_attn_config.head_dim
+    return channels * (4 * BF16_BYTES + FP32_BYTES) + heads * FP32_BYTES
+
+
 def residual_bytes_per_token(shape: Shape, layers: range) -> float:
     """A stage also holds the blocks of the stages before it."""
     return ceil(layers.stop / shape.attn_res_block_size) * shape.hidden_size * BF16_BYTES

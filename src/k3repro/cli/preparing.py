@@ -11,22 +11,27 @@ from k3repro.cli import options
 @options.budget
 @options.prices
 @options.as_json
+@click.option("--settings", is_flag=True, help="Also list each setting, and who chose it.")
 def plan(
     recipe: str | None,
     overrides: tuple[str, ...],
     budget: str | None,
     prices: tuple[str, ...],
     as_json: bool,
-) -> None:
-    """Show a recipe's settings, memory fit, commands, time and cost.
+    settings: bool = False,
+) -> int:
+    """Say whether a recipe can run, and its memory, download, time, cost and commands.
 
-    It starts and downloads nothing.
+    It starts and downloads nothing. It exits with 2 if the model cannot be served on these GPUs.
     """
     from k3repro.cli.plan_output import print_plan
+    from k3repro.core.errors import BadInput
     from k3repro.tasks.plan.plan import make_plan
     from k3repro.tasks.store.order import read_order
 
-    print_plan(make_plan(read_order(recipe, overrides, budget=budget).recipe, prices), as_json)
+    made = make_plan(read_order(recipe, overrides, budget=budget).recipe, prices)
+    print_plan(made, as_json, settings)
+    return BadInput.exit_code if made.answer and made.answer.can_run is False else 0
 
 
 @click.command()

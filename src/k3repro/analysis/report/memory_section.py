@@ -29,11 +29,16 @@ def memory_blocks(subject: Subject) -> Iterator[Block]:
         groups = {"Each arm, as its flags set it up": own, "One request on one node": one_node}
         yield (
             "Planned from the model's config, not measured, for the longest context that the "
-            "server allows. A system that is short of that still serves if its weights load."
+            "server allows. A system that is short of that still serves shorter contexts, as "
+            "far as its cache has room."
         )
         yield Charts([_chart(title, plans) for title, plans in groups.items()])
-        rows = [[name, _fits(plan), plan.explanation] for name, plan in (own | one_node).items()]
-        yield Detail(Table("What fits, and why", ["system", "fits", "because"], rows))
+        rows = [
+            [name, _fits(plan), f"{plan.cache_tokens:,}", plan.explanation]
+            for name, plan in (own | one_node).items()
+        ]
+        columns = ["system", "fits", "tokens in the cache", "because"]
+        yield Detail(Table("What fits, and why", columns, rows))
 
 
 def _fits(plan: MemoryPlan) -> str:
@@ -47,7 +52,7 @@ def _chart(title: str, plans: Mapping[str, MemoryPlan]) -> Chart:
         sizes = {
             "weights": plan.all_weights_gib,
             "cache and state": plan.state_gib,
-            "reserved": plan.reserved_gib,
+            "reserved": plan.reserved_gib + plan.overhead_gib,
             "headroom": max(0.0, plan.headroom_gib),
         }
         for part, gib in sizes.items():

@@ -1,0 +1,106 @@
+"""What a plan opens with: whether the recipe can run, and what it takes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from k3repro.analysis.memory import plan_memory
+from k3repro.analysis.memory_concerns import (
+    Concern,
+    memory_concerns,
+    needed_free_gib,
+    needed_tokens,
+    remedy,
+)
+from k3repro.core.prices import Price
+from k3repro.core.progress import format_duration
+from k3repro.core.specs import Recipe
+from k3repro.tasks.plan.timing import Timing, gpu_count, price_of
+from k3repro.tasks.provision.sizes import sizes_of
+
+
+@dataclass(frozen=True)
+class Room:
+    """The least that any arm has, beside what it needs."""
+
+    cache_tokens: int
+    needed_tokens: int
+    free_gib: float
+    needed_free_gib: float
+
+
+@dataclass(frozen=True)
+class Answer:
+    can_run: bool | None
+    """By the memory plan. None where there is none; the doctor examines the machine itself."""
+    model: str
+    accelerator: str
+    gpus: int
+    room: Room | None
+    concerns: list[Concern]
+    """Those that stop a server come first."""
+    remedies: dict[str, str]
+    """For each arm that has concerns."""
+    download_bytes: int | None
+    """Of weights. None if the recipe does not give their size."""
+    engine_bytes: int
+    disk_bytes: int | None
+    hours: float | None
+    budget_hours: float | None
+    price: Price | None
+    cost: float | None
+    assumptions: list[str]
+
+
+def make_answer(
+    recipe: Recipe, timing: Timing | None, prices: Mapping[str, Price], assumed_settings: int
+) -> Answer:
+    concerns = [concern for arm in recipe.arm_order for concern in memory_concerns(recipe, arm)]
+    concerns.sort(key=lambda concern: (not concern.stops_the_server, concern.lack != "activations"))
+    room, sizes = _room(recipe), sizes_of(recipe)
+    is_stopped = any(concern.stops_the_server for concern in concerns)
+    timing = None if is_stopped else timing
+    return Answer(
+        can_run=not is_stopped if room else None,
+        model=recipe.model.name,
+        accelerator=recipe.hardware.accelerator,
+        gpus=gpu_count(recipe),
+        room=None if is_stopped else room,
+        concerns=concerns,
+        remedies={arm: remedy(recipe, arm) for arm in dict.fromkeys(c.arm for c in concerns)},
+        download_bytes=sizes.weights_bytes,
+        engine_bytes=sizes.engine_bytes,
+        disk_bytes=sizes.disk_bytes,
+        hours=timing.hours if timing else None,
+        budget_hours=recipe.budget_s / 3600 if recipe.budget_s else None,
+        price=price_of(recipe, prices),
+        cost=timing.cost if timing else None,
+        assumptions=_assumptions(recipe, timing, room, assumed_settings),
+    )
+
+
+def _room(recipe: Recipe) -> Room | None:
+    plans = {arm: plan for arm in recipe.arms if (plan := plan_memory(recipe, arm))}
+    if not plans:
+        return None
+    tightest = min(plans, key=lambda arm: plans[arm].free_gib - needed_free_gib(recipe, arm))
+    return Room(
+        cache_tokens=min(plan.cache_tokens for plan in plans.values()),
+        needed_tokens=needed_tokens(recipe),
+        free_gib=plans[tightest].free_gib,
+        needed_free_gib=needed_free_gib(recipe, tightest),
+    )
+
+
+def _assumptions(
+    recipe: Recipe, timing: Timing | None, room: Room | None, settings: int
+) -> list[str]:
+    assumptions = []
+    if timing:
+        assumptions.append("expected speeds")
+        if not recipe.server.endpoint:
+            assumptions.append(f"{format_duration(recipe.expected.load_s)} a load")
+    if room:
+        assumptions.append("others' memory figures")
+    if settings:
+        assumptions.append(f"{settings} settings (see --settings)")
+    return assumptions
