@@ -6,12 +6,14 @@ it cannot load with only a log line.
 
 import json
 import logging
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import great_expectations as gx
+import pandas as pd
 from great_expectations.core import ExpectationValidationResult
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
@@ -22,6 +24,12 @@ SUITES = Path(__file__).with_name("suites")
 
 _COLUMN_KEYS = ("column", "column_A", "column_B")
 _SHOWN_VALUES = 3
+# Each holds for several frames together only if it holds for every one of them.
+_ROW_BY_ROW = (
+    "expect_column_values_to_be_between",
+    "expect_column_pair_values_to_be_equal",
+    "expect_column_pair_values_a_to_be_greater_than_b",
+)
 
 
 @dataclass(frozen=True)
@@ -41,12 +49,44 @@ def run_gates(subjects: Iterable[Subject], folder: Path = SUITES) -> list[GateRe
     batches = asset.add_batch_definition_whole_dataframe("whole")
 
     suites, records = _load(folder)
-    for subject in subjects:
-        for suite in suites:
-            if suite.frame in subject.frames:
-                batch = batches.get_batch({"dataframe": subject.frames[suite.frame]})
-                records += _validate(suite, subject, batch)
-    return records
+    numbered = dict(enumerate(subjects))
+    found: dict[int, list[GateRecord]] = {number: [] for number in numbered}
+    for suite in suites:
+        for pool in _pools(suite, numbered):
+            judged = _validate_pool(suite, [numbered[number] for number in pool], batches)
+            for number, gates in zip(pool, judged, strict=True):
+                found[number] += gates
+    return records + [gate for gates in found.values() for gate in gates]
+
+
+def _pools(suite: _Suite, subjects: dict[int, Subject]) -> Iterable[list[int]]:
+    """Subjects whose rows may be validated as one frame.
+
+    An expectation takes as long on one row as on thousands, and a run has over a hundred cells.
+    """
+    row_by_row = all(
+        item["type"] in _ROW_BY_ROW and "mostly" not in item["kwargs"]
+        for item in suite.expectations
+    )
+    written = json.dumps(suite.expectations)
+    pools: dict[object, list[int]] = defaultdict(list)
+    for number, subject in subjects.items():
+        if (frame := subject.frames.get(suite.frame)) is None:
+            continue
+        terms = (*subject.conditions.items(), *subject.parameters.items())
+        alike = tuple((name, value) for name, value in terms if json.dumps(name) in written)
+        pools[alike if row_by_row and not frame.empty else number].append(number)
+    return pools.values()
+
+
+def _validate_pool(suite: _Suite, pool: Sequence[Subject], batches: Any) -> list[list[GateRecord]]:
+    """Each subject's records. A pool that fails is halved, until each failure stands alone."""
+    frame = pd.concat([subject.frames[suite.frame] for subject in pool], ignore_index=True)
+    gates = _validate(suite, pool[0], batches.get_batch({"dataframe": frame}))
+    if len(pool) > 1 and any(gate.outcome == "failed" for gate in gates):
+        halves = (pool[: len(pool) // 2], pool[len(pool) // 2 :])
+        return [own for half in halves for own in _validate_pool(suite, half, batches)]
+    return [[gate.model_copy(update={"cell": one.cell}) for gate in gates] for one in pool]
 
 
 def _load(folder: Path) -> tuple[list[_Suite], list[GateRecord]]:

@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -13,6 +14,7 @@ from tests.doubles.records import ENGINE, cell, recipe, request
 
 HONEST = [request(0), request(1)]
 IDLE = ClientUsage(cpu_share=0.1, lag_mean_ms=1, lag_max_ms=5)
+MAY_STOP = "workloads.sweep.sampling.ignore_eos=false"
 STOPS_EARLY = {"chunk_times_s": (1.4, 1.6), "chunk_tokens": (1, 1)}
 
 
@@ -87,6 +89,29 @@ def test_honest_data_passes_every_gate():
     assert sorted(gate.name for gate in gates) == sorted(path.stem for path in SUITES.iterdir())
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["client-headroom", "cold-cache", "exact-lengths"])
+def test_cells_that_are_gated_together_get_what_each_gets_alone(only, name):
+    spoiled = [fault[1]() for fault in FAULTS if fault[0] == name]
+    stops_early = subject([request(0), request(1, **STOPS_EARLY)], [MAY_STOP])
+    short_and_late = subject(client=ClientUsage(0.97, 35, 90), duration_s=0.1)
+    cells = [
+        replace(one, cell=cell().key.model_copy(update={"repeat": number}))
+        for number, one in enumerate([stops_early, short_and_late, subject(), *spoiled, subject()])
+    ]
+    alone = [gate for one in cells for gate in run_gates([one], only(name))]
+    assert run_gates(cells, only(name)) == alone
+
+
+def test_a_share_of_rows_is_never_taken_over_several_cells(only):
+    path = only("cold-cache") / "cold-cache.json"
+    suite = json.loads(path.read_text())
+    suite["expectations"][0]["kwargs"]["mostly"] = 0.7
+    path.write_text(json.dumps(suite))
+    gates = run_gates([subject(), second(cached_tokens=9)], path.parent)
+    assert [gate.outcome for gate in gates] == ["passed", "failed"]
+
+
 def test_every_gate_has_a_planted_fault():
     assert {fault[0] for fault in FAULTS} == {path.stem for path in SUITES.iterdir()}
 
@@ -101,7 +126,7 @@ def test_a_gate_catches_its_fault(only, name, spoiled, expectation, observed, li
 
 
 def test_a_natural_stop_is_fine_without_ignore_eos(only):
-    stopped = subject([request(1, **STOPS_EARLY)], ["workloads.sweep.sampling.ignore_eos=false"])
+    stopped = subject([request(1, **STOPS_EARLY)], [MAY_STOP])
     assert [gate.outcome for gate in run_gates([stopped], only("exact-lengths"))] == ["passed"]
 
 
