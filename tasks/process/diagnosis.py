@@ -1,113 +1,192 @@
-"""Why a child process died or hangs, from its exit status and its log."""
+"""Why a child process died or hangs, from its exit status and the whole of its log."""
 
-import functools
+import math
 import re
 import signal
-from importlib import resources
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict
-from ruamel.yaml import YAML
+from k3repro.core.secrets import redact_text
+from k3repro.tasks.process.known_failures import KnownFailure, known_failures
 
-from k3repro.tasks.process.supervised import log_tail
-
-_EXCEPTION = re.compile(r"^(\w+\.)*\w*(Error|Exception|Exit)\b(:.*)?$")
-_FATAL = re.compile(r": error: |Fatal Python error|crashed with exit code|Memory access fault")
-# What SGLang ("[time TP3] "), torch ("[rank3]: ") and srun ("1: ") put before a line.
-_PREFIX = re.compile(r"^(\d+: |\[[^\]]*\]:?|\s)+")
-_HARMLESS = re.compile(r"^(Ignore import error|server_args=)")
-# An error before this line was one that the server survived.
+_EXCEPTION = re.compile(r"(\w+\.)*\w*(Error|Exception|Exit)(:|$)")
+# What no process outlives, and Python does not report as an exception.
+_FATAL = re.compile(
+    r": error: |Fatal Python error|crashed with exit code|terminated with exception: |^what\(\): "
+    r"|^(CUDA|HIP) error\b|[Aa]borting with error|fail to call .* ---> \[HIP error\]"
+)
+# SGLang says this before the traceback of an exception that ends it.
+_ENDING = " hit an exception: "
+# An exception before such a line was caught, as that of a client that hangs up is.
+_WORKING = re.compile(r"(Prefill|Decode) batch|Load weight (begin|end)|Capture .*graph (begin|end)")
+# Any error before this line was one that the server survived.
 _READY = "The server is fired up"
+# What SGLang ("[time TP3] "), torch ("[rank3]: ") and srun ("1: ") put before a line.
+_PREFIX = re.compile(r"(\d+: |\[[^\]]*\]:?|\s|\x1b\[[\d;]*[A-Za-z])*")
+_HARMLESS = re.compile(r"Ignore import error|server_args=")
+_LONGEST_LINE = 2000
+_SHOWN_WIDTH = 600
 _SHOWN_LINES = 6
-# Eight ranks write their tracebacks at once, so a frame can be this far from its exception.
-_NEARBY_LINES = 40
 
 
-class _Failure(BaseModel):
-    """An entry of known_failures.yaml."""
+@dataclass(frozen=True)
+class Diagnosis:
+    """What a log shows. Its lines hold no secrets."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    first_error: str | None = None
+    failure: KnownFailure | None = None
+    """The known failure that explains it best, which may come after an error that is not known."""
+    failure_line: str | None = None
+    killed_itself: bool = False
+    last_lines: tuple[str, ...] = ()
 
-    name: str
-    line: re.Pattern[str]
-    after: re.Pattern[str] | None = None
-    unless_after: re.Pattern[str] | None = None
-    symptom: bool = False
-    remedy: str
+    @property
+    def follows_unknown_error(self) -> bool:
+        return self.failure is not None and self.first_error != self.failure_line
 
-    def is_at(self, lines: list[str], number: int) -> bool:
-        if not self.line.search(lines[number]):
-            return False
-        if self.after is None:
-            return True
-        for earlier in reversed(lines[max(0, number - _NEARBY_LINES) : number]):
-            if self.unless_after and self.unless_after.search(earlier):
-                return False
-            if self.after.search(earlier):
-                return True
-        return False
+    @property
+    def explanation(self) -> KnownFailure | None:
+        """The failure, unless it is only what the other ranks made of the first error."""
+        echoes = self.follows_unknown_error and self.failure and self.failure.role == "echo"
+        return None if echoes else self.failure
+
+    @property
+    def shows_origin(self) -> bool:
+        """Whether the trouble began here, and not in another node's log."""
+        explanation = self.explanation
+        return bool(self.first_error) and not (explanation and explanation.role == "echo")
+
+    @property
+    def holds_for_any_weights(self) -> bool:
+        return bool(self.failure and self.failure.any_weights and not self.follows_unknown_error)
+
+    def __str__(self) -> str:
+        if self.first_error is None:
+            ending = "".join(f"\n    {line[:200]}" for line in self.last_lines)
+            return "its log shows no error" + (f", and ends:{ending}" if ending else "")
+        lines = [self.first_error]
+        if self.follows_unknown_error:
+            lines.append(f"Then: {self.failure_line}")
+        if explanation := self.explanation:
+            lines.append(f"This is {explanation.name}. {explanation.advice}")
+        return "\n".join(lines)
+
+    def of_exit(self, status: int) -> str:
+        """A sentence's end, such as `exited with status 1: RuntimeError: ...`."""
+        cause = f"{_describe_status(status)}: {self}"
+        # The kernel's OOM killer gives its victim no chance to write a line. SGLang says when it
+        # kills itself, as it does after a worker's error.
+        if status - 128 == signal.SIGKILL and not (self.killed_itself or self.failure):
+            cause += "\nIf nobody killed it, the host ran out of memory: `dmesg -T` shows that."
+        return cause
+
+
+def diagnose(log_path: Path) -> Diagnosis:
+    """One pass, which keeps only a few lines. A log that cannot be read shows nothing."""
+    reading = _Reading()
+    for line in _lines(log_path):
+        if _READY in line:
+            reading = _Reading()
+        else:
+            reading.take(line)
+    return reading.diagnosis()
 
 
 def cause_of_exit(status: int, log_path: Path) -> str:
-    """A sentence's end, such as `exited with status 1: RuntimeError: ...`."""
-    cause = f"{_describe_status(status)}: {cause_in_log(log_path)}"
-    # The kernel's OOM killer gives its victim no chance to write a line. SGLang says when it kills
-    # itself, as it does after a worker's error.
-    by_itself = any("kill_process_tree called" in line for line in log_tail(log_path))
-    if status - 128 == signal.SIGKILL and not (by_itself or known_failure(log_path)):
-        cause += "\nIf nobody killed it, the host ran out of memory: `dmesg -T` shows that."
-    return cause
+    return diagnose(log_path).of_exit(status)
 
 
 def cause_in_log(log_path: Path) -> str:
-    lines = _lines_since_ready(log_path)
-    if known := _recognise(lines):
-        return known
-    # The first error is the cause. Those that follow come from other processes losing their peer.
-    for line in lines:
-        if _EXCEPTION.match(line) or _FATAL.search(line):
-            return line[:600]
-    if not lines:
-        return "its log shows no error"
-    return "its log shows no error, and ends:" + "".join(
-        f"\n    {line[:200]}" for line in lines[-_SHOWN_LINES:]
-    )
+    return str(diagnose(log_path))
 
 
 def known_failure(log_path: Path) -> str | None:
-    """The line that shows a known failure, and its remedy. A server may hang after writing one."""
-    return _recognise(_lines_since_ready(log_path))
+    """The line that shows a known failure, and what it means. A server may hang after it."""
+    diagnosis = diagnose(log_path)
+    return str(diagnosis) if diagnosis.failure else None
 
 
-def _lines_since_ready(log_path: Path) -> list[str]:
-    lines = [_PREFIX.sub("", line) for line in log_tail(log_path)]
-    ready = [number for number, line in enumerate(lines) if _READY in line]
-    lines = lines[ready[-1] + 1 :] if ready else lines
-    return [line for line in lines if line and not _HARMLESS.match(line)]
+class _Reading:
+    """The first error is the cause. Those that follow come from processes losing their peer."""
 
+    def __init__(self) -> None:
+        self._first_error: str | None = None
+        self._known: tuple[KnownFailure, str] | None = None
+        self._is_dying = self._killed_itself = False
+        self._last_lines: deque[str] = deque(maxlen=_SHOWN_LINES)
+        self._count = 0
+        self._armed_at: dict[int, int] = {}
+        """For an entry's index, the line at which its `after` was last seen."""
 
-def _recognise(lines: list[str]) -> str | None:
-    found = [
-        (number, failure)
-        for number in range(len(lines))
-        for failure in _known_failures()
-        if failure.is_at(lines, number)
-    ]
-    if not found:
+    def take(self, line: str) -> None:
+        self._count += 1
+        self._last_lines.append(line)
+        self._killed_itself |= "kill_process_tree called" in line
+        # Once SGLang kills its own processes, their deaths say nothing of the cause.
+        if (self._known and self._known[0].role == "cause") or (
+            self._killed_itself and self._first_error
+        ):
+            return
+        failure = self._recognise(line)
+        is_fatal = bool(failure or _FATAL.search(line))
+        if is_fatal or _EXCEPTION.match(line):
+            self._note_error(line, failure)
+            self._is_dying |= is_fatal
+        elif not self._is_dying and (_ENDING in line or _WORKING.match(line)):
+            self._first_error = None
+            self._is_dying = _ENDING in line
+
+    def diagnosis(self) -> Diagnosis:
+        failure, line = self._known or (None, None)
+        return Diagnosis(
+            first_error=self._first_error and _shown(self._first_error),
+            failure=failure,
+            failure_line=line and _shown(line),
+            killed_itself=self._killed_itself,
+            last_lines=tuple(map(_shown, self._last_lines)),
+        )
+
+    def _note_error(self, line: str, failure: KnownFailure | None) -> None:
+        if failure and self._known and failure.role == "cause":
+            if self._first_error == self._known[1]:  # It was only a symptom of this.
+                self._first_error = line
+            self._known = (failure, line)
+        elif failure and not self._known:
+            self._known = (failure, line)
+        self._first_error = self._first_error or line
+
+    def _recognise(self, line: str) -> KnownFailure | None:
+        for index, failure in enumerate(known_failures()):
+            if failure.after:
+                if failure.after.search(line):
+                    self._armed_at[index] = self._count
+                elif failure.unless_after and failure.unless_after.search(line):
+                    self._armed_at.pop(index, None)
+                armed_at = self._armed_at.get(index)
+                if armed_at is None or self._count - armed_at > (failure.within_lines or math.inf):
+                    continue
+            if failure.line.search(line):
+                return failure
         return None
-    number, failure = min(found, key=lambda match: (match[1].symptom, match[0]))
-    text = f"{lines[number][:600]}\nThis is {failure.name}. {failure.remedy}"
-    if "server.flags." in failure.remedy and "arms.ARM" not in failure.remedy:
-        text += " Where an arm sets a flag itself, change arms.ARM.flags.NAME instead."
-    # A symptom must not hide an error that no entry knows.
-    earlier = next(filter(_EXCEPTION.match, lines[:number]), None) if failure.symptom else None
-    return f"{earlier[:600]}\nThen: {text}" if earlier else text
 
 
-@functools.cache
-def _known_failures() -> list[_Failure]:
-    text = resources.files(__package__).joinpath("known_failures.yaml").read_text()
-    return [_Failure.model_validate(entry) for entry in YAML(typ="safe").load(text)]
+def _lines(log_path: Path) -> Iterator[str]:
+    """Without their prefixes. A redrawn progress bar is many lines, and a long line is cut."""
+    with suppress(OSError), log_path.open(encoding="utf-8", errors="replace") as file:
+        begins_line = True
+        while piece := file.readline(_LONGEST_LINE):
+            if begins_line:
+                line = _PREFIX.sub("", piece, count=1).rstrip()
+                if line and not _HARMLESS.match(line):
+                    yield line
+            begins_line = piece.endswith("\n")
+
+
+def _shown(line: str) -> str:
+    return redact_text(line)[:_SHOWN_WIDTH]
 
 
 def _describe_status(status: int) -> str:

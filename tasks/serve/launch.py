@@ -2,6 +2,7 @@
 
 import secrets
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import Any
 from k3repro.core.errors import ServerError
 from k3repro.core.progress import format_duration, log, step
 from k3repro.core.records import RunRecord
+from k3repro.core.specs import Recipe
 from k3repro.tasks.fixes.reports import Reports, verdicts_for_server
 from k3repro.tasks.process import ports
 from k3repro.tasks.process.nodes import Node
@@ -19,6 +21,7 @@ from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.command import Placement, Rank, report_folder, server_command, server_env
 from k3repro.tasks.serve.fallbacks import Recogniser
 from k3repro.tasks.serve.ranks import Ranks, running_ranks
+from k3repro.tasks.serve.remedies import LaunchFailure, remedies_for
 from k3repro.tasks.serve.server import DYING_S, Server
 from k3repro.tasks.serve.server_log import ServerLog
 from k3repro.tasks.serve.site import Site
@@ -28,12 +31,30 @@ from k3repro.tasks.store.run import Run
 _REPORT_LAG_S = 3
 _SHARED_REPORT_LAG_S = 90
 _LOAD_BEGAN = b"Load weight begin"
+_DUMMY_WEIGHTS = {
+    "load-format": "dummy",
+    # Without a format of its own, the draft takes the target's.
+    "speculative-draft-load-format": False,
+    # SGLang's DummyModelLoader refuses any.
+    "model-loader-extra-config": False,
+}
 
 
 @contextmanager
-def running_server(run: Run, arm: str, engine: Engine, site: Site) -> Iterator[Server]:
-    """A ready server for the block. A `ServerError` from it gains the cause from the log."""
-    recipe, settings = run.record.served_recipe, run.recipe.server
+def running_server(
+    run: Run,
+    arm: str,
+    engine: Engine,
+    site: Site,
+    dummy_weights: bool = False,
+    abandoned: threading.Event | None = None,
+) -> Iterator[Server]:
+    """A ready server for the block. A `ServerError` from it gains the cause from the log.
+
+    Another thread may set `abandoned`, which ends the server as if it had died.
+    """
+    served, settings = run.record.served_recipe, run.recipe.server
+    recipe = on_dummy_weights(served, arm) if dummy_weights else served
     probes = [probe for probe in run.record.probes if probe.arm == arm]
     with scratch_folder() as scratch:
         verdicts = verdicts_for_server({probe.name: probe.verdict for probe in probes})
@@ -57,15 +78,21 @@ def running_server(run: Run, arm: str, engine: Engine, site: Site) -> Iterator[S
         try:
             _require_startable(run.record, arm, site, places[0].port)
             with (
-                running_ranks(placed, logs, run.machine_lock) as ranks,
+                running_ranks(placed, logs, run.machine_lock, abandoned) as ranks,
                 server_log.followed(),
-                _explained(api, ranks),
+                _explained(api, ranks, served, arm),
             ):
                 info = _await_server(run, api, ranks, reports, placement.served_name)
                 yield Server(launch, api, info, reports, server_log)
         finally:
             run.set_fallbacks(launch, server_log.fallbacks())
             run.set_fixes(launch, reports.records())
+
+
+def on_dummy_weights(recipe: Recipe, arm: str) -> Recipe:
+    spec = recipe.arms[arm]
+    changed = spec.model_copy(update={"flags": spec.flags | _DUMMY_WEIGHTS})
+    return recipe.model_copy(update={"arms": recipe.arms | {arm: changed}})
 
 
 def _require_startable(run: RunRecord, arm: str, site: Site, port: int) -> None:
@@ -144,16 +171,18 @@ def _await_ready(api: Api, ranks: Ranks, reports: Reports, limit: str, timeout_s
 
 
 @contextmanager
-def _explained(api: Api, ranks: Ranks) -> Iterator[None]:
+def _explained(api: Api, ranks: Ranks, recipe: Recipe, arm: str) -> Iterator[None]:
     try:
         yield
     except ServerError as error:
         if not ranks.has_died() and not _answers(api):
             ranks.has_died(within_s=min(DYING_S, api.timeout_s))
-        cause = ranks.cause()
+        cause, diagnosis = ranks.explain()
         message = f"{cause}\n  Seen as: {error}" if cause else str(error)
         logs = "".join(f"\n  Server log: {path}" for path in ranks.log_paths)
-        raise ServerError(message + logs) from error
+        # An arm that is meant to die needs no mending.
+        remedies = [] if recipe.arms[arm].expect_failure else remedies_for(diagnosis, recipe, arm)
+        raise LaunchFailure(message + logs, diagnosis, remedies) from error
     finally:
         log.info("Stopping the server")
 

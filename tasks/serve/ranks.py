@@ -5,15 +5,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from k3repro.tasks.process.diagnosis import cause_of_exit, known_failure
+from k3repro.tasks.process.diagnosis import Diagnosis, diagnose
 from k3repro.tasks.process.supervised import Command, Process, last_log_line, supervised
 
 _WATCH_INTERVAL_S = 0.1
 
 
 class Ranks:
-    def __init__(self, processes: Sequence[Process]) -> None:
-        self._processes = processes
+    def __init__(
+        self, processes: Sequence[Process], abandoned: threading.Event | None = None
+    ) -> None:
+        """Another thread may set `abandoned`, which ends them all."""
+        self._processes, self._abandoned = processes, abandoned or threading.Event()
         self._dead: list[tuple[int, int]] = []
         self._died, self._closing = threading.Event(), threading.Event()
 
@@ -31,20 +34,33 @@ class Ranks:
         return self._died.wait(within_s)
 
     def cause(self) -> str | None:
-        """Why the first to die did so, or else a known failure in the log of one that hangs."""
-        if not self._dead:
-            return next(filter(None, map(known_failure, self.log_paths)), None)
-        return "; ".join(
-            f"{f'rank {rank}' if len(self._processes) > 1 else 'the server'} "
-            f"{cause_of_exit(status, self.log_paths[rank])}"
-            for rank, status in self._dead
-        )
+        return self.explain()[0]
+
+    def explain(self) -> tuple[str | None, Diagnosis]:
+        """Why the launch died, or else a known failure in the log of one that hangs.
+
+        The node that exits first may only have lost its peer, so every node's log is read.
+        """
+        found, statuses = list(map(diagnose, self.log_paths)), dict(self._dead)
+        suspects = [
+            rank
+            for rank, diagnosis in enumerate(found)
+            if rank in statuses or diagnosis.failure or (statuses and diagnosis.first_error)
+        ]
+        if not suspects:
+            return None, Diagnosis()
+        rank = min(suspects, key=lambda rank: (not found[rank].shows_origin, rank not in statuses))
+        who, diagnosis = f"rank {rank}" if found[1:] else "the server", found[rank]
+        if rank in statuses:
+            return f"{who} {diagnosis.of_exit(statuses[rank])}", diagnosis
+        return f"{who} logged: {diagnosis}" if found[1:] else str(diagnosis), diagnosis
 
     def watch(self) -> None:
         """A rank that loses its peer would wait for it, GPUs in hand, until a long time-out."""
         while not self._closing.wait(_WATCH_INTERVAL_S):
             statuses = [(rank, process.wait()) for rank, process in enumerate(self._processes)]
-            if dead := [(rank, status) for rank, status in statuses if status is not None]:
+            dead = [(rank, status) for rank, status in statuses if status is not None]
+            if dead or self._abandoned.is_set():
                 self._dead = dead
                 self._died.set()
                 self.stop()
@@ -57,14 +73,18 @@ class Ranks:
 
 @contextmanager
 def running_ranks(
-    commands: Sequence[Command], log_paths: Sequence[Path], machine_lock: int
+    commands: Sequence[Command],
+    log_paths: Sequence[Path],
+    machine_lock: int,
+    abandoned: threading.Event | None = None,
 ) -> Iterator[Ranks]:
     with ExitStack() as stack:
         ranks = Ranks(
             [
                 stack.enter_context(supervised(command, path, holding=[machine_lock]))
                 for command, path in zip(commands, log_paths, strict=True)
-            ]
+            ],
+            abandoned,
         )
         stack.callback(ranks.stop)  # All at once, before each is waited for.
         threading.Thread(target=ranks.watch, daemon=True).start()

@@ -1,6 +1,12 @@
+import os
+import tracemalloc
+
 import pytest
 
-from k3repro.tasks.process.diagnosis import cause_in_log, cause_of_exit, known_failure
+from k3repro.tasks.process.diagnosis import cause_in_log, cause_of_exit, diagnose, known_failure
+from k3repro.tasks.process.known_failures import known_failures
+from k3repro.tasks.process.supervised import Command
+from k3repro.tasks.serve.ranks import running_ranks
 
 START = """\
 [2026-07-31 10:00:00] server_args=ServerArgs(watchdog_timeout=300, soft_watchdog_timeout=None, dist_timeout=None)
@@ -12,11 +18,73 @@ START = """\
 """
 CAPTURING = "[2026-07-31 10:00:06 TP0] Capture target decode CUDA graph begin.\n"
 CAPTURED = "[2026-07-31 10:00:07 TP0] Capture target decode CUDA graph end.\n"
+DECODING = "[2026-07-31 10:00:08 TP0] Decode batch, #running-req: 8, #token: 9000\n"
+ENDING = "[2026-07-31 10:00:09 TP3] Scheduler hit an exception: Traceback (most recent call last):\n"  # fmt: skip
+FRAME = '  File "/sglang/srt/managers/scheduler.py", line 1419 in event_loop_overlap\n'
 BUILDER = '  File "/sglang/srt/speculative/dflash_utils.py", line 831, in build_dflash_verify_target_probs\n    target_probs = top_k_renorm_prob(\n'
 NOT_CALLABLE = "TypeError: 'NoneType' object is not callable"
 GPU_FULL = "torch.OutOfMemoryError: HIP out of memory. Tried to allocate 2.00 GiB."
 COLLECTIVE = "[E731 10:10:00.4 ProcessGroupNCCL.cpp:607] [Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=5, OpType=ALLREDUCE)"
-SMALLER, LARGER = "mem-fraction-static=0.8", "mem-fraction-static=0.9"
+WATCHDOG = "[E731 10:10:00.4 ProcessGroupNCCL.cpp:1896] [PG ID 2 PG GUID 3 Rank 0] Process group watchdog thread terminated with exception: "
+QUEUE = ":0:rocdevice.cpp            :3587: 13177094081 us:  Callback: Queue 0x7f91 "
+ILLEGAL = "error: an illegal memory access was encountered"
+ABORTED = "Fatal Python error: Aborted"
+
+FAILURES = {
+    "out of GPU memory": [
+        GPU_FULL,
+        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 MiB.",
+        "RuntimeError: Triton Error [CUDA]: out of memory",
+        "torch.AcceleratorError: HIP error: out of memory",
+        WATCHDOG + "CUDA error: out of memory",
+        QUEUE + "Aborting with error : HSA_STATUS_ERROR_OUT_OF_RESOURCES: The runtime failed",
+        QUEUE + "aborting with error : HSA_STATUS_ERROR_OUT_OF_RESOURCES: The runtime failed",
+        "[AITER] all_reduce.cu:9 fail to call hipMalloc(&buffer, size) ---> [HIP error](out of memory)",
+    ],
+    "no room for the caches": [
+        "RuntimeError: Not enough memory. Please try to increase --mem-fraction-static.",
+        "ValueError: Loaded weights leave no GPU memory for the KV cache under",
+        "RuntimeError: Not enough GPU memory for hybrid (mamba/linear-attention) state cache.",
+        "RuntimeError: Hybrid (mamba/linear-attention) state cache is too small to serve any requests.",
+    ],
+    "a full KV cache": ["RuntimeError: Prefill out of memory. Try to lower your batch size."],
+    "GPUs that something else is using": ["RuntimeError: The memory capacity is unbalanced. Some GPUs may be occupied"],
+    "a process killed, most likely for want of host memory": [
+        "RuntimeError: Rank 0 scheduler died during initialization (exit code: -9).",
+        "Subprocess scheduler_0 (pid=7) crashed with exit code -9.",
+        "slurmstepd: error: Detected 1 oom_kill event in StepId=4.0.",
+    ],
+    "the sampling crash in speculative decoding": [
+        BUILDER + "NameError: name 'top_k_renorm_prob' is not defined. Did you mean: 'top_p_renorm_prob'?",
+        BUILDER + NOT_CALLABLE,
+    ],
+    "AITER's limit on attention heads": ["AssertionError: Aiter MLA supports num_head of 4, 8, or multiples of 16 in [16, 128]."],
+    "a CPU that the job may not use": ["ValueError: CPU number 96 is not eligible; choose between [0, 1]"],
+    "a fault in a GPU kernel": [
+        WATCHDOG + "CUDA " + ILLEGAL,
+        WATCHDOG + "HIP " + ILLEGAL,
+        "torch.AcceleratorError: CUDA error: unspecified launch failure",
+        "CUDA error (/flash_fwd_launch_template.h:188): an illegal memory access was encountered",
+        "Memory access fault by GPU node-2 (Agent handle: 0x1) on address 0x7f00. Reason: Unknown.",
+        "HW Exception by GPU node-1 (Agent handle: 0x1) reason :GPU Hang",
+        QUEUE + "aborting with error : HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION: The agent",
+    ],
+    "ranks that timed out waiting for each other": [
+        COLLECTIVE,
+        "torch.distributed.DistStoreError: Timed out after 601 seconds waiting for clients. 8/16 clients joined.",
+        "torch.distributed.DistStoreError: wait timeout after 600000ms, keys: /default_pg/0",
+    ],
+    "ranks that loaded at different speeds": ["ValueError: TP rank 0 could finish the model loading, but there are other ranks"],
+    "a rank that lost its peer": ["RuntimeError: [gloo/transport/tcp/pair.cc:547] Connection closed by peer [10.0.0.2]:4"],
+    "a step that outlasted SGLang's watchdog": ["Scheduler watchdog timeout (self.watchdog_timeout=300, self.soft=False)"],
+    "an aborted graph capture": [
+        "Exception: Capture cuda graph failed: invalid argument",
+        "RuntimeError: HIP error: operation not permitted when stream is capturing",
+        CAPTURING + FRAME * 50 + ABORTED,
+        "Capturing batches (bs=80):   0%| | 0/9 [00:00<?, ?it/s]Memory access fault by GPU node-2",
+    ],
+    "an unknown flag": ["sglang serve: error: unrecognized arguments: --cuda-graph-max-bs 8"],
+}  # fmt: skip
 
 
 @pytest.fixture
@@ -28,42 +96,19 @@ def log(tmp_path):
     return write
 
 
+def test_every_known_failure_has_a_case():
+    assert {failure.name for failure in known_failures()} == FAILURES.keys()
+
+
 @pytest.mark.parametrize("prefix", ["", "[2026-07-31 10:00:09 TP3] ", "[rank3]: ", " 1: [rank3]:"])
-@pytest.mark.parametrize(
-    ("text", "remedy"),
-    [
-        (GPU_FULL, SMALLER),
-        ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 MiB.", SMALLER),
-        ("RuntimeError: Triton Error [CUDA]: out of memory", SMALLER),
-        ("torch.AcceleratorError: HIP error: out of memory", SMALLER),
-        ("RuntimeError: Not enough memory. Please try to increase --mem-fraction-static.", LARGER),
-        ("ValueError: Loaded weights leave no GPU memory for the KV cache under", LARGER),
-        ("RuntimeError: Not enough GPU memory for hybrid (mamba/linear-attention) state cache.", LARGER),
-        ("RuntimeError: Hybrid (mamba/linear-attention) state cache is too small to serve any requests.", LARGER),
-        ("RuntimeError: Prefill out of memory. Try to lower your batch size.", "max-running-requests"),
-        ("RuntimeError: The memory capacity is unbalanced. Some GPUs may be occupied", "other processes, which"),
-        ("RuntimeError: Rank 0 scheduler died during initialization (exit code: -9).", "more RAM"),
-        ("Subprocess scheduler_0 (pid=7) crashed with exit code -9.", "more RAM"),
-        ("slurmstepd: error: Detected 1 oom_kill event in StepId=4.0.", "more RAM"),
-        (BUILDER + "NameError: name 'top_k_renorm_prob' is not defined. Did you mean: 'top_p_renorm_prob'?", "fixes.top-k-renorm"),
-        (BUILDER + NOT_CALLABLE, "environment=rocm-current"),
-        ("AssertionError: Aiter MLA supports num_head of 4, 8, or multiples of 16 in [16, 128].", "server.flags.attention-backend=triton"),
-        (COLLECTIVE, "server.interface"),
-        ("torch.distributed.DistStoreError: Timed out after 601 seconds waiting for clients. 8/16 clients joined.", "server.interface"),
-        ("torch.distributed.DistStoreError: wait timeout after 600000ms, keys: /default_pg/0", "server.interface"),
-        ("ValueError: TP rank 0 could finish the model loading, but there are other ranks", "dist-timeout"),
-        ("Scheduler watchdog timeout (self.watchdog_timeout=300, self.soft=False)", "watchdog-timeout=3600"),
-        ("Exception: Capture cuda graph failed: invalid argument", "cuda-graph-max-bs-decode"),
-        ("RuntimeError: HIP error: operation not permitted when stream is capturing", "cuda-graph-max-bs-decode"),
-        (CAPTURING + "Fatal Python error: Aborted", "cuda-graph-max-bs-decode"),
-        ("sglang serve: error: unrecognized arguments: --cuda-graph-max-bs 8", "server.flags.NAME=false"),
-    ],
-)  # fmt: skip
-def test_a_known_failure_comes_once_with_its_remedy(log, prefix, text, remedy):
+@pytest.mark.parametrize(("name", "text"), [(n, t) for n in FAILURES for t in FAILURES[n]])
+def test_a_known_failure_is_named_once_with_its_line(log, prefix, name, text):
     path = log("".join(f"{prefix}{line}\n" for line in text.splitlines()) * 8)
+    diagnosis = diagnose(path)
+    assert diagnosis.explanation.name == name
+    assert diagnosis.first_error.endswith(text[-20:])
     assert cause_in_log(path) == known_failure(path)
-    assert known_failure(path).count(remedy) == 1
-    assert text.splitlines()[-1][-40:] in known_failure(path)
+    assert known_failure(path).count(name) == 1
 
 
 @pytest.mark.parametrize(
@@ -71,22 +116,69 @@ def test_a_known_failure_comes_once_with_its_remedy(log, prefix, text, remedy):
     [
         "",
         NOT_CALLABLE,
-        CAPTURING + CAPTURED + "Fatal Python error: Aborted",
+        BUILDER + FRAME * 50 + NOT_CALLABLE,
+        CAPTURING + CAPTURED + ABORTED,
         "RuntimeError: Rank 0 scheduler died during initialization (exit code: 1). If exit code is -9 (SIGKILL), a common cause is the OS OOM killer.",
         f"{GPU_FULL}\nThe server is fired up and ready to roll!",
+        "KeyError: 1\nkill_process_tree called: pid=7\nSubprocess scheduler_0 (pid=8) crashed with exit code -9.",
     ],
 )
 def test_what_only_looks_like_one(log, text):
     assert known_failure(log(text)) is None
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        WATCHDOG + "CUDA " + ILLEGAL,
+        WATCHDOG + "HIP " + ILLEGAL,
+        WATCHDOG + "CUDA error: uncorrectable ECC error encountered",
+        "  what():  std::bad_alloc",
+        GPU_FULL,
+        ENDING + FRAME + "KeyError: 'w'",
+    ],
+)
+def test_the_first_error_is_found_behind_other_ranks_stacks(log, error):
+    stacks = (FRAME * 2_500 + f"{DECODING}{ABORTED}\n") * 8
+    diagnosis = diagnose(log(f"{DECODING}{error}\n{stacks}{COLLECTIVE}"))
+    assert len(stacks) > 1_400_000
+    assert diagnosis.first_error.endswith(error[-12:])
+    assert diagnosis.shows_origin
+    assert "network" not in str(diagnosis)
+
+
+def test_a_huge_log_with_a_huge_line_takes_little_memory(log):
+    path = log("a" * 10_000_000 + "\n" + "\rloading 1%" * 10_000 + f"\r{GPU_FULL}")
+    known_failures()
+    tracemalloc.start()
+    diagnosis = diagnose(path)
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert diagnosis.first_error == GPU_FULL
+    assert peak_bytes < 1_000_000
+
+
+@pytest.mark.parametrize("then", [DECODING, ENDING])
+def test_an_exception_that_the_server_outlived_is_not_the_cause(log, then):
+    diagnosis = diagnose(log(f"ValueError: Request is disconnected\n{then}{GPU_FULL}"))
+    assert (diagnosis.first_error, diagnosis.holds_for_any_weights) == (GPU_FULL, True)
+
+
 def test_a_cause_is_preferred_to_its_symptom(log):
-    assert "out of GPU memory" in known_failure(log(f"{COLLECTIVE}\n{GPU_FULL}"))
-    assert known_failure(log(f"[rank1]: KeyError: 'w'\n{COLLECTIVE}")).startswith("KeyError: 'w'\n")
+    diagnosis = diagnose(log(f"{COLLECTIVE}\n{GPU_FULL}"))
+    assert (diagnosis.first_error, diagnosis.explanation.name) == (GPU_FULL, "out of GPU memory")
 
 
-def test_a_remedy_says_that_an_arm_s_own_flag_wins(log):
-    assert "arms.ARM.flags.NAME" in known_failure(log(GPU_FULL))
+@pytest.mark.parametrize(("then", "explains"), [(COLLECTIVE, False), (GPU_FULL, True)])
+def test_a_known_failure_does_not_hide_an_earlier_error(log, then, explains):
+    diagnosis = diagnose(log(f"[rank1]: KeyError: 'w'\n{then}"))
+    assert str(diagnosis).startswith("KeyError: 'w'\nThen: ")
+    assert (diagnosis.explanation is not None) == explains
+    assert not diagnosis.holds_for_any_weights
+
+
+def test_a_secret_in_an_error_is_not_repeated(log):
+    assert "hunter2" not in repr(diagnose(log("OSError: https://me:hunter2@example.org/x")))
 
 
 def test_a_silent_kill_points_to_the_kernel(log, tmp_path):
@@ -107,3 +199,19 @@ def test_a_silent_kill_points_to_the_kernel(log, tmp_path):
 def test_the_cause_of_an_exit(tmp_path, status, log, cause):
     (tmp_path / "log").write_text(log)
     assert cause in cause_of_exit(status, tmp_path / "log")
+
+
+@pytest.mark.slow
+def test_the_node_that_exits_first_need_not_hold_the_cause(tmp_path):
+    lost = FAILURES["a rank that lost its peer"][0]
+    scripts = (f"until [ -e said ]; do sleep 0.01; done; echo '{lost}'; exit 1",)
+    scripts += (f"echo '{GPU_FULL}'; touch said; exec sleep 60",)
+    commands = [Command(["/bin/sh", "-c", script], {"PATH": os.defpath}) for script in scripts]
+    with (
+        (tmp_path / "lock").open("w") as lock,
+        running_ranks(commands, [tmp_path / "0", tmp_path / "1"], lock.fileno()) as ranks,
+    ):
+        assert ranks.has_died(within_s=60)
+        cause, diagnosis = ranks.explain()
+    assert cause.startswith(f"rank 1 logged: {GPU_FULL}")
+    assert diagnosis.explanation.name == "out of GPU memory"

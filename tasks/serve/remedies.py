@@ -1,0 +1,165 @@
+"""The changes that may mend a known failure, worked out for the arm that failed."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, assert_never
+
+from k3repro.analysis.memory import plan_memory
+from k3repro.core.errors import BadInput, ServerError
+from k3repro.core.specs import Recipe, Settings
+from k3repro.environments.loader import with_overrides
+from k3repro.environments.rules import context_needed
+from k3repro.tasks.process import known_failures as known
+from k3repro.tasks.process.diagnosis import Diagnosis
+
+# They size pools and graphs for a number of requests, so they follow the top concurrency.
+_SIZED_BY_STREAMS = ("max-running-requests", "max-mamba-cache-size", "cuda-graph-max-bs-decode")
+
+_Overrides = list[str]
+
+
+@dataclass(frozen=True)
+class Remedy:
+    purpose: str
+    overrides: tuple[str, ...]
+    """As `--set` takes them."""
+
+    def __str__(self) -> str:
+        options = " ".join(f"--set {shlex.quote(override)}" for override in self.overrides)
+        return f"To {self.purpose}: {options}"
+
+
+class LaunchFailure(ServerError):
+    """A server's failure, with what its log showed. The message ends with the remedies."""
+
+    def __init__(
+        self, message: str, diagnosis: Diagnosis | None = None, remedies: Sequence[Remedy] = ()
+    ) -> None:
+        super().__init__(message + _as_advice(remedies))
+        self.diagnosis, self.remedies = diagnosis or Diagnosis(), tuple(remedies)
+
+
+def remedies_for(diagnosis: Diagnosis, recipe: Recipe, arm: str) -> list[Remedy]:
+    """Each changes the arm's launch, and leaves a recipe that loads and fits. The best is first."""
+    failure, remedies = diagnosis.explanation, []
+    for change in failure.changes if failure else ():
+        candidates = _candidates(change, recipe, arm, diagnosis.failure_line or "")
+        if overrides := next((c for c in candidates if c and _works(c, recipe, arm)), None):
+            remedies.append(Remedy(change.to, tuple(overrides)))
+    return remedies
+
+
+def _as_advice(remedies: Sequence[Remedy]) -> str:
+    if not remedies:
+        return ""
+    which = "one of these" if remedies[1:] else "this"
+    head = f"\n  Try {which} in a new run, since a stopped run keeps its settings:"
+    return head + "".join(f"\n    {remedy}" for remedy in remedies)
+
+
+def _candidates(change: known.Change, recipe: Recipe, arm: str, line: str) -> Iterator[_Overrides]:
+    flags = recipe.settings(arm).flags
+    match change:
+        case known.Move():
+            for value in _moved(change, flags.get(change.move)):
+                yield from _at_winning_layer(recipe, arm, "flags", {change.move: value})
+        case known.Swap():
+            swapped = {name: change.new for name in change.swap if flags.get(name) == change.old}
+            yield from _at_winning_layer(recipe, arm, "flags", swapped)
+        case known.Put():
+            yield from _at_winning_layer(recipe, arm, change.put, {change.name: change.value})
+        case known.AddFix():
+            yield [_override(("arms", arm, "fixes", change.fix), {})]
+        case known.SwitchEnvironment():
+            name = change.environment.get(recipe.environment.vendor)
+            if name and name != recipe.environment.name:
+                yield [f"environment={name}"]
+        case known.Derived(derive="fewer-streams"):
+            yield _without_top_level(recipe)
+        case known.Derived():
+            named = (name for name in re.findall(r"--([\w-]+)", line) if name in flags)
+            yield from _at_winning_layer(recipe, arm, "flags", dict.fromkeys(named, False))
+        case _:
+            assert_never(change)
+
+
+def _moved(move: known.Move, present: object) -> list[float]:
+    if present is None:
+        values = [] if move.if_unset is None else [move.if_unset]
+    else:
+        try:
+            number = float(str(present))
+        except ValueError:
+            return []
+        values = [round(number + step, 4) for step in move.by]
+        values += [int(number * factor) for factor in move.times]
+        if number < 0 and move.if_unset:  # SGLang reads -1 as no limit.
+            values.append(move.if_unset)
+    low, high = move.within
+    return [int(v) if v == int(v) else v for v in values if low <= v <= high]
+
+
+def _at_winning_layer(
+    recipe: Recipe, arm: str, group: Literal["flags", "env"], values: Mapping[str, object]
+) -> Iterator[_Overrides]:
+    """What arms share stays shared, so that they stay comparable, unless another cannot take it."""
+    spec = recipe.arms[arm]
+    own = {name for layer in (spec, *spec.fixes.values()) for name in getattr(layer, group)}
+    for shared in dict.fromkeys((frozenset(values.keys() - own), frozenset[str]())):
+        yield [
+            _override(("server", group, name) if name in shared else ("arms", arm, group, name), v)
+            for name, v in values.items()
+        ]
+
+
+def _without_top_level(recipe: Recipe) -> _Overrides:
+    levels = {level for workload in recipe.workloads.values() for level in workload.concurrency}
+    if len(levels) < 2:
+        return []
+    *_, lower, top = sorted(levels)
+    overrides = [
+        _override(("workloads", name, "concurrency"), [c for c in w.concurrency if c < top])
+        for name, w in recipe.workloads.items()
+        if top in w.concurrency
+    ]
+    layers: dict[tuple[str, ...], Settings] = {("server",): recipe.server}
+    layers |= {("arms", name): arm for name, arm in recipe.arms.items()}
+    for path, layer in layers.items():
+        for name in _SIZED_BY_STREAMS:
+            if isinstance(value := layer.flags.get(name), int) and value >= top:
+                overrides.append(_override((*path, "flags", name), value * lower // top))
+    return overrides
+
+
+def _override(path: Sequence[str], value: object) -> str:
+    """A name with a dot in it cannot be part of a key, so it goes into the value."""
+    plain = next((index for index, part in enumerate(path) if "." in part), len(path))
+    for part in reversed(path[plain:]):
+        value = {part: value}
+    is_word = isinstance(value, str) and value.isalnum()
+    return f"{'.'.join(path[:plain])}={value if is_word else json.dumps(value)}"
+
+
+def _works(overrides: _Overrides, recipe: Recipe, arm: str) -> bool:
+    try:
+        changed = with_overrides(recipe, overrides)
+        must_fit = [other for other in recipe.arms if other == arm or _fits(recipe, other)]
+        return _launch(changed, arm) != _launch(recipe, arm) and all(
+            _fits(changed, other) for other in must_fit
+        )
+    except BadInput:
+        return False
+
+
+def _launch(recipe: Recipe, arm: str) -> tuple[object, ...]:
+    settings = recipe.settings(arm)
+    return recipe.environment.image, settings.flags, settings.env, recipe.arms[arm].fixes.keys()
+
+
+def _fits(recipe: Recipe, arm: str) -> bool:
+    plan = plan_memory(recipe, arm)
+    longest = max(map(context_needed, recipe.workloads.values()))
+    return plan is None or (plan.loads and plan.cache_tokens >= longest)
