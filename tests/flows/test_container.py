@@ -12,6 +12,7 @@ from k3repro.environments.loader import load_recipe
 from k3repro.tasks.doctor.report import all_findings
 from k3repro.tasks.provision.container import MOST_TASKS
 from k3repro.tasks.provision.engine import provision_engine
+from k3repro.tasks.store.order import read_order
 from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import query
 from tests.doubles import podman_image
@@ -105,7 +106,7 @@ def test_pinning_in_a_cpuset_stops_the_run_before_the_weights(run_flow, toy, ima
     with pytest.raises(InfrastructureError, match="GPU 1 would get none"):
         run_flow(toy, in_container(image), *overrides)
     assert find_run(home, "latest").read().weights is None
-    findings = all_findings(load_recipe(str(toy), [in_container(image), *overrides]))
+    findings = all_findings(read_order(str(toy), [in_container(image), *overrides]).recipe)
     assert [found.topic for found in findings if found.outcome == "problem"] == ["CPU affinity"]
 
 
