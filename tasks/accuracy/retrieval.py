@@ -90,7 +90,8 @@ def measure_retrieval(
         AnswerRecord(n, code, answer, answer == code, done.output_tokens, done.truncated, done.text)
         for n, (code, answer) in enumerate(zip(haystack.codes.values(), recalled, strict=True))
     ]
-    return retrieval_verdict(answers, haystack.check.floor, arm, launch), answers
+    verdict = retrieval_verdict(answers, haystack.check.floor, arm, launch)
+    return verdict.model_copy(update={"context_tokens": len(haystack.token_ids)}), answers
 
 
 def _encode(tokenizer: Tokenizer, texts: list[str]) -> tuple[Encoded, list[int], list[int]]:

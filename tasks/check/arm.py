@@ -10,6 +10,7 @@ from k3repro.core.files import json_sha256
 from k3repro.core.progress import log, step
 from k3repro.core.records import RunRecord
 from k3repro.core.reference import Reference, Setup
+from k3repro.core.trust import why_never_trusted
 from k3repro.tasks.benchmark.generate import encode_request
 from k3repro.tasks.check.background import Background
 from k3repro.tasks.check.capture import captured_reference, with_noise
@@ -18,7 +19,7 @@ from k3repro.tasks.check.examination import Examination
 from k3repro.tasks.check.probes import LONG, ProbePrompt, can_score, prompts_of
 from k3repro.tasks.check.reference import kept_reference
 from k3repro.tasks.check.scoring import Result, Scoring, unjudged
-from k3repro.tasks.check.suite import DECODE, Drawn, Suite
+from k3repro.tasks.check.suite import DECODE, Drawn, Suite, with_length
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.cells import cell_prompts
@@ -54,8 +55,9 @@ class ArmChecks:
         if self._supplies_reference and not self._examination.reference:
             self._capture()
         self._store(self._suite().idle())
-        if self._scores_others and self._arm not in self._run.record.wrong_arms:
+        if self._scores_others and not any(check.fails_its_arm for check in self._failures()):
             self._score_earlier_arms()
+        self._skip_untrustable_cells()
 
     def under_load(self, material: Material) -> None:
         """At the most streams that this launch has held, which is at least the peak's."""
@@ -94,12 +96,29 @@ class ArmChecks:
     def _own_checks(self) -> list[CheckRecord]:
         return [c for c in self._run.record.checks if c.launch == self._server.launch.number]
 
+    def _failures(self) -> list[CheckRecord]:
+        """Of every launch of this arm."""
+        return [c for c in self._run.record.checks if (c.arm, c.outcome) == (self._arm, "failed")]
+
     def _store(self, found: Iterable[Drawn]) -> None:
         for drawn in found:
             if isinstance(drawn, Evidence):
                 self._run.keep_evidence(self._server.launch, drawn)
+                kept = next(check for check in self._own_checks() if check.name == drawn.name)
+                self._run.add_check(with_length(Result(kept), drawn, self._examination).record)
             else:
                 self._run.add_check(drawn.record, drawn.rows)
+
+    def _skip_untrustable_cells(self) -> None:
+        """Skipping one can bring up another, as measuring it would have."""
+        run, launch = self._run, self._server.launch.number
+        while reasons := {
+            key: reason
+            for key in run.record.pending_cells(self._arm)
+            if (reason := why_never_trusted(run.record, key, launch))
+        }:
+            for key, reason in reasons.items():
+                run.skip_cell(key, reason)
 
     def _leave_out_what_cannot_fit(self) -> None:
         """A probe that the server would refuse must not cost the arm its load."""
@@ -147,12 +166,15 @@ class ArmChecks:
             return unjudged(blank, "the output that was kept is missing or damaged")
         if not all(can_score(self._server, len(one.token_ids)) for one in evidence.transcripts):
             return unjudged(blank, f"arm {self._arm} cannot hold so many tokens")
+        # What is wrong at such a length would put its own fault on the arm that it scores.
+        if blank.is_long and any(check.name.endswith(LONG) for check in self._failures()):
+            return unjudged(blank, f"arm {self._arm} failed its own long check")
         return scoring.result(blank, evidence)
 
     def _add_noise(self) -> None:
         """So that the run's own reference is ready to be published."""
         reference, setup = self._examination.reference, self._examination.setup
-        if self._supplies_reference and reference and self._arm not in self._run.record.wrong_arms:
+        if self._supplies_reference and reference and not self._failures():
             self._run.keep_reference(
                 with_noise(reference, "same-config", setup, self._own_checks())
             )

@@ -95,7 +95,8 @@ class Suite:
                     self.check, reference, self.examination.client, self.gives_logprobs
                 )
                 with step(f"Scoring {name}"):
-                    drawn = scoring.result(self._skipped(name, None).record, drawn)
+                    result = scoring.result(self._skipped(name, None).record, drawn)
+                drawn = with_length(result, drawn, self.examination)
         log.info("  %s: %s", drawn.record.name, drawn.record.outcome)
         return drawn
 
@@ -105,3 +106,13 @@ class Suite:
                 arm=self.arm, launch=self.launch, name=name, outcome="skipped", reason=reason
             )
         )
+
+
+def with_length(result: Result, evidence: Evidence, examination: Examination) -> Result:
+    """Its rows say how far it was judged. An answer that was refused as wrong leaves none."""
+    lengths = [row.position + 1 for row in result.rows]
+    lengths = lengths or [len(transcript.token_ids) for transcript in evidence.transcripts]
+    if not lengths and evidence.name in (LONG, GREEDY_LONG) and examination.long_prompt:
+        lengths = [len(examination.long_prompt.token_ids)]
+    update = {"context_tokens": max(lengths, default=None)}
+    return replace(result, record=result.record.model_copy(update=update))

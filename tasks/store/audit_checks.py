@@ -7,10 +7,12 @@ from statistics import fmean
 
 import pyarrow.parquet as pq
 
+from k3repro.analysis.accuracy_work import longest_prompt_tokens
 from k3repro.analysis.bundles.raw_files import disagreements, is_of_format_1, table_problems
 from k3repro.core.check_records import CheckRecord, PositionRecord
 from k3repro.core.check_specs import LogitCheck
 from k3repro.core.records import RunRecord
+from k3repro.core.specs import Recipe
 from k3repro.tasks.accuracy import verdicts
 from k3repro.tasks.check.scoring import row_figures
 from k3repro.warehouse.check_file import read_answers, write_check_rows
@@ -18,10 +20,14 @@ from k3repro.warehouse.folder import RunFolder
 
 _OF_POSITIONS = ("positions", "top1_agreement", "mean_kl", "typical_kl", "max_logprob_error")
 _OF_ANSWERS = {"outcome", "metric", "observed", "limit", "positions", "low", "high"}
+_LENGTHS_SINCE_FORMAT = 3
+# The retrieval probe outgrows a short recipe's prompts by its needles, question and chat template.
+_BARE_PROBE_TOKENS = 4096
 
 
 def check_problems(folder: RunFolder, run: RunRecord, check: CheckRecord) -> Iterator[str]:
     where = f"check {check.name} of launch {check.launch}"
+    yield from _length_problems(run, check, where)
     if check.name in (verdicts.ACCURACY, verdicts.RETRIEVAL, verdicts.PAIRED):
         yield from _answer_problems(folder, run, check, where)
     elif check.rows_in:
@@ -31,6 +37,26 @@ def check_problems(folder: RunFolder, run: RunRecord, check: CheckRecord) -> Ite
         if not all(is_of_format_1(folder, cell) for cell in cells):
             yield f"{where}: it is given as passed, but has no positions"
         yield from _outcome_problems(run, check, where)
+
+
+def _length_problems(run: RunRecord, check: CheckRecord, where: str) -> Iterator[str]:
+    """The longer a failed check is said to be, the more cells it spares."""
+    if check.context_tokens is None:
+        return
+    if run.format_version < _LENGTHS_SINCE_FORMAT:
+        yield f"{where}: it has a length, which no check of format {run.format_version} has"
+    elif check.is_long and check.context_tokens > _most_tokens(run.recipe, check.name):
+        yield f"{where}: its {check.context_tokens} tokens are more than the recipe asks for"
+
+
+def _most_tokens(recipe: Recipe, name: str) -> float:
+    """A reference file brings a long probe of its own length."""
+    logits, retrieval = recipe.checks.logits, recipe.checks.retrieval
+    if name == verdicts.RETRIEVAL and retrieval:
+        return retrieval.context_tokens or max(longest_prompt_tokens(recipe), _BARE_PROBE_TOKENS)
+    if name == verdicts.RETRIEVAL or not logits:
+        return 0
+    return math.inf if logits.reference_file else (logits.long_tokens or 0) + logits.decode_tokens
 
 
 def _answer_problems(
@@ -75,6 +101,8 @@ def _position_problems(
     found: dict[str, float | None] = {**dict.fromkeys(_OF_POSITIONS), **row_figures(rows)}
     if check.metric in (deciding := found | _shortfalls(rows)):
         found["observed"] = deciding[check.metric]
+    if check.context_tokens is not None:
+        found["context_tokens"] = max((row.position + 1 for row in rows), default=None)
     yield from disagreements(where, dict(check), found)
     if any(_understates(row) for row in rows):
         yield f"{where}: a position's error is less than the difference of its logprobs"

@@ -12,6 +12,7 @@ EXPECTED_FAILURE = "expected-failure"
 UNSCORED = "the last arm has not scored this output"
 IN_THE_SCORING = "in the scoring, "
 """It begins the reason of a check whose evidence the scorer could not judge."""
+_LONG_CONTEXT_CHECKS = ("retrieval", "logits-long", "tokens-long")
 
 
 class CheckRecord(Record):
@@ -41,6 +42,17 @@ class CheckRecord(Record):
     worst: tuple[str, ...] = ()
     rows_in: Literal["check_positions", "answers"] | None = None
     """The view that its file of rows belongs to."""
+    context_tokens: int | None = None
+    """Its longest prompt, with the generated tokens that were judged. Stored from format 3 on."""
+
+    @property
+    def is_long(self) -> bool:
+        """It speaks of long requests only. One stored without its length speaks of its arm."""
+        return self.name in _LONG_CONTEXT_CHECKS and bool(self.context_tokens)
+
+    @property
+    def fails_its_arm(self) -> bool:
+        return self.outcome == "failed" and not self.is_long
 
     @property
     def vouches(self) -> bool:

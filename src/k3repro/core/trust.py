@@ -1,6 +1,17 @@
 """Which cells may be believed, given a run's gates and checks."""
 
+from collections.abc import Iterable
+
+from k3repro.core.check_records import UNSCORED
 from k3repro.core.records import UNCHECKED, CellRecord, CheckRecord, GateRecord, RunRecord
+from k3repro.core.workloads import CellKey
+
+SHORT_PROBE_REACH = 8
+"""How many times its own length a short probe vouches for, when a long check is in doubt.
+
+Probes of a few hundred tokens stand for ordinary requests, which are prefilled in one chunk as
+they are. They say nothing of a request that is ten times their length.
+"""
 
 
 def with_trust(run: RunRecord) -> RunRecord:
@@ -10,35 +21,82 @@ def with_trust(run: RunRecord) -> RunRecord:
 
 
 def _exclusion(run: RunRecord, cell: CellRecord) -> str | None:
-    """A run gate excludes the run, a check its arm, and a cell gate its cell."""
+    """A run gate excludes the run, a check its arm or that arm's long cells, a gate its cell."""
     for gate in run.gates:
         if gate.outcome == "failed" and gate.cell in (None, cell.key):
             return f"gate {gate.name} failed"
     checks = [check for check in run.checks if check.arm == cell.key.arm]
+    # A check speaks for the server that it saw, not for a later launch of the same arm.
+    own = [check for check in checks if check.launch == cell.launch]
+
+    def bears_on_cell(doubt: CheckRecord) -> bool:
+        return not doubt.is_long or _request_tokens(run, cell.key) > spared_tokens(doubt, own)
+
     for check in checks:
-        if check.outcome == "failed":
+        if check.outcome == "failed" and bears_on_cell(check):
             return f"check {check.name} failed"
     if not any(gate.cell == cell.key for gate in run.gates):
         return "it was never gated"
-    # A check speaks for the server that it saw, not for a later launch of the same arm.
-    own = [check for check in checks if check.launch == cell.launch]
-    if not any(check.vouches for check in own) or any(check.is_unjudged for check in own):
+    doubts = [*(check for check in own if check.is_unjudged), *_scorers_failures(run, own)]
+    if not any(check.vouches for check in own) or any(map(bears_on_cell, doubts)):
         return UNCHECKED
-    return UNCHECKED if _rests_on_a_wrong_scorer(run, own) else None
+    return None
 
 
-def _rests_on_a_wrong_scorer(run: RunRecord, own: list[CheckRecord]) -> bool:
+def _scorers_failures(run: RunRecord, own: list[CheckRecord]) -> list[CheckRecord]:
     """To agree with an arm that then fails a check shows nothing, short of passing that check.
 
     The scorer was idle when it scored, so what it fails under load does not count.
     """
+    if not any(check.vouches and check.relation and not check.reference_id for check in own):
+        return []
     passed = {check.name for check in own if check.outcome == "passed"}
-    was_scored = any(check.vouches and check.relation and not check.reference_id for check in own)
-    return was_scored and any(
-        check.outcome == "failed" and not check.concurrency and check.name not in passed
+    return [
+        check
         for check in run.checks
-        if check.arm == run.recipe.scoring_arm
-    )
+        if (check.arm, check.outcome) == (run.recipe.scoring_arm, "failed")
+        and not check.concurrency
+        and check.name not in passed
+    ]
+
+
+def spared_tokens(doubt: CheckRecord, own: Iterable[CheckRecord]) -> int:
+    """The longest request that a launch's `own` checks vouch for, once a long one is in doubt.
+
+    A check that passed on the doubted probe or a longer one missed the fault, and covers nothing.
+    """
+    doubted, spared = doubt.context_tokens or 0, 0
+    for check in own:
+        if check.name.endswith("-long") and doubt.name.endswith("-long"):
+            continue
+        if check.vouches and (tokens := check.context_tokens) and tokens < doubted:
+            stretched = 0 if check.is_long else min(SHORT_PROBE_REACH * tokens, doubted // 2)
+            spared = max(spared, tokens, stretched)
+    return spared
+
+
+def why_never_trusted(run: RunRecord, key: CellKey, launch: int) -> str | None:
+    """Why a cell is too long to be worth measuring, whatever this launch goes on to pass.
+
+    An arm that is wrong at every length is measured whole, since no cell of it is worth more.
+    """
+    checks = [check for check in run.checks if check.arm == key.arm]
+    if any(check.fails_its_arm for check in checks):
+        return None
+    own = [
+        check.model_copy(update={"outcome": "passed"}) if check.reason == UNSCORED else check
+        for check in checks
+        if check.launch == launch
+    ]
+    for check in (check for check in checks if check.outcome == "failed"):
+        if _request_tokens(run, key) > (spared := spared_tokens(check, own)):
+            return f"check {check.name} failed, so no request over {spared:,} tokens is trusted"
+    return None
+
+
+def _request_tokens(run: RunRecord, key: CellKey) -> int:
+    workload = run.recipe.workloads[key.workload]
+    return workload.longest_input_tokens + workload.output_tokens
 
 
 def failures(run: RunRecord) -> list[str]:
@@ -50,7 +108,8 @@ def failures(run: RunRecord) -> list[str]:
 
 def _describe_check(check: CheckRecord) -> str:
     cause = check.reason or f"{check.metric} is {check.observed:.3g}, limit {check.limit:.3g}"
-    return f"check {check.name} failed on arm {check.arm}: {cause}"
+    length = f" at {check.context_tokens:,} tokens" if check.is_long else ""
+    return f"check {check.name} failed on arm {check.arm}{length}: {cause}"
 
 
 def _describe_gate(gate: GateRecord) -> str:
