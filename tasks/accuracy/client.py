@@ -29,9 +29,11 @@ class Completer(ABC):
 
 class SglangCompleter(Api, Completer):
     def complete(self, prompt: Prompt, most_tokens: int, stop: Sequence[str]) -> Completion:
+        sampling = {"temperature": 0, "max_new_tokens": most_tokens, "stop": [*stop]}
         body = {
             "text" if isinstance(prompt, str) else "input_ids": prompt,
-            "sampling_params": {"temperature": 0, "max_new_tokens": most_tokens, "stop": [*stop]},
+            # Kimi K3 marks the end of its thinking with special tokens.
+            "sampling_params": sampling | {"skip_special_tokens": False},
         }
         match self._json("POST", "/generate", body, _timeout_s(self, most_tokens)):
             case {"text": str(text), "meta_info": {"finish_reason": {"type": end}} as meta}:

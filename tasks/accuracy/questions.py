@@ -42,7 +42,8 @@ def put_questions(run: Run, server: Server, questions: Questions) -> None:
         _pair(run)
     if not (haystack := questions.haystack):
         return
-    if reason := why_not_held(haystack, server.info, server.token_capacity):
+    reason = why_not_held(haystack, server.info, server.token_capacity)
+    if reason := reason or _why_settled(run, arm, len(haystack.token_ids)):
         run.add_check(
             CheckRecord(arm=arm, launch=launch, name=RETRIEVAL, outcome="skipped", reason=reason)
         )
@@ -64,6 +65,15 @@ def why_not_held(haystack: Haystack, info: dict[str, Any], capacity: int | None)
                 f"the server's {name} of {tokens:,} tokens cannot hold the probe's {needed:,}; "
                 "lower checks.retrieval.context_tokens"
             )
+    return None
+
+
+def _why_settled(run: Run, arm: str, tokens: int) -> str | None:
+    """The prefill would be paid for, and could spare no cell."""
+    for check in run.record.checks:
+        is_doubt = (check.arm, check.outcome) == (arm, "failed") and check.is_long
+        if is_doubt and (check.context_tokens or 0) <= tokens:
+            return f"check {check.name} had already failed on a prompt that was no longer"
     return None
 
 

@@ -1,9 +1,8 @@
 """One long prompt with codes hidden in it, and whether a server can recall them."""
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from k3repro.core.check_records import AnswerRecord, CheckRecord
 from k3repro.core.check_specs import RetrievalCheck
 from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.progress import step
-from k3repro.tasks.accuracy.client import Completer
+from k3repro.tasks.accuracy.client import Completer, Completion
+from k3repro.tasks.accuracy.recall import first_code, recalled
 from k3repro.tasks.accuracy.verdicts import retrieval_verdict
 from k3repro.tasks.traffic.draws import shuffled, words
 from k3repro.tasks.traffic.template import PROBES, template_from
@@ -38,6 +38,8 @@ _FILLER = [
     )
 ]
 _INTRODUCTION = "The codes of some vaults are hidden in this diary. Remember them.\n\n"
+_MOST_FOLLOW_UPS = 5
+_ONE_CODE_TOKENS = 24
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,12 @@ class Haystack:
     """By vault, from the start of the prompt to its end."""
     lead: str
     """The start of the answer, with which the prompt ends."""
+    lead_tokens: int = 0
+    single_leads: dict[str, list[int]] = field(default_factory=dict)
+    """By vault, another start of the answer, which only that vault's code completes."""
+
+    def asking_for(self, vault: str) -> list[int]:
+        return self.token_ids[: len(self.token_ids) - self.lead_tokens] + self.single_leads[vault]
 
     @property
     def answer_tokens(self) -> int:
@@ -63,13 +71,17 @@ def build_haystack(
     codes = {vault: str(100_000 + n % 900_000) for vault, n in zip(vaults, drawn, strict=True)}
     question = (
         f"\n\nWhat are the codes of these vaults: {', '.join(vaults)}? "
-        "Give all of them in that order, one on each line, and nothing else.\n\n"
+        "Give each vault and its code on a line, in that order.\n\n"
     )
-    lead = f"The code of the {vaults[0]} vault is"
-    facts = [f" The code of the {vault} vault is {code}." for vault, code in codes.items()]
-    encoded, head, tail = _encode(tokenizer, [_INTRODUCTION, question, lead, *facts, *_FILLER])
-    start, end = head + encoded[0], encoded[1] + tail + encoded[2]
-    needles, filler = encoded[3 : 3 + len(facts)], encoded[3 + len(facts) :]
+    # It keeps a model from thinking first, and no single code completes it.
+    lead = f"Here are all {len(vaults)} vaults and their codes:\n"
+    singles = [f"The code of the {vault} vault is" for vault in vaults]
+    facts = [f" {single} {code}." for single, code in zip(singles, codes.values(), strict=True)]
+    texts = [_INTRODUCTION, question, lead, *singles, *facts, *_FILLER]
+    (introduction, asked, led, *rest), head, tail = _encode(tokenizer, texts)
+    start, end, count = head + introduction, asked + tail + led, len(vaults)
+    single_leads = dict(zip(vaults, rest[:count], strict=True))
+    needles, filler = rest[count : 2 * count], rest[2 * count :]
     taken = len(start) + len(end) + sum(map(len, needles))
     room = (check.context_tokens or max(default_tokens, taken)) - taken
     if room < 0:
@@ -77,21 +89,40 @@ def build_haystack(
             f"checks.retrieval.context_tokens: {len(needles)} needles and their question take "
             f"{taken:,} tokens; raise it to that or more, or lower checks.retrieval.needles"
         )
-    return Haystack(check, [*start, *_spread(needles, filler, room, seed), *end], codes, lead)
+    token_ids = [*start, *_spread(needles, filler, room, seed), *end]
+    return Haystack(check, token_ids, codes, lead, len(led), single_leads)
 
 
 def measure_retrieval(
     completer: Completer, haystack: Haystack, arm: str, launch: int
 ) -> tuple[CheckRecord, list[AnswerRecord]]:
-    with step(f"Asking for {len(haystack.codes)} codes in {len(haystack.token_ids):,} tokens"):
+    vaults, tokens = list(haystack.codes), len(haystack.token_ids)
+    with step(f"Asking for {len(vaults)} codes in {tokens:,} tokens"):
         done = completer.complete(haystack.token_ids, haystack.answer_tokens, [])
-    recalled = _recalled(haystack.lead + done.text, list(haystack.codes))
-    answers = [
-        AnswerRecord(n, code, answer, answer == code, done.output_tokens, done.truncated, done.text)
-        for n, (code, answer) in enumerate(zip(haystack.codes.values(), recalled, strict=True))
-    ]
+    given = recalled(done.text, vaults, done.truncated)
+    answers = [_marked(haystack, vault, given.get(vault), done) for vault in vaults]
+    left_out = [v for v in vaults if v not in given and v in haystack.single_leads]
+    left_out = left_out[:_MOST_FOLLOW_UPS]
+    while left_out and _could_be_saved(answers, len(left_out), haystack.check.floor):
+        vault = left_out.pop(0)
+        with step(f"Asking again for the code that it left out: {vault}"):
+            done = completer.complete(haystack.asking_for(vault), _ONE_CODE_TOKENS, [])
+        answers[vaults.index(vault)] = _marked(haystack, vault, first_code(done.text), done)
     verdict = retrieval_verdict(answers, haystack.check.floor, arm, launch)
-    return verdict.model_copy(update={"context_tokens": len(haystack.token_ids)}), answers
+    return verdict.model_copy(update={"context_tokens": tokens}), answers
+
+
+def _marked(haystack: Haystack, vault: str, answer: str | None, done: Completion) -> AnswerRecord:
+    number, code = list(haystack.codes).index(vault), haystack.codes[vault]
+    return AnswerRecord(
+        number, code, answer or None, answer == code, done.output_tokens, done.truncated, done.text
+    )
+
+
+def _could_be_saved(answers: Sequence[AnswerRecord], more: int, floor: float | None) -> bool:
+    """Each question prefills the whole prompt again, so it is put only if it can avert failure."""
+    right = sum(answer.correct for answer in answers)
+    return right / len(answers) < (floor or 0) <= (right + more) / len(answers)
 
 
 def _encode(tokenizer: Tokenizer, texts: list[str]) -> tuple[Encoded, list[int], list[int]]:
@@ -111,19 +142,3 @@ def _spread(needles: Encoded, filler: Encoded, room: int, seed: int) -> Iterator
         drawn = words([seed, "filler", index], length) % len(filler)
         yield from needle
         yield from itertools.islice((token for n in drawn for token in filler[n]), length)
-
-
-def _recalled(text: str, vaults: Sequence[str]) -> list[str | None]:
-    """The first code after each vault's name, or codes with no names in the order asked."""
-    named: dict[str, str] = {}
-    bare: list[str] = []
-    waiting: list[str] = []
-    for word in re.findall(rf"{'|'.join(vaults)}|\d{{4,}}", text, re.IGNORECASE):
-        if not word.isdigit():
-            waiting.append(word.title())
-            continue
-        bare.append(word)
-        if waiting:
-            named.setdefault(waiting.pop(), word)
-    in_order = dict(zip(vaults, bare, strict=False)) if len(named) <= 1 else named
-    return [in_order.get(vault) for vault in vaults]

@@ -167,7 +167,7 @@ class ArmChecks:
         if not all(can_score(self._server, len(one.token_ids)) for one in evidence.transcripts):
             return unjudged(blank, f"arm {self._arm} cannot hold so many tokens")
         # What is wrong at such a length would put its own fault on the arm that it scores.
-        if blank.is_long and any(check.name.endswith(LONG) for check in self._failures()):
+        if blank.name.endswith(LONG) and any(c.name.endswith(LONG) for c in self._failures()):
             return unjudged(blank, f"arm {self._arm} failed its own long check")
         return scoring.result(blank, evidence)
 

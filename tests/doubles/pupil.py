@@ -43,10 +43,8 @@ class Pupil:
             return f" Adding gives it.\n#### ${n + 1000 + self.errs_on(n):,}.00\n\nQuestion: 1 + 1?\n#### 2"
         text = bytes(prompt[int(len(prompt) * self.forgets) :]).decode()
         known = dict(re.findall(r"the (\w+ \w+) vault is (\d+)", text))
-        first, *rest = re.search(r"these vaults: (.*)\?", text)[1].split(", ")
-        return f" {known.get(first, 123456)}." + "".join(
-            f"\n{v}: {known.get(v, 123456)}" for v in rest
-        )
+        vaults = re.search(r"these vaults: (.*)\?", text)[1].split(", ")
+        return "\n".join(f"{vault}: {known.get(vault, 123456)}" for vault in vaults)
 
 
 @contextmanager

@@ -70,6 +70,25 @@ def _byte_tokenizer(monkeypatch):
         ("The sides are 1,2,30", "30"),
         ("About .5", "0.5"),
         ("I cannot say.", None),
+        (r"She eats \(\boxed{42}\) apples over the 3 days.", "42"),
+        (r"\boxed{\frac{1}{2}}", "0.5"),
+        (r"\boxed{-\dfrac34} of 8", "-0.75"),
+        (r"\boxed{2\frac{1}{2} \text{ m}^2}", "2.5"),
+        (r"\boxed{3 \times 14 = \mathbf{42}}", "42"),
+        (r"\boxed{\$1,\!250} and \boxed{}", "1250"),
+        (r"\boxed{7}. No, I erred: \boxed{12\,000\text{ in 2 years}}", "12000"),
+        (r"Of 2 it is \boxed{2\sqrt{3}}", None),
+        ("#### Cost of 3 days\n3 * 14 = 42\n#### 2) Check\nIt holds.\n**42** for 3 days", "42"),
+        ("#### 18\n\nAnother one: \\boxed{5}", "18"),
+        ("3 + 4\n#### She has 7 after 2 days", "7"),
+        ("The answer is 42 (3 x 14 = 42).\nCheck: 42 / 2 = 21.", "42"),
+        ("To find the final answer, take 3 days.\nThat makes 42.", "42"),
+        ("**Final Answer:**\n$1,200 over 3 days", "1200"),
+        ("Answer: 16 - 3 = 13 eggs.\n13 * 2 = 26", "26"),
+        ("**Day 3:** she has 5 + 5 = 10", "10"),
+        ("<think>\\boxed{7}? No.\n#### 8</think>She has 9.", "9"),
+        ("The answer is 7? No.<|close|>think<|sep|><|open|>response<|sep|>It is 9.", "9"),
+        ("<think>That makes 9.", "9"),
     ],
 )
 def test_the_number_of_an_answer(text, number):
@@ -79,11 +98,16 @@ def test_the_number_of_an_answer(text, number):
 def test_an_unfinished_answer_counts_only_if_it_was_marked():
     assert number_in("First, 9 and", truncated=True) is None
     assert number_in("#### 9\nAlso 4", truncated=True) == "9"
+    assert number_in(r"So \boxed{9}. To check, 4", truncated=True) == "9"
+    assert number_in(r"<think>Perhaps \boxed{9}, or", truncated=True) is None
+    assert number_in("The answer is 9", truncated=True) is None
 
 
 def test_the_text_of_an_answer():
     texts = [' "The  Hague."\nIt lies', "Hmm.\n#### **C++**", "#### A", " "]
     assert list(map(text_in, texts)) == ["hague", "c++", "a", None]
+    texts = ["<think>Lyon?</think>\nParis", r"So \boxed{\text{Paris}}", "So the answer is Paris."]
+    assert set(map(text_in, texts)) == {"paris"}
 
 
 @pytest.mark.parametrize(
@@ -138,6 +162,24 @@ def test_a_copy_of_gsm8k_is_known_and_its_own_solutions_are_all_right():
     exam = load_exam(AccuracyCheck(dataset=str(GSM8K), questions=2000))
     assert str(exam) == "1,314 questions of gsm8k"
     assert all(p.is_numeric and number_in(p.solution) == p.expected for p in exam.problems)
+
+
+@pytest.mark.skipif(not GSM8K.exists(), reason="needs a copy of GSM8K")
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{working}So it is \\(\\boxed{{{answer}}}\\) over the 3 days.",
+        "{working}\\[ \\boxed{{\\${answer} \\text{{ in 2 weeks}}}} \\]",
+        "{working}The answer is {answer}. That took 3 steps.",
+        "{working}That makes **{answer} in all** for the 3 of them.",
+        "<think>{working}Is it \\boxed{{0.125}}? No.</think>It is {answer}.",
+    ],
+)
+def test_gsm8k_s_solutions_as_reasoning_models_end_them(form):
+    for problem in load_dataset(str(GSM8K)).problems:
+        for answer in (int(problem.expected), int(problem.expected) + 1):
+            text = form.format(working=problem.solution.partition("####")[0], answer=f"{answer:,}")
+            assert number_in(text) == str(answer), text
 
 
 def test_examples_are_never_scored_and_fewer_questions_are_the_first_of_more(tmp_path):
@@ -268,3 +310,13 @@ def test_the_work_to_expect():
     both = recipe_with(accuracy=AccuracyCheck(), retrieval=RetrievalCheck(context_tokens=9000))
     assert [(w.requests, w.concurrency) for w in expected_work(both)] == [(200, 64), (1, 1)]
     assert expected_work(both)[1].input_tokens == 9000
+
+
+def test_retrieval_is_not_paid_for_after_a_shorter_probe_has_failed(home):
+    run, pupil = new_run(home, retrieval=RetrievalCheck(context_tokens=1000)), Pupil()
+    update = {"name": "logits-long", "context_tokens": 400}
+    run.add_check(records.check("failed", "tuned").model_copy(update=update))
+    assert (ask(run, "tuned", pupil)["tuned", "retrieval"].outcome, pupil.prompts) == (
+        "skipped",
+        [],
+    )
