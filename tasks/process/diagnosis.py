@@ -76,7 +76,7 @@ class Diagnosis:
 
     def of_exit(self, status: int) -> str:
         """A sentence's end, such as `exited with status 1: RuntimeError: ...`."""
-        cause = f"{_describe_status(status)}: {self}"
+        cause = f"{describe_status(status)}: {self}"
         # The kernel's OOM killer gives its victim no chance to write a line. SGLang says when it
         # kills itself, as it does after a worker's error.
         if status - 128 == signal.SIGKILL and not (self.killed_itself or self.failure):
@@ -189,7 +189,7 @@ def _shown(line: str) -> str:
     return redact_text(line)[:_SHOWN_WIDTH]
 
 
-def _describe_status(status: int) -> str:
+def describe_status(status: int) -> str:
     if status - 128 in signal.Signals.__members__.values():
         return f"was ended by {signal.Signals(status - 128).name}"
     return f"exited with status {status}"

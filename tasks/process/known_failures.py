@@ -21,7 +21,7 @@ class Move(_Entry):
     move: str
     by: tuple[float, ...] = ()
     times: tuple[float, ...] = ()
-    """Steps and factors, the boldest first."""
+    """Steps and factors, in the order in which they are tried."""
     within: tuple[float, float]
     if_unset: float | None = None
     """A value on the right side of every default that SGLang may have chosen."""

@@ -57,7 +57,7 @@
   changes:
     - &larger-share
       move: mem-fraction-static
-      by: [0.03, 0.02, 0.01]
+      by: [0.03, 0.02, 0.01, 0.005, 0.045, 0.06, 0.075, 0.09]
       # Kimi K3 with DSpark is reported to live at 0.92 on MI355X, and to die at 0.93.
       within: [0.1, 0.92]
       to: give SGLang more of each GPU
@@ -86,7 +86,7 @@
   changes:
     - &smaller-share
       move: mem-fraction-static
-      by: [-0.03, -0.02, -0.01]
+      by: [-0.03, -0.02, -0.01, -0.005, -0.045, -0.06, -0.075, -0.09]
       within: [0.1, 1]
       if_unset: 0.7
       to: leave more of each GPU free

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from k3repro.tasks.process.diagnosis import Diagnosis, diagnose
+from k3repro.tasks.process.diagnosis import Diagnosis, describe_status, diagnose
 from k3repro.tasks.process.supervised import Command, Process, last_log_line, supervised
 
 _WATCH_INTERVAL_S = 0.1
@@ -52,8 +52,11 @@ class Ranks:
         rank = min(suspects, key=lambda rank: (not found[rank].shows_origin, rank not in statuses))
         who, diagnosis = f"rank {rank}" if found[1:] else "the server", found[rank]
         if rank in statuses:
-            return f"{who} {diagnosis.of_exit(statuses[rank])}", diagnosis
-        return f"{who} logged: {diagnosis}" if found[1:] else str(diagnosis), diagnosis
+            cause = f"{who} {diagnosis.of_exit(statuses.pop(rank))}"
+        else:
+            cause = f"{who} logged: {diagnosis}" if found[1:] else str(diagnosis)
+        exits = (f"Rank {other} {describe_status(status)}." for other, status in statuses.items())
+        return "\n".join([cause, *exits]), diagnosis
 
     def watch(self) -> None:
         """A rank that loses its peer would wait for it, GPUs in hand, until a long time-out."""

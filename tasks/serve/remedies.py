@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, assert_never
 
 from k3repro.analysis.memory import plan_memory
+from k3repro.analysis.memory_concerns import Lack, memory_concerns
 from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.specs import Recipe, Settings
 from k3repro.environments.loader import with_overrides
@@ -47,7 +48,7 @@ def remedies_for(diagnosis: Diagnosis, recipe: Recipe, arm: str) -> list[Remedy]
     failure, remedies = diagnosis.explanation, []
     for change in failure.changes if failure else ():
         candidates = _candidates(change, recipe, arm, diagnosis.failure_line or "")
-        if overrides := next((c for c in candidates if c and _works(c, recipe, arm)), None):
+        if overrides := _best(candidates, recipe, arm):
             remedies.append(Remedy(change.to, tuple(overrides)))
     return remedies
 
@@ -143,15 +144,30 @@ def _override(path: Sequence[str], value: object) -> str:
     return f"{'.'.join(path[:plain])}={value if is_word else json.dumps(value)}"
 
 
-def _works(overrides: _Overrides, recipe: Recipe, arm: str) -> bool:
-    try:
-        changed = with_overrides(recipe, overrides)
-        must_fit = [other for other in recipe.arms if other == arm or _fits(recipe, other)]
-        return _launch(changed, arm) != _launch(recipe, arm) and all(
-            _fits(changed, other) for other in must_fit
-        )
-    except BadInput:
+def _best(candidates: Iterator[_Overrides], recipe: Recipe, arm: str) -> _Overrides | None:
+    """The first that leaves the memory plan nothing to warn of, or else the first that works."""
+    working = None
+    for overrides in filter(None, candidates):
+        try:
+            changed = with_overrides(recipe, overrides)
+            if not _works(recipe, changed, arm):
+                continue
+        except BadInput:
+            continue
+        if not _lacks(changed, arm):
+            return overrides
+        working = working or overrides
+    return working
+
+
+def _works(recipe: Recipe, changed: Recipe, arm: str) -> bool:
+    if _launch(changed, arm) == _launch(recipe, arm) or not _holds_longest_prompt(changed, arm):
         return False
+    return all(_lacks(changed, one) <= _lacks(recipe, one) for one in recipe.arms)
+
+
+def _lacks(recipe: Recipe, arm: str) -> set[Lack]:
+    return {concern.lack for concern in memory_concerns(recipe, arm)}
 
 
 def _launch(recipe: Recipe, arm: str) -> tuple[object, ...]:
@@ -159,7 +175,7 @@ def _launch(recipe: Recipe, arm: str) -> tuple[object, ...]:
     return recipe.environment.image, settings.flags, settings.env, recipe.arms[arm].fixes.keys()
 
 
-def _fits(recipe: Recipe, arm: str) -> bool:
+def _holds_longest_prompt(recipe: Recipe, arm: str) -> bool:
     plan = plan_memory(recipe, arm)
     longest = max(map(context_needed, recipe.workloads.values()))
-    return plan is None or (plan.loads and plan.cache_tokens >= longest)
+    return plan is None or (plan.starts and plan.cache_tokens >= longest)

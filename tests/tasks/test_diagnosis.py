@@ -214,4 +214,5 @@ def test_the_node_that_exits_first_need_not_hold_the_cause(tmp_path):
         assert ranks.has_died(within_s=60)
         cause, diagnosis = ranks.explain()
     assert cause.startswith(f"rank 1 logged: {GPU_FULL}")
+    assert cause.endswith("Rank 0 exited with status 1.")
     assert diagnosis.explanation.name == "out of GPU memory"

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from k3repro.analysis.memory import plan_memory
+from k3repro.analysis.memory_concerns import memory_concerns
 from k3repro.environments.loader import load_recipe
 from k3repro.tasks.process.diagnosis import Diagnosis
 from k3repro.tasks.process.known_failures import Move, known_failures
@@ -60,6 +61,7 @@ def test_every_remedy_changes_the_failing_arm_and_still_fits(name, arm):
         assert launch(changed, arm) != launch(recipe, arm), remedy
         for other in changed.arms:
             assert plan_memory(changed, other).cache_tokens > 172_000, remedy
+            assert memory_concerns(changed, other) == [], remedy
         before, after = (one.settings(arm).flags for one in (recipe, changed))
         for move in moves:
             if move.to == remedy.purpose and move.move in remedy.overrides[0]:
@@ -70,9 +72,7 @@ def test_every_remedy_changes_the_failing_arm_and_still_fits(name, arm):
 
 @pytest.mark.slow
 def test_every_change_is_offered_somewhere():
-    recipe = load(
-        "wafer-mi355x", f"arms.tuned.flags.{SHARE}=0.91", "arms.tuned.fixes.top-k-renorm=null"
-    )
+    recipe = load("wafer-mi355x", "arms.tuned.fixes.top-k-renorm=null")
     offered = [remedy.purpose for remedy in remedies(ANY, recipe, "tuned")]
     assert offered == [change.to for change in FAILURES[ANY].changes]
 
@@ -94,18 +94,28 @@ def test_a_flag_moves_from_its_present_value_at_the_layer_that_wins(arm, failure
     assert remedies(failure, load("cpu-smoke", *shares), arm)[0].overrides == (override,)
 
 
+@pytest.mark.slow
 def test_a_share_that_would_not_hold_the_longest_prompt_is_not_offered():
     def with_share(percent):
         recipe = load("wafer-mi355x").model_copy(deep=True)
-        recipe.arms["tuned"].flags[SHARE] = percent / 100
+        recipe.arms["tuned"].flags[SHARE] = percent / 200
         return recipe
 
     def lowers(recipe):
         return any(SHARE in r.overrides[0] for r in remedies(OUT_OF_MEMORY, recipe, "tuned"))
 
-    recipes = map(with_share, range(70, 93))
+    recipes = map(with_share, range(160, 185))
     assert not lowers(next(r for r in recipes if plan_memory(r, "tuned").cache_tokens > 172_007))
-    assert lowers(with_share(92))
+    assert lowers(with_share(184))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("failure", "share"), [(OUT_OF_MEMORY, 0.94), (NO_ROOM, 0.8)])
+def test_a_share_that_is_far_off_is_moved_until_the_plan_is_content(failure, share):
+    wrong = f"arms.tuned.flags.{SHARE}={share}"
+    assert memory_concerns(load("wafer-mi355x", wrong), "tuned")
+    remedy = remedies(failure, load("wafer-mi355x", wrong), "tuned")[0]
+    assert memory_concerns(load("wafer-mi355x", wrong, *remedy.overrides), "tuned") == []
 
 
 def test_what_the_arm_has_already_is_not_offered():
