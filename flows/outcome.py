@@ -1,5 +1,6 @@
 """How a run shows in Prefect: its progress as logs, and its status as the flow run's state."""
 
+import contextvars
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,10 +38,11 @@ def require_valid(record: RunRecord) -> RunRecord:
 class _Forward(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
-        self._logger = get_run_logger()
+        self._logger, self._context = get_run_logger(), contextvars.copy_context()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._logger.log(record.levelno, "%s", record.getMessage())
+        # A thread with no context knows no API, and Prefect would start a server of its own for it.
+        self._context.copy().run(self._logger.log, record.levelno, "%s", record.getMessage())
 
 
 @contextmanager
