@@ -14,6 +14,7 @@ from k3repro.tasks.fixes.steps import probe_fixes, verify_fixes
 from k3repro.tasks.gate.steps import gate
 from k3repro.tasks.provision.steps import fetch_weights, lock, provision
 from k3repro.tasks.serve.steps import launch
+from k3repro.tasks.shakedown.steps import start_shakedown
 from k3repro.tasks.store.opening import open_run
 from k3repro.tasks.store.order import read_order
 from k3repro.tasks.store.steps import report, store
@@ -27,6 +28,7 @@ def reproduce(
     overrides: list[str] | None = None,
     resume: str | None = None,
     budget: str | None = None,
+    shakedown: bool = True,
 ) -> RunRecord:
     """Serve a model, check it, benchmark it, gate the data and store the run.
 
@@ -35,6 +37,7 @@ def reproduce(
         overrides: KEY=VALUE settings, as `--set` takes them.
         resume: The id of a run that stopped early, to measure only what it lacks.
         budget: The most time that the run may take, such as 5h.
+        shakedown: Whether to try each arm on dummy weights while the real ones download.
     """
     order = read_order(recipe, overrides or (), resume, budget)
     with progress_in_prefect(), ExitStack() as until_run_ends:
@@ -46,7 +49,9 @@ def reproduce(
         material = prepare_traffic(run, engine)
         probes = prepare_probes(run, engine)
         questions = prepare_questions(run, engine)
-        weights = fetch_weights(run)
+        with ExitStack() as until_fetched:
+            alarm = start_shakedown(run, engine, site, material, until_fetched, shakedown)
+            weights = fetch_weights(run, alarm)
         run.identify()
         reference = prepare_reference(run, engine, weights)
         sampler = until_run_ends.enter_context(sampling(site, spec.hardware.vendor))

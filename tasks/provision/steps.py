@@ -1,5 +1,6 @@
 """Prefect tasks for provisioning. They retry, and only after a broken download."""
 
+from collections.abc import Callable
 from typing import Any
 
 from prefect import task
@@ -14,6 +15,7 @@ from k3repro.tasks.provision.engine import Engine, inspect_engine, provision_eng
 from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.provision.locking import lock_recipe
 from k3repro.tasks.provision.models import fetch_models
+from k3repro.tasks.provision.threads import stopped_by
 from k3repro.tasks.serve.endpoint import endpoint_record
 from k3repro.tasks.serve.site import Site
 from k3repro.tasks.store.run import Run
@@ -58,8 +60,10 @@ def provision(run: Run, site: Site) -> Engine | None:
 
 
 @download_task
-def fetch_weights(run: Run) -> WeightsRecord:
-    target, draft = fetch_models(run.recipe)
+def fetch_weights(run: Run, check: Callable[[], None] | None = None) -> WeightsRecord:
+    """An error from `check` ends the download, and what has arrived stays."""
+    with stopped_by(check):
+        target, draft = fetch_models(run.recipe)
     # The files here say nothing of those that an endpoint has loaded.
     unknown = ("sha256", "revision", "size_bytes") if run.recipe.server.endpoint else ()
     run.set_weights(target.model_copy(update=dict.fromkeys(unknown)), draft)

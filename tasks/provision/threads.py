@@ -6,11 +6,26 @@ A `ThreadPoolExecutor` is joined on the way out, which would hold Ctrl-C for a w
 import contextvars
 import queue
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_CHECK_INTERVAL_S = 0.1
+_check = contextvars.ContextVar[Callable[[], None] | None]("check", default=None)
+
+
+@contextmanager
+def stopped_by(check: Callable[[], None] | None) -> Iterator[None]:
+    """During the block, a wait for threads ends with whatever `check` raises, as with a signal."""
+    token = _check.set(check)
+    try:
+        yield
+    finally:
+        _check.reset(token)
 
 
 def in_parallel(
@@ -43,16 +58,24 @@ def in_parallel(
             context = contextvars.copy_context()
             threading.Thread(target=context.run, args=(worker,), daemon=True).start()
         while len(results) < len(items):
-            try:
-                outcome = finished.get(timeout=timeout_s)
-            except queue.Empty:
-                raise TimeoutError(f"no answer in {timeout_s:g} s") from None
+            outcome = _next_of(finished, timeout_s)
             if isinstance(outcome, BaseException):
                 raise outcome
             results[outcome[0]] = outcome[1]
     finally:
         abandoned.set()
     return [results[number] for number in range(len(items))]
+
+
+def _next_of(finished: queue.SimpleQueue[Item], timeout_s: float | None) -> Item:
+    began, check = time.monotonic(), _check.get()
+    while True:
+        if check:
+            check()
+        with suppress(queue.Empty):
+            return finished.get(timeout=_CHECK_INTERVAL_S)
+        if timeout_s is not None and time.monotonic() - began >= timeout_s:
+            raise TimeoutError(f"no answer in {timeout_s:g} s")
 
 
 def within(timeout_s: float, work: Callable[[], Result]) -> Result:

@@ -72,13 +72,18 @@ def fetch_metadata(model: Model, *, tokenizer: bool = True) -> Path:
     return folder
 
 
+def is_here(model: Model) -> bool:
+    """Whether nothing of it is left to download. The hub is not asked."""
+    if model.path is not None or generated.is_generated(model):
+        return True
+    return hub_cache.holds(_own_snapshot(model), "whole") or bool(_users_folder(model))
+
+
 def bytes_to_fetch(model: Model) -> int:
     """What is still to download. The hub is asked only if something is."""
-    if model.path is not None or generated.is_generated(model):
+    if is_here(model):
         return 0
     assert model.repo is not None
-    if hub_cache.holds(_own_snapshot(model), "whole") or _users_folder(model):
-        return 0
     return hub.missing_bytes(model.repo, model.revision, model.size_bytes)
 
 

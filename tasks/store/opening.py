@@ -9,7 +9,7 @@ from pathlib import Path
 
 from k3repro import __version__
 from k3repro.analysis.conclusions import Conclusions
-from k3repro.core.errors import InfrastructureError, K3ReproError, StorageError
+from k3repro.core.errors import InfrastructureError, K3ReproError, SettingsAtFault, StorageError
 from k3repro.core.files import try_lock
 from k3repro.core.paths import home_dir
 from k3repro.core.progress import log, logging_to
@@ -93,7 +93,8 @@ def _close_after(error: BaseException, run: Run, home: Path) -> None:
         return
     _try_updating_warehouse(home)
     stored = f"Run {record.run_id} is stored as {record.status}, with {len(record.cells)} cells."
-    hint = f" To go on: k3repro run --resume {record.run_id}" if record.resumable else ""
+    can_go_on = record.resumable and not isinstance(error, SettingsAtFault)
+    hint = f" To go on: k3repro run --resume {record.run_id}" if can_go_on else ""
     log.warning("%s%s", stored, hint)
 
 

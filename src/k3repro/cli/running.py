@@ -1,4 +1,4 @@
-"""The commands that start things: `run` and `serve`."""
+"""The commands that start things: `run`, `shakedown` and `serve`."""
 
 import os
 
@@ -25,6 +25,7 @@ def quieten_prefect() -> None:
 @options.endpoint
 @options.budget
 @options.as_json
+@click.option("--no-shakedown", is_flag=True, help="Leave the GPUs idle while weights download.")
 def run(
     recipe: str | None,
     overrides: tuple[str, ...],
@@ -32,6 +33,7 @@ def run(
     endpoint: str | None,
     budget: str | None,
     as_json: bool,
+    no_shakedown: bool = False,
 ) -> int:
     """Serve, check, benchmark, gate and store a recipe.
 
@@ -54,11 +56,33 @@ def run(
 
     with api_for_one_run():
         try:
-            record, exit_code = reproduce(recipe, settings, resume, budget), 0
+            record, exit_code = reproduce(recipe, settings, resume, budget, not no_shakedown), 0
         except RunNotValid as outcome:
             record, exit_code = outcome.record, outcome.exit_code
     print_run(record, find_run(home_dir(), record.run_id).path, as_json)
     return exit_code
+
+
+@click.command()
+@options.recipe
+@options.overrides
+@options.as_json
+def shakedown(recipe: str | None, overrides: tuple[str, ...], as_json: bool) -> int:
+    """Try each arm on dummy weights, with its heaviest requests.
+
+    It needs the GPUs, and of the models only the small files. Nothing is measured or stored.
+    """
+    from k3repro.cli.output import print_json, print_text
+    from k3repro.core.errors import InfrastructureError
+    from k3repro.tasks.shakedown.alone import shake_down
+    from k3repro.tasks.store.order import read_order
+
+    report = shake_down(read_order(recipe, overrides).recipe)
+    if as_json:
+        print_json(report.model_dump(mode="json") | {"passed": report.passed})
+    else:
+        print_text(f"\n{report}")
+    return 0 if report.passed else InfrastructureError.exit_code
 
 
 @click.command()
@@ -80,4 +104,4 @@ def serve(host: str, port: int, nightly: str | None, exchange: str | None) -> No
     serve_deployments(host, port, nightly, exchange)
 
 
-COMMANDS = (run, serve)
+COMMANDS = (run, shakedown, serve)

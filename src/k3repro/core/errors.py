@@ -32,6 +32,10 @@ class ServerError(InfrastructureError):
     """One arm's server failed. The next arm can still run."""
 
 
+class SettingsAtFault(InfrastructureError):
+    """The run would fail again as it is. The remedy changes it, so it takes a new run."""
+
+
 class DownloadError(InfrastructureError):
     """A transfer broke in a way that another attempt may mend."""
 

@@ -1,0 +1,75 @@
+"""A shakedown with no run. Of the models, it fetches only the small files."""
+
+import secrets
+from datetime import UTC, datetime
+
+from k3repro import __version__
+from k3repro.analysis.notes import consequence
+from k3repro.core.errors import BadInput
+from k3repro.core.progress import log
+from k3repro.core.records import RunRecord
+from k3repro.core.specs import Recipe
+from k3repro.tasks.doctor.findings import Finding, as_error, log_warnings
+from k3repro.tasks.doctor.flags import flag_findings
+from k3repro.tasks.doctor.limits import limit_findings
+from k3repro.tasks.doctor.preflight import examine_machine
+from k3repro.tasks.fixes.probing import probe_fixes
+from k3repro.tasks.process.machine_lock import holding_machine
+from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
+from k3repro.tasks.provision.generated import generate_models
+from k3repro.tasks.provision.locking import lock_recipe
+from k3repro.tasks.shakedown.launches import Shakedown, logs_folder
+from k3repro.tasks.shakedown.outcome import ShakedownReport
+from k3repro.tasks.store.run import Run
+from k3repro.tasks.traffic.preparing import prepare_material
+from k3repro.warehouse.folder import RunFolder
+
+
+def shake_down(recipe: Recipe) -> ShakedownReport:
+    """Every arm is tried, whatever befalls the others."""
+    if recipe.server.endpoint:
+        raise BadInput("a shakedown launches its own servers; remove server.endpoint")
+    examined = examine_machine(recipe)
+    _require([_unless_for_weights(finding) for finding in examined.findings])
+    site = examined.site
+    assert site is not None
+    recipe, now = lock_recipe(recipe), datetime.now(UTC)
+    record = RunRecord(
+        run_id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
+        k3repro_version=__version__,
+        started_at=now,
+        recipe=recipe,
+        machine=site.machine,
+    )
+    with holding_machine(f"the shakedown of {recipe.name}") as machine_lock:
+        run = Run(RunFolder(logs_folder(record.run_id)), record, machine_lock)
+        engine = provision_engine(recipe.environment, site.nodes)
+        built = inspect_engine(engine)
+        require_locked(engine, built)
+        generate_models(recipe, engine)
+        run.set_probes(list(probe_fixes(recipe, engine)))
+        for probe in run.record.probes:
+            log.info("  %s", consequence(recipe, probe))
+        served = run.record.served_recipe
+        _require(
+            [
+                *limit_findings(served, engine, built),
+                *flag_findings(served, engine, built, site.machine),
+            ]
+        )
+        shakedown = Shakedown(run, engine, site, prepare_material(recipe, engine))
+        log.info("Trying each arm on dummy weights. Logs: %s", shakedown.logs)
+        arms = tuple(shakedown.outcomes())
+    return ShakedownReport(recipe=recipe.name, logs=str(shakedown.logs), arms=arms)
+
+
+def _unless_for_weights(finding: Finding) -> Finding:
+    """The run will need room for the weights, and a shakedown does not."""
+    is_for_weights = (finding.topic, finding.outcome) == ("disk for the cache", "problem")
+    return finding.model_copy(update={"outcome": "warning"}) if is_for_weights else finding
+
+
+def _require(findings: list[Finding]) -> None:
+    if error := as_error(findings):
+        raise error
+    log_warnings(findings)

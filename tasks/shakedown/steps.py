@@ -1,0 +1,30 @@
+"""The Prefect task that starts a run's shakedown."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from k3repro.tasks.provision.engine import Engine
+from k3repro.tasks.provision.steps import download_task
+from k3repro.tasks.provision.weights import is_here
+from k3repro.tasks.serve.site import Site
+from k3repro.tasks.shakedown.beside_download import BesideDownload
+from k3repro.tasks.shakedown.launches import Shakedown
+from k3repro.tasks.store.run import Run
+from k3repro.tasks.traffic.material import Material
+
+
+@download_task
+def start_shakedown(
+    run: Run, engine: Engine | None, site: Site, material: Material, until: ExitStack, wanted: bool
+) -> Callable[[], None] | None:
+    """Use the GPUs while weights download, until `until` closes.
+
+    Returns a check that raises once the shakedown has shown that the run would fail.
+    """
+    if not wanted or engine is None or run.recipe.server.endpoint:
+        return None
+    if all(map(is_here, run.recipe.models)):
+        return None
+    beside = BesideDownload(Shakedown(run, engine, site, material))
+    until.enter_context(beside.running())
+    return beside.require_no_failure
