@@ -13,10 +13,11 @@ COMMIT = "c0" * 20
 class Hub(ThreadingHTTPServer):
     daemon_threads = True
 
-    def __init__(self, files):
+    def __init__(self, files, repo=REPO, commit=COMMIT):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.files = files
+        self.files, self.repo, self.commit = files, repo, commit
+        self.others = []  # Hubs whose repositories this address serves too.
         self.access = "public"  # Or "gated" or "private".
         self.token = "hf_theRightToken"
         self.lists_sizes = self.honours_ranges = self.answers = True
@@ -55,7 +56,8 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        hub, path = self.server, urlsplit(self.path).path
+        path = urlsplit(self.path).path
+        hub = next((hub for hub in self.server.others if f"/{hub.repo}/" in path), self.server)
         hub.requests.append(path)
         if not hub.answers:
             return hub.closing.wait()
@@ -63,23 +65,22 @@ class _Handler(BaseHTTPRequestHandler):
         if token and token != hub.token:
             message = "Invalid credentials in Authorization header"
             return self.send(401, {"X-Error-Message": message})
-        if f"/{REPO}/" not in path or (hub.access == "private" and not token):
+        if f"/{hub.repo}/" not in path or (hub.access == "private" and not token):
             return self.send(401, {"X-Error-Code": "RepoNotFound"})
         if not path.startswith("/api/"):
             if hub.access == "gated" and not token:
                 return self.send(401, {"X-Error-Code": "GatedRepo"})
-            return self.send_file(path.split("/", 5)[-1])
-        if path.split("/")[5] != "revision" or path.split("/")[6] not in ("main", COMMIT):
+            return self.send_file(hub, path.split("/", 5)[-1])
+        if path.split("/")[5] != "revision" or path.split("/")[6] not in ("main", hub.commit):
             return self.send(404, {"X-Error-Code": "RevisionNotFound"})
-        info = {"id": REPO, "sha": COMMIT, "siblings": list(map(hub.sibling, hub.files))}
+        info = {"id": hub.repo, "sha": hub.commit, "siblings": list(map(hub.sibling, hub.files))}
         return self.send(200, {}, json.dumps(info).encode())
 
     do_HEAD = do_GET
 
-    def send_file(self, name):
-        hub = self.server
+    def send_file(self, hub, name):
         data = hub.served.get(name, hub.files[name])
-        headers = {"ETag": f'"{hub.etag(name)}"', "X-Repo-Commit": COMMIT}
+        headers = {"ETag": f'"{hub.etag(name)}"', "X-Repo-Commit": hub.commit}
         if self.command == "HEAD":
             return self.send(200, headers, data)
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.honours_ranges else 0

@@ -12,13 +12,15 @@ DIGEST = f"sha256:{hashlib.sha256(INDEX).hexdigest()}"
 
 
 class Registry(ThreadingHTTPServer):
-    """It holds team/engine under each of `tags`, which it lists two to a page."""
+    """It holds `name` under each of `tags`, which it lists two to a page."""
 
     daemon_threads = True
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.host = f"127.0.0.1:{self.server_port}"
+        self.name, self.digest = "team/engine", DIGEST
+        self.realm = f"http://{self.host}/token"
         self.auth = "bearer"  # Or "basic", or None.
         self.names_digest = self.answers = True
         self.status = None
@@ -47,29 +49,33 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send(registry.status)
         if url.path == "/token":
             query = parse_qs(url.query)
-            granted = query == {"service": ["fake"], "scope": ["repository:team/engine:pull"]}
+            granted = query == {"service": ["fake"], "scope": [f"repository:{registry.name}:pull"]}
             return self.send(200, body=json.dumps({"token": "pull" if granted else "no"}).encode())
         token = self.headers.get("Authorization")
         if registry.auth == "basic":
             return self.send(401, {"WWW-Authenticate": 'Basic realm="fake"'})
         if registry.auth and token != "Bearer pull":
-            challenge = f'Bearer realm="http://{registry.host}/token",service="fake"'
+            challenge = f'Bearer realm="{registry.realm}",service="fake"'
             error = ',error="insufficient_scope"' if token else ""
             return self.send(401, {"WWW-Authenticate": challenge + error})
-        if url.path == "/v2/team/engine/tags/list":
+        if url.path == f"/v2/{registry.name}/tags/list":
             return self.send_tags(parse_qs(url.query).get("last", [""])[0])
-        known = url.path.removeprefix("/v2/team/engine/manifests/") in (*registry.tags, DIGEST)
-        if not known or INDEX_TYPE not in self.headers["Accept"]:
+        version = url.path.removeprefix(f"/v2/{registry.name}/manifests/")
+        if (
+            version not in (*registry.tags, registry.digest)
+            or INDEX_TYPE not in self.headers["Accept"]
+        ):
             return self.send(404)
-        digest = {"Docker-Content-Digest": DIGEST} if registry.names_digest else {}
+        digest = {"Docker-Content-Digest": registry.digest} if registry.names_digest else {}
         return self.send(200, {"Content-Type": registry.content_type} | digest, INDEX)
 
     do_HEAD = do_GET
 
     def send_tags(self, last):
         rest = sorted(tag for tag in self.server.tags if tag > last)
-        link = f'</v2/team/engine/tags/list?last={rest[1]}&n=2>; rel="next"' if rest[2:] else None
-        body = json.dumps({"name": "team/engine", "tags": rest[:2]}).encode()
+        name = self.server.name
+        link = f'</v2/{name}/tags/list?last={rest[1]}&n=2>; rel="next"' if rest[2:] else None
+        body = json.dumps({"name": name, "tags": rest[:2]}).encode()
         self.send(200, {"Link": link} if link else {}, body)
 
     def send(self, status, headers=None, body=b""):

@@ -5,6 +5,7 @@ model is a toy: the next token's distribution depends on the last token alone.
 """
 
 import argparse
+import contextlib
 import json
 import math
 import os
@@ -111,6 +112,20 @@ class Server(ThreadingHTTPServer):
     @property
     def url(self):
         return f"http://127.0.0.1:{self.server_port}"
+
+    @contextlib.contextmanager
+    def holding(self, tokens):
+        """A request is in flight during the block."""
+        with self.lock:
+            self.in_flight += 1
+            self.held_tokens += tokens
+            self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.in_flight -= 1
+                self.held_tokens -= tokens
 
     def log_batch(self, new_tokens=None):
         """The scheduler's line for a prefill of `new_tokens`, or else for a decode step."""
@@ -265,10 +280,7 @@ class Handler(BaseHTTPRequestHandler):
             number = len(server.bodies)
             cached = int(ids[0] in server.first_tokens or self.has("cache-hit"))
             server.first_tokens.add(ids[0])
-            server.in_flight += 1
-            server.held_tokens += len(ids)
-            server.most_in_flight = max(server.most_in_flight, server.in_flight)
-        try:
+        with server.holding(len(ids)):
             if len(ids) == options.hold_input_tokens and options.hold_file.exists():
                 options.hold_file.with_suffix(".reached").touch()
                 while options.hold_file.exists():
@@ -279,10 +291,6 @@ class Handler(BaseHTTPRequestHandler):
             while self.has("stall") and not server.closing:
                 time.sleep(0.02)
             self.send_tokens(request, cached, unlucky=number % 4 == 0)
-        finally:
-            with server.lock:
-                server.in_flight -= 1
-                server.held_tokens -= len(ids)
 
     def send_tokens(self, request, cached, unlucky):
         options = self.server.options
