@@ -47,7 +47,7 @@ def _masked(arguments):
 
 
 def beyond_recipe(received, settings):
-    """The flags and variables that an arm's settings do not have, or have with another value."""
+    """The flags and variables in which it differs from an arm's settings."""
     options, _, command = split_run(received[1:])
     given = dict(variable.split("=", 1) for variable in options["--env"] if "=" in variable)
     given |= dict.fromkeys(re.findall(r"\b([A-Z]\w*)=", value_of("-c", command)))
@@ -60,5 +60,4 @@ def beyond_recipe(received, settings):
         f"--{name}": "" if value is True else str(value) for name, value in settings.flags.items()
     }
     own = flags | settings.env
-    assert own.keys() <= given.keys()
-    return {name for name, value in given.items() if name not in own or own[name] != value}
+    return {name for name, _ in own.items() ^ given.items()}

@@ -252,6 +252,7 @@ def test_a_launch_has_only_the_recipe_and_the_listed_additions(rental):
         ("--entrypoint=sh", [FILE_STORE, "--entrypoint=sh"], "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE"),
         ("--trust-remote-code", ["--trust-remote-code", "--disable-cuda-graph"], "--disable-cuda-graph"),
         ("--env=SGLANG_USE_AITER=1", ["--env=SGLANG_USE_AITER=0"], "SGLANG_USE_AITER"),
+        ("--disable-radix-cache", [], "--disable-radix-cache"),
         ("bfloat16", ["float16"], "--dtype"),
     ],
 )  # fmt: skip
@@ -270,7 +271,7 @@ def test_each_arm_was_shaken_down_as_it_then_ran(rental):
     for call in calls:
         arm = "tuned" if "--speculative-algorithm" in call else "baseline"
         more = launches.beyond_recipe(call, recipe.settings(arm)) - ADDED[rental.system]
-        assert more <= {"--load-format", "--speculative-draft-load-format"}
+        assert more - {"--model-loader-extra-config"} == {"--load-format"}
     for arm in recipe.arms:
         assert ArmOutcome(arm=arm, outcome="passed").headline in rental.logged
 

@@ -198,6 +198,8 @@ def _meet(options):
 
 def _load_weights(options):
     print("Load weight begin. avail mem=280.00 GB")
+    if options.load_format == "dummy" and options.model_loader_extra_config:
+        crash("ValueError: Model loader extra config is not supported for load format dummy")
     for folder, load_format in (
         (options.model_path, options.load_format),
         (
