@@ -33,6 +33,8 @@ class Examination:
     top_k: int
     at_once: int
     """How many requests may be in flight."""
+    is_idle: bool = True
+    """Whether the server runs nothing else, so that a request can be a batch of one."""
 
     @property
     def short_prompts(self) -> list[ProbePrompt]:
@@ -103,7 +105,8 @@ class Examination:
         return lambda: [self.client.send(ask)]
 
     def _asked(self, name: str, asks: Sequence[Ask], at_once: int) -> Evidence:
-        return self._gathered(name, [self._sending(ask) for ask in asks], at_once, alone=1)
+        jobs = [self._sending(ask) for ask in asks]
+        return self._gathered(name, jobs, at_once, alone=1 if self.is_idle else 0)
 
     def _gathered(
         self,

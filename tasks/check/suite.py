@@ -43,8 +43,9 @@ class Suite:
         """Scoring waits for the load to end, so that the expected side is an idle server's."""
         beside = background.room(self.examination.at_once)
         self.examination.client.forget()
+        crowded = replace(self.examination, at_once=beside, is_idle=False)
         with background.running(beside):
-            found = list(self._draw(replace(self.examination, at_once=beside), UNDER_LOAD))
+            found = list(self._draw(crowded, UNDER_LOAD))
         update = {"concurrency": background.concurrency, "incomplete": background.lapse}
         for drawn in found:
             yield self._settled(
