@@ -5,7 +5,7 @@ from k3repro.tasks.provision.engine import inspect_engine, provision_engine
 from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.provision.weights import fetch_weights
 
-# OpenMP's threads spin while they wait for each other, which on a busy machine is most of the time.
+# Test files run side by side, one on each core.
 ONE_THREAD = "environment.env.OMP_NUM_THREADS=1"
 
 

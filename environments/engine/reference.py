@@ -19,11 +19,14 @@ def capture(
     top_k: int,
     computed_by: str,
     encoded: Sequence[tuple[str, list[int], int]] = (),
+    trust_remote_code: bool = False,
 ) -> dict[str, object]:
     """`encoded` holds further probes: a name, a prompt, and the first token that is scored."""
+    cpu.let_idle_threads_sleep()
     import torch
 
-    model = (_PlainK3 if computed_by == "plain-k3" else _Transformers)(model_path)
+    is_plain = computed_by == "plain-k3"
+    model = _PlainK3(model_path) if is_plain else _Transformers(model_path, trust_remote_code)
     prompts = model.prompts(list(texts.values()))
     short = [(name, prompt, 1) for name, prompt in zip(texts, prompts, strict=True)]
     probes = []
@@ -46,15 +49,16 @@ def capture(
 
 
 class _Transformers:
-    def __init__(self, model_path: str) -> None:
+    def __init__(self, model_path: str, trust_remote_code: bool) -> None:
         cpu.allow_torchvision()
         import torch
         import transformers
 
         self.name = f"transformers {transformers.__version__}"
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(model_path)
+        trust = {"trust_remote_code": trust_remote_code}
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(model_path, **trust)
         self._model = transformers.AutoModelForCausalLM.from_pretrained(
-            model_path, dtype=torch.float32, attn_implementation="eager"
+            model_path, dtype=torch.float32, attn_implementation="eager", **trust
         ).eval()
 
     def prompts(self, texts: list[str]) -> list[list[int]]:

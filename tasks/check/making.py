@@ -32,14 +32,15 @@ def reference_from_weights(recipe: Recipe) -> Reference:
             "that you trust, and name it with --endpoint"
         )
     if not check.is_computed:
-        method = "plain-k3" if model.generator else "transformers"
+        method = "plain-k3" if model.generator == "k3-mini" else "transformers"
         check = check.model_copy(update={"reference": method})
     recipe = lock_recipe(recipe)
     engine = provision_engine(recipe.environment)
     built = inspect_engine(engine)
     require_locked(engine, built)
     generate_models(recipe, engine)
-    return computed_reference(check, recipe.model, fetch_weights(recipe.model), engine, built)
+    weights, trusted = fetch_weights(recipe.model), recipe.trusts_remote_code
+    return computed_reference(check, recipe.model, weights, engine, built, trusted)
 
 
 def reference_from_server(recipe: Recipe, repeats: int, streams: int | None) -> Reference:

@@ -21,7 +21,8 @@ from k3repro.environments.saved_text import read_bytes
 from k3repro.tasks.check.probes import probe_prompts, probe_texts
 from k3repro.tasks.doctor.survey import cpu_model
 from k3repro.tasks.provision.engine import Engine
-from k3repro.tasks.provision.weights import fetch_description, folders_to_mount
+from k3repro.tasks.provision.model_view import folders_to_read, view_of
+from k3repro.tasks.provision.weights import fetch_description
 from k3repro.tasks.traffic.corpus import fetch_pinned, require_pinned
 from k3repro.tasks.traffic.tokenizer import EngineTokenizer
 from k3repro.warehouse.folder import RunFolder
@@ -91,8 +92,14 @@ def _require_tokenizer(path: Path, reference: Reference, weights: WeightsRecord)
 
 
 def computed_reference(
-    check: LogitCheck, model: Model, weights: WeightsRecord, engine: Engine, built: EngineRecord
+    check: LogitCheck,
+    model: Model,
+    weights: WeightsRecord,
+    engine: Engine,
+    built: EngineRecord,
+    trust_remote_code: bool = False,
 ) -> Reference:
+    folder = Path(weights.path)
     request: dict[str, Any] = {
         "texts": probe_texts(check.probes),
         "decode_tokens": check.decode_tokens,
@@ -100,7 +107,7 @@ def computed_reference(
         "computed_by": check.reference,
     }
     if check.long_tokens:
-        tokenizer = EngineTokenizer(engine, Path(weights.path), trust_remote_code=False)
+        tokenizer = EngineTokenizer(engine, folder, trust_remote_code)
         long = probe_prompts(check, tokenizer)[-1]
         request["encoded"] = [(long.name, long.token_ids, long.first)]
     provenance = {
@@ -118,8 +125,9 @@ def computed_reference(
         answer = engine.call(
             "reference",
             title,
-            reads=folders_to_mount(Path(weights.path)),
-            model_path=weights.path,
+            reads=folders_to_read(folder),
+            model_path=str(view_of(folder)),
+            trust_remote_code=trust_remote_code,
             **request,
         )
     setup = {"accelerator": f"CPU {cpu_model()}", "engine": answer["engine"], "dtype": "float32"}

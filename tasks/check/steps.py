@@ -49,7 +49,8 @@ def prepare_reference(run: Run, engine: Engine | None, weights: WeightsRecord) -
         assert engine is not None
         built = inspect_engine(engine) if run.recipe.server.endpoint else run.record.engine
         assert built is not None
-        reference = computed_reference(logits, model, weights, engine, built)
+        trusted = run.recipe.trusts_remote_code
+        reference = computed_reference(logits, model, weights, engine, built, trusted)
     run.keep_reference(reference)
     return reference
 

@@ -1,6 +1,7 @@
 """Models with seeded random weights, which the engine makes once and the cache keeps."""
 
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 from k3repro.core.errors import BadInput
@@ -11,9 +12,37 @@ from k3repro.environments.catalog import ROOT
 from k3repro.tasks.provision import shards
 from k3repro.tasks.provision.engine import Engine, open_folder, scratch_folder
 
-_JOB = "k3_mini.generate"
-_SOURCES = ("generate.py", "layout.py", "tokenizer.py")
-_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+_MODEL_FILES = ("config.json", "model.safetensors")
+_SNAPSHOT = Path("snapshots", "generated")
+_WRITER = ("k3_mini/generate.py", "k3_mini/layout.py")
+
+
+@dataclass(frozen=True)
+class _Generator:
+    job: str
+    sources: tuple[str, ...]
+    """Patterns of the engine's files that decide what it writes."""
+    tokenizer_files: tuple[str, ...] = ()
+    as_snapshot: bool = False
+    """Whether it is kept as a download is: as links into the blobs of a Hugging Face cache."""
+
+
+_GENERATORS = {
+    "k3-mini": _Generator(
+        "k3_mini.generate",
+        (*_WRITER, "k3_mini/tokenizer.py"),
+        ("tokenizer.json", "tokenizer_config.json"),
+    ),
+    "rehearsal": _Generator(
+        "rehearsal.target",
+        (*_WRITER, "rehearsal/*.py"),
+        ("tiktoken.model", "tokenizer_config.json", "tokenization_tiny.py", "encoding_tiny.py"),
+        as_snapshot=True,
+    ),
+    "rehearsal-draft": _Generator(
+        "rehearsal.draft", (*_WRITER, "rehearsal/*.py"), as_snapshot=True
+    ),
+}
 
 
 def is_generated(model: Model) -> bool:
@@ -21,15 +50,27 @@ def is_generated(model: Model) -> bool:
 
 
 def folder_of(model: Model) -> Path:
-    """Where its files are, or will be. The name covers all that decides their bytes."""
-    sources = [file_sha256(ROOT / "engine" / "k3_mini" / name) for name in _SOURCES]
-    key = json_sha256([model.config, model.seed, sources])
-    return cache_dir() / "generated" / f"{model.generator}-{key[:16]}"
+    """Where its files are, or will be."""
+    root = _root_of(model)
+    return root / _SNAPSHOT if _generator(model).as_snapshot else root
+
+
+def _root_of(model: Model) -> Path:
+    """The name covers all that decides its bytes."""
+    generator, engine = _generator(model), ROOT / "engine"
+    paths = [path for pattern in generator.sources for path in sorted(engine.glob(pattern))]
+    key = json_sha256([model.config, model.seed, [*map(file_sha256, paths)]])
+    prefix = "models--generated--" if generator.as_snapshot else ""
+    return cache_dir() / "generated" / f"{prefix}{model.generator}-{key[:16]}"
+
+
+def _generator(model: Model) -> _Generator:
+    return _GENERATORS[str(model.generator)]
 
 
 def is_made(model: Model) -> bool:
-    folder = folder_of(model)
-    return all((folder / name).is_file() for name in _FILES) and not shards.find_faults(folder)
+    folder, names = folder_of(model), (*_MODEL_FILES, *_generator(model).tokenizer_files)
+    return all((folder / name).is_file() for name in names) and not shards.find_faults(folder)
 
 
 def made_folder(model: Model) -> Path:
@@ -45,7 +86,7 @@ def generate_models(recipe: Recipe, engine: Engine) -> None:
 
 
 def _generate(model: Model, engine: Engine) -> None:
-    folder = folder_of(model)
+    folder, generator = _root_of(model), _generator(model)
     folder.parent.mkdir(parents=True, exist_ok=True)
     waiting = "Waiting for another run that is generating a model"
     with locked(folder.parent / ".lock", waiting), scratch_folder() as scratch:
@@ -53,7 +94,7 @@ def _generate(model: Model, engine: Engine) -> None:
             return
         partial = open_folder(scratch / "model")
         problem = engine.call(
-            _JOB,
+            generator.job,
             f"Generating {model.name}, with random weights from seed {model.seed}",
             writes=[partial],
             folder=str(partial),
@@ -62,6 +103,17 @@ def _generate(model: Model, engine: Engine) -> None:
         )
         if problem:
             raise BadInput(f"{model.name} cannot be generated: {problem}; correct model.config")
+        if generator.as_snapshot:
+            _turn_into_snapshot(partial)
         partial.chmod(0o755)
         shutil.rmtree(folder, ignore_errors=True)  # A damaged copy.
         partial.rename(folder)
+
+
+def _turn_into_snapshot(root: Path) -> None:
+    files = list(root.iterdir())
+    for folder in (root / "blobs", root / _SNAPSHOT):
+        folder.mkdir(parents=True)
+    for path in files:
+        blob = path.rename(root / "blobs" / file_sha256(path))
+        (root / _SNAPSHOT / path.name).symlink_to(Path("..", "..", "blobs", blob.name))

@@ -3,8 +3,6 @@
 import json
 import time
 from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path
 
 import httpx
 import pytest
@@ -13,9 +11,9 @@ from k3repro.environments.loader import load_recipe
 from k3repro.tasks.process.ports import LOOPBACK, free_ports, local_url
 from k3repro.tasks.process.supervised import log_tail, supervised
 from k3repro.tasks.provision.engine import provision_engine
+from k3repro.tasks.provision.plugin import PACKAGE
 from k3repro.tasks.serve.command import as_arguments
 
-SERVER = Path(__file__).parents[1] / "in_engine" / "dspark_server.py"
 TARGET = {
     "architectures": ["Qwen3ForCausalLM"],
     "model_type": "qwen3",
@@ -27,10 +25,14 @@ TARGET = {
     "num_key_value_heads": 1,
     "head_dim": 32,
     "max_position_embeddings": 256,
+    "use_sliding_window": True,
+    "sliding_window": 16,
+    "layer_types": ["sliding_attention"] * 2,
 }
 DRAFT = TARGET | {
     "architectures": ["Qwen3DSparkModel"],
     "num_hidden_layers": 1,
+    "layer_types": ["sliding_attention"],
     "num_target_layers": 2,
     "target_layer_ids": [0],
     "block_size": 3,
@@ -40,7 +42,7 @@ DRAFT = TARGET | {
 }
 FLAGS = {
     "speculative-algorithm": "DSPARK",
-    "attention-backend": "triton",  # The only one of a draft's backends that a CPU can run.
+    "attention-backend": "windowed",
     "load-format": "dummy",
     "random-seed": 0,
     "max-total-tokens": 1024,
@@ -88,10 +90,14 @@ def launched(engine, folder, fixes, port, nccl_port):
         "K3REPRO_FIXES": json.dumps(fixes),
         "K3REPRO_REPORT_DIR": str(folder),
     }
-    command = engine.command("", [], {**engine.environment.env, **ENV, **env}, name=folder.name)
-    argv = [command.argv[0], str(SERVER), *as_arguments(engine.environment.flags | FLAGS | flags)]
+    command = engine.command(
+        f"{PACKAGE}.cpu.launch_server",
+        as_arguments(engine.environment.flags | FLAGS | flags),
+        {**engine.environment.env, **ENV, **env},
+        name=folder.name,
+    )
     with (
-        supervised(replace(command, argv=argv), folder / "log", grace_s=0) as process,
+        supervised(command, folder / "log", grace_s=0) as process,
         httpx.Client(base_url=local_url(LOOPBACK, port), timeout=300, trust_env=False) as client,
     ):
         yield Server(process, client)

@@ -87,3 +87,12 @@ def test_an_unusable_configuration_is_refused_and_leaves_nothing(engine, config,
     with pytest.raises(BadInput, match=complaint):
         made(engine, config=config)
     assert not weights.local_folder(recipe_of(config=config).model).exists()
+
+
+def test_the_rehearsals_model_is_a_hub_snapshot_with_remote_code(engine):
+    recipe = load_recipe("cpu-rehearsal", ["model.config.vocab_size=300"])
+    generate_models(recipe.model_copy(update={"draft": None}), engine)
+    folder = Path(weights.fetch_weights(recipe.model).path)
+    assert {path.resolve().parent for path in folder.iterdir()} == {folder.parents[1] / "blobs"}
+    assert "from .encoding_tiny import" in (folder / "tokenization_tiny.py").read_text()
+    assert weights.folders_to_mount(folder) == [folder.parents[1]]

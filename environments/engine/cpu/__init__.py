@@ -1,17 +1,19 @@
 """What SGLang needs in order to run on a plain CPU. Only CPU environments load this."""
 
 import functools
+import importlib.metadata
 import os
 
-from . import interpreter, k3
+from . import dspark, interpreter, k3, windowed
 from .stand_ins import allow_torchvision, stand_in_for_sgl_kernel, stand_in_for_vllm
 
-__all__ = ["allow_torchvision", "prepare"]
+__all__ = ["allow_torchvision", "let_idle_threads_sleep", "prepare"]
 
 
 @functools.cache
 def prepare() -> None:
     """Call before the first import of SGLang, in every process."""
+    let_idle_threads_sleep()
     _refuse_a_gpu()
     allow_torchvision()
     stand_in_for_sgl_kernel()
@@ -19,6 +21,23 @@ def prepare() -> None:
         stand_in_for_vllm()
         interpreter.install()
         k3.install()
+        if importlib.metadata.version("sglang") == dspark.RELEASE:
+            dspark.install()
+            windowed.install()
+    if os.environ.get("K3REPRO_CPU_WIDE_ROWS") == "1":
+        from . import wide_rows
+
+        wide_rows.install()
+
+
+def let_idle_threads_sleep() -> None:
+    """Call before the first import of torch or NumPy, whose thread pools read these as they load.
+
+    By default a thread spins while it waits for the others. On a busy machine it spins away the
+    very time that they need, and a step of milliseconds takes seconds.
+    """
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # The least: 2**4 cycles.
 
 
 def _refuse_a_gpu() -> None:

@@ -4,6 +4,8 @@ import hashlib
 import json
 import math
 import struct
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +19,16 @@ def generate(folder: str, config: layout.Config, seed: int) -> None:
         "config.json": {"dtype": "float32", **tokenizer.SPECIAL_IDS, **config},
         **tokenizer.files(config["vocab_size"]),
     }
+    write_documents(folder, documents)
+    write_tensors(Path(folder, "model.safetensors"), layout.checkpoint(config), seed)
+
+
+def write_documents(folder: str, documents: Mapping[str, object]) -> None:
     for name, document in documents.items():
         Path(folder, name).write_text(json.dumps(document, indent=1, sort_keys=True) + "\n")
-    _write_tensors(Path(folder, "model.safetensors"), layout.checkpoint(config), seed)
 
 
-def _write_tensors(path: Path, draws: dict[str, layout.Draw], seed: int) -> None:
+def write_tensors(path: Path, draws: dict[str, layout.Draw], seed: int) -> None:
     """Not through safetensors, whose releases are free to order and pad a file differently."""
     entries: dict[str, object] = {"__metadata__": {"format": "pt"}}
     end = 0
@@ -34,7 +40,7 @@ def _write_tensors(path: Path, draws: dict[str, layout.Draw], seed: int) -> None
     with path.open("wb") as file:
         file.write(struct.pack("<Q", len(header)) + header)
         for name, draw in draws.items():
-            file.write(_values(f"{seed}/{name}", draw))
+            file.write(_values(f"{seed}/{draw.same_as or name}", draw))
 
 
 def _values(key: str, draw: layout.Draw) -> bytes:
@@ -47,10 +53,10 @@ def _values(key: str, draw: layout.Draw) -> bytes:
     return bytes((centred * (math.sqrt(3) * draw.deviation) + draw.mean).astype("<f4").tobytes())
 
 
-def _attempt(folder: str, config: layout.Config, seed: int) -> str | None:
+def attempt(make: Callable[..., None], **request: object) -> str | None:
     """Returns what is wrong with the configuration, which is the user's to mend."""
     try:
-        generate(folder, config, seed)
+        make(**request)
     except KeyError as error:
         return f"its configuration has no {error}"
     except (TypeError, ValueError, ZeroDivisionError) as error:
@@ -59,4 +65,4 @@ def _attempt(folder: str, config: layout.Config, seed: int) -> str | None:
 
 
 if __name__ == "__main__":
-    job.run(_attempt)
+    job.run(partial(attempt, generate))

@@ -16,6 +16,8 @@ class Draw:
     shape: tuple[int, ...]
     deviation: float
     mean: float = 0.0
+    same_as: str | None = None
+    """The name of a tensor whose values it takes, in any model with the same seed."""
 
 
 def checkpoint(config: Config) -> dict[str, Draw]:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_serializer, field_validator
 
 from k3repro.core.spec_base import Sha256, Spec, Tokens
 
@@ -70,6 +70,16 @@ class RetrievalCheck(Spec):
     """By default, the longest prompt of the recipe's workloads."""
     needles: int = Field(5, ge=1, le=32)
     floor: float | None = Field(0.8, ge=0, le=1)
+    """A recipe says `false` for none, since its `null` would bring the default back."""
+
+    @field_validator("floor", mode="before")
+    @classmethod
+    def _false_as_none(cls, floor: object) -> object:
+        return None if floor is False else floor
+
+    @field_serializer("floor")
+    def _none_as_false(self, floor: float | None) -> float | Literal[False]:
+        return False if floor is None else floor
 
 
 class Checks(Spec):

@@ -73,7 +73,7 @@ class Model(Sourced):
     revision: str = Field("main", min_length=1)
     path: str | None = None
     """A local folder, used in place of `repo`."""
-    generator: Literal["k3-mini"] | None = None
+    generator: Literal["k3-mini", "rehearsal", "rehearsal-draft"] | None = None
     """Makes seeded random weights for `config` on this machine, in place of `repo`."""
     seed: int = Field(0, ge=0, lt=2**63)
     context_tokens: Tokens | None = None
@@ -218,6 +218,10 @@ class Recipe(Sourced):
 
     def speculates(self, arm: str) -> bool:
         return "speculative-algorithm" in self.settings(arm).flags
+
+    @property
+    def trusts_remote_code(self) -> bool:
+        return any(self.settings(arm).flags.get("trust-remote-code") for arm in self.arms)
 
     @property
     def needs_engine(self) -> bool:
