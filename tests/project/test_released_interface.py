@@ -2,8 +2,7 @@
 
 import pytest
 
-from k3repro.warehouse import database
-from k3repro.warehouse.query import query
+from tests.project import outputs
 from tests.project.interface import breaks, find, parameters
 from tests.project.stored import FIXTURES
 
@@ -43,8 +42,19 @@ def test_a_break_is_noticed(name, old, problem):
     assert problem in problems(name, old.split())[0]
 
 
-def test_views_and_saved_queries_begin_with_the_columns_that_they_had(home):
-    database.update(home)
-    for kind, name, *columns in released("columns"):
-        found = query(home, f"FROM {name}" if kind == "view" else name).columns
-        assert found[: len(columns)] == columns, name
+@pytest.mark.parametrize("fixture", ["columns", "columns-a6e00db"])
+def test_views_and_saved_queries_begin_with_the_columns_that_they_had(fixture, home):
+    found = {(kind, name): columns for kind, name, *columns in outputs.columns(home)}
+    for kind, name, *columns in released(fixture):
+        assert found[kind, name][: len(columns)] == columns, name
+
+
+@pytest.mark.slow
+def test_json_has_the_keys_that_it_had(home):
+    found = {command: set(keys) for command, *keys in outputs.keys(home)}
+    lost = {command: set(keys) - found[command] for command, *keys in released("keys-a6e00db")}
+    assert lost == {command: set() for command in lost}
+
+
+def test_a_recipe_stays_in_its_series(home):
+    assert list(outputs.series(home)) == released("series-a6e00db")
