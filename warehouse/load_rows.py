@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import permutations, product
 
+from k3repro.core.degradation import names
 from k3repro.core.estimates import Point
 from k3repro.core.identity import differences
 from k3repro.core.likeness import changes, mean_of
@@ -27,6 +28,7 @@ def load_rows(run: RunRecord, points: Sequence[Point]) -> Iterator[dict[str, obj
                 "output_tok_s": speed.mean,
                 "output_tok_s_low": speed.low,
                 "output_tok_s_high": speed.high,
+                "degraded": point.degraded,
                 **{metric: mean_of(point, metric) for metric in _BESIDE},
                 **dict.fromkeys(unknown_at(run, point)),
             }
@@ -56,9 +58,10 @@ def gain_rows(run: RunRecord, points: Sequence[Point]) -> Iterator[dict[str, obj
         for before, after in product(repeated[without], repeated[arm]):
             for load in _shared_loads(before, after):
                 where = {"workload": after.key.workload, "prompts": after.workload.prompts}
+                degraded = names([*before.degradations, *after.degradations])
                 metrics = _GAINED if after.workload.output_tokens > 1 else ("prefill_tok_s",)
                 for change in changes(before, after, metrics):
-                    yield {**pair, **where, "load": load, **vars(change)}
+                    yield {**pair, **where, "load": load, "degraded": degraded, **vars(change)}
 
 
 def _shared_loads(before: Point, after: Point) -> Iterator[str]:

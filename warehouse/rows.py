@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from k3repro.core.cell_row import as_utc, cell_row
+from k3repro.core.degradation import degradations, fallbacks_of, names
 from k3repro.core.estimates import ESTIMATED, Point, points
 from k3repro.core.likeness import counted_points
 from k3repro.core.records import Provenance, RunRecord
@@ -18,6 +19,7 @@ def table_rows(run: RunRecord) -> dict[str, list[Row]]:
         "runs": [_run_row(run)],
         "cells": [
             cell_row(cell, run.recipe.workloads[cell.key.workload], run.machine)
+            | {"degraded": names(degradations(run, [cell]))}
             for cell in run.cells
         ],
         "estimates": list(_estimate_rows(trusted)),
@@ -27,6 +29,7 @@ def table_rows(run: RunRecord) -> dict[str, list[Row]]:
         "checks": [check.model_dump() for check in run.checks],
         "gates": [vars(gate) | (vars(gate.cell) if gate.cell else {}) for gate in run.gates],
         "fixes": [fix.model_dump() for fix in run.fixes],
+        "fallbacks": [one.model_dump() for one in fallbacks_of(run)],
     }
     if run.provenance:
         _blank_unknown(tables, run, run.provenance)
@@ -92,4 +95,5 @@ def _estimate_rows(found: list[Point]) -> Iterator[Row]:
                     "scout": point.is_scout_only,
                     "peak": point.is_peak,
                     "most_within_slo": point.is_most_within_slo,
+                    "degraded": point.degraded,
                 }

@@ -105,7 +105,14 @@ CREATE TABLE store.cells (
     client_cpu_share DOUBLE,
     client_lag_mean_ms DOUBLE,
     client_lag_max_ms DOUBLE,
-    repetition DOUBLE
+    repetition DOUBLE,
+    degraded VARCHAR,
+    server_running_mean DOUBLE,
+    server_running_max INTEGER,
+    server_queued_mean DOUBLE,
+    server_queued_max INTEGER,
+    server_cache_use_max DOUBLE,
+    server_preemptions INTEGER
 );
 
 CREATE TABLE store.estimates (
@@ -123,7 +130,8 @@ CREATE TABLE store.estimates (
     launches INTEGER,
     scout BOOLEAN,
     peak BOOLEAN,
-    most_within_slo BOOLEAN
+    most_within_slo BOOLEAN,
+    degraded VARCHAR
 );
 
 CREATE TABLE store.loads (
@@ -144,7 +152,8 @@ CREATE TABLE store.loads (
     stream_tok_s DOUBLE,
     ttft_p50_ms DOUBLE,
     accept_length DOUBLE,
-    power_w DOUBLE
+    power_w DOUBLE,
+    degraded VARCHAR
 );
 
 CREATE TABLE store.gains (
@@ -162,7 +171,8 @@ CREATE TABLE store.gains (
     ratio DOUBLE,
     low DOUBLE,
     high DOUBLE,
-    repeats INTEGER
+    repeats INTEGER,
+    degraded VARCHAR
 );
 
 CREATE TABLE store.telemetry (
@@ -302,6 +312,18 @@ CREATE TABLE store.fixes (
     kernel VARCHAR
 );
 
+CREATE TABLE store.fallbacks (
+    run_id VARCHAR NOT NULL,
+    arm VARCHAR NOT NULL,
+    launch INTEGER,
+    name VARCHAR NOT NULL,
+    kind VARCHAR NOT NULL,
+    says VARCHAR,
+    slows VARCHAR[],
+    lines BIGINT,
+    first_line VARCHAR
+);
+
 CREATE TABLE store.damaged_runs (
     run_id VARCHAR NOT NULL,
     reason VARCHAR NOT NULL
@@ -322,7 +344,8 @@ CREATE TABLE store.verdicts (
     high DOUBLE,
     accept_length DOUBLE,
     tolerance DOUBLE,
-    reason VARCHAR
+    reason VARCHAR,
+    degraded VARCHAR
 );
 
 -- What belongs to no one run.

@@ -9,6 +9,7 @@ CREATE VIEW check_positions AS SELECT * FROM store.check_positions;
 CREATE VIEW answers AS SELECT * FROM store.answers;
 CREATE VIEW gates AS SELECT * FROM store.gates;
 CREATE VIEW fixes AS SELECT * FROM store.fixes;
+CREATE VIEW fallbacks AS SELECT * FROM store.fallbacks;
 CREATE VIEW claims AS SELECT * FROM home.claims;
 CREATE VIEW prices AS SELECT * FROM home.prices;
 CREATE VIEW verdicts AS SELECT * FROM store.verdicts UNION ALL SELECT * FROM home.verdicts;
@@ -25,12 +26,12 @@ FROM store.requests;
 
 CREATE VIEW loads AS
 SELECT
-    loads.*, origin, started_at, recipe, team, model, accelerator, gpu_count,
+    loads.* EXCLUDE (degraded), origin, started_at, recipe, team, model, accelerator, gpu_count,
     CASE
         WHEN gpu_count > 0 THEN concat(gpu_count, ' x ', accelerator)
         ELSE concat_ws(', ', accelerator, cpu_model)
     END AS hardware,
-    series, fingerprint
+    series, fingerprint, degraded
 FROM store.loads
 JOIN store.runs USING (run_id);
 

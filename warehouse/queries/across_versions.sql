@@ -8,7 +8,7 @@ SELECT
         PARTITION BY newest.series, arm, workload, concurrency, rate
         ORDER BY first_run_at, newest.run_id
     ) AS over_previous,
-    ttft_p50_ms, accept_length, newest.runs, newest.run_id
+    ttft_p50_ms, accept_length, newest.runs, newest.run_id, degraded
 FROM (
     SELECT *, min(started_at) OVER alike AS first_run_at, count(*) OVER alike AS runs
     FROM loads

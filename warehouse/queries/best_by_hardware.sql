@@ -5,7 +5,7 @@ SELECT
     output_tok_s / nullif(gpu_count, 0) AS output_tok_s_per_gpu,
     stream_tok_s, accept_length,
     count(DISTINCT run_id) OVER alike AS best_of_runs,
-    team, run_id
+    team, run_id, degraded
 FROM (
     SELECT *
     FROM loads

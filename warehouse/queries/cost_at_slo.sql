@@ -12,7 +12,7 @@ SELECT
     CASE WHEN row_number() OVER ranking > 1 THEN
         tok_s_per_price / first(tok_s_per_price) OVER ranking * all_in - engineering_per_gpu_hour
     END AS break_even,
-    price_source, workload, run_id
+    price_source, workload, run_id, degraded
 FROM (
     SELECT
         chosen.*, currency, engineering_per_gpu_hour, source AS price_source,

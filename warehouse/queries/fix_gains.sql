@@ -1,7 +1,8 @@
 -- What each fix gains: an arm over the arm without it, within one run.
 SELECT
     run_id, accelerator, fixes, arm, without_arm, workload, prompts, load, metric,
-    before AS without_fix, after AS with_fix, ratio AS gain, low, high, repeats, other_changes
+    before AS without_fix, after AS with_fix, ratio AS gain, low, high, repeats, other_changes,
+    degraded
 FROM store.gains
 JOIN runs USING (run_id)
 WHERE origin = 'measured'

@@ -15,7 +15,8 @@ SELECT
     rate,
     prompts,
     max(mean) FILTER (metric = 'accept_length') AS accept_length,
-    scout
+    scout,
+    degraded
 FROM estimates
 JOIN runs USING (run_id)
 WHERE metric IN ('output_tok_s', 'ttft_p50_ms', 'tpot_p50_ms', 'accept_length')

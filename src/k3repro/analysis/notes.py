@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from k3repro.analysis.check_tables import check_notes
 from k3repro.analysis.importers.showing import imported_notes
 from k3repro.core.check_specs import SELF_REFERENCE
+from k3repro.core.degradation import fallbacks_of
 from k3repro.core.estimates import Point, points
 from k3repro.core.metrics import dilution
 from k3repro.core.records import EXPECTED_FAILURE, ProbeRecord, RunRecord
@@ -19,8 +20,28 @@ _NOTABLE_REPETITION = 0.1
 def run_notes(run: RunRecord) -> list[str]:
     if run.provenance:
         return imported_notes(run, run.provenance)
-    parts = (_exclusions, _proof, _fixes, _ending, _readings, _caveats)
+    parts = (degraded_notes, _exclusions, _proof, _fixes, _ending, _readings, _engine, _caveats)
     return list(dict.fromkeys(note for part in parts for note in part(run)))
+
+
+def degraded_notes(run: RunRecord) -> list[str]:
+    notes = (
+        f"Arm {one.arm} was DEGRADED ({one.name}): {one.says}."
+        + (f" Its log says: {one.first_line}" if one.first_line else "")
+        for one in fallbacks_of(run)
+        if one.kind == "degraded"
+    )
+    return list(dict.fromkeys(notes))
+
+
+def _engine(run: RunRecord) -> Iterator[str]:
+    for one in run.fallbacks:
+        if one.kind == "routine":
+            yield f"As is routine, on arm {one.arm} {one.says}."
+    if preempted := [cell.key for cell in run.cells if cell.server.preemptions]:
+        yield f"The server's KV cache filled, and it preempted requests, in: {listing(preempted)}"
+    if run.recipe.server.endpoint:
+        yield "An endpoint's log cannot be read, so a fallback that slowed it would not show."
 
 
 def _exclusions(run: RunRecord) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from k3repro.analysis.drift import drifts
-from k3repro.analysis.table import NOTHING, Table, figure, with_interval
+from k3repro.analysis.table import NOTHING, Table, figure, marked, with_interval
 from k3repro.core.estimates import Point, points
 from k3repro.core.records import UNCHECKED, RunRecord
 
@@ -38,7 +38,8 @@ def _tables(run: RunRecord, found: Sequence[Point], title: str, counted: str) ->
 
 def _what(point: Point) -> list[str]:
     mark = " (peak)" if point.is_peak else " (most within SLO)" if point.is_most_within_slo else ""
-    return [point.key.arm, point.key.workload, point.workload.prompts, point.key.load + mark]
+    arm = marked(point.key.arm, point.degraded)
+    return [arm, point.key.workload, point.workload.prompts, point.key.load + mark]
 
 
 def _count(point: Point) -> str:
@@ -93,7 +94,7 @@ def _attainment(point: Point) -> str:
 def _drift(soaks: Sequence[Point], warning: str) -> Table:
     rows = [
         [
-            point.key.arm,
+            marked(point.key.arm, point.degraded),
             point.key.workload,
             drift.metric,
             figure(drift.first),

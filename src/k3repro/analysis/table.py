@@ -36,3 +36,8 @@ def _decimals(value: float) -> int:
     if not value or not math.isfinite(value):
         return 0
     return min(6, max(1, 2 - math.floor(math.log10(abs(value)))))
+
+
+def marked(arm: str, degraded: str | None) -> str:
+    """An arm's name, as it stands beside a figure."""
+    return f"{arm} (DEGRADED)" if degraded else arm

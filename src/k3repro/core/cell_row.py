@@ -37,6 +37,7 @@ def cell_row(
         "joules_per_token": cell.value("joules_per_token"),
         **{f"client_{name}": client.get(name) for name in _CLIENT},
         "repetition": cell.repetition,
+        **{f"server_{name}": value for name, value in vars(cell.server).items()},
         "trusted": cell.trusted,
         "excluded_by": cell.excluded_by,
         "prompts_sha256": cell.prompts_sha256,

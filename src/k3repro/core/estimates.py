@@ -5,6 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
+from k3repro.core.degradation import degradations, names
+from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.records import CellRecord, RunRecord
 from k3repro.core.schedule import Schedule
 from k3repro.core.statistics import Interval, mean_interval
@@ -43,6 +45,12 @@ class Point:
     """The scout was fastest here."""
     is_most_within_slo: bool
     """A search ended here, and the repeats bore it out."""
+    degradations: tuple[FallbackRecord, ...] = ()
+    """Of the launches that its figures come from."""
+
+    @property
+    def degraded(self) -> str | None:
+        return names(self.degradations)
 
     @property
     def is_scout_only(self) -> bool:
@@ -90,6 +98,7 @@ def points(run: RunRecord, counted_if: str | None = None) -> list[Point]:
             and PEAK in workload.headline
             and schedule.peak == key.concurrency,
             is_most_within_slo=workload.search and confirmed,
+            degradations=degradations(run, counted),
         )
         found.append(point)
     order = list(dict.fromkeys((key.arm, key.workload) for key in groups))

@@ -58,6 +58,8 @@ class Offer:
     stream_tok_s: float | None = None
     power_w: float | None = None
     """Of all its GPUs."""
+    degraded: str | None = None
+    """The fallbacks that slowed its engine."""
 
     @property
     def kind(self) -> tuple[str, ...]:
@@ -131,4 +133,5 @@ def _offer(run: RunRecord, gpus: int, point: Point) -> Offer:
         ttft_p50_ms=mean_of(point, "ttft_p50_ms"),
         stream_tok_s=mean_of(point, "stream_tok_s"),
         power_w=mean_of(point, "power_w"),
+        degraded=point.degraded,
     )

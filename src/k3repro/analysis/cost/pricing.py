@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from k3repro.analysis.cost.offers import Offer, Target, measured_offers, published_offers
+from k3repro.analysis.table import marked
 from k3repro.core.claims import Publication
 from k3repro.core.errors import BadInput, suggestion
 from k3repro.core.prices import Price
@@ -160,8 +161,12 @@ def _cost(one: _Priced, rank: int, rival: _Priced | None) -> Cost:
         break_even=break_even(ratio.mean if ratio else None),
         break_even_low=break_even(ratio.low if ratio else None),
         break_even_high=break_even(ratio.high if ratio else None),
-        against=f"{rival.offer.accelerator} {rival.offer.arm}" if rival else None,
+        against=_name(rival.offer) if rival else None,
     )
+
+
+def _name(offer: Offer) -> str:
+    return f"{offer.accelerator} {marked(offer.arm, offer.degraded)}"
 
 
 def _per_million(tok_s_per_price: float) -> float:

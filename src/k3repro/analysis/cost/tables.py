@@ -1,7 +1,7 @@
 """Costs as tables, with the notes that must stand beside them."""
 
 from k3repro.analysis.cost.pricing import Cost, Costs
-from k3repro.analysis.table import NOTHING, Table, figure
+from k3repro.analysis.table import NOTHING, Table, figure, marked
 from k3repro.core.prices import Price
 
 
@@ -15,6 +15,11 @@ def cost_notes(found: Costs) -> list[str]:
         notes.append(f"Each row is a measured load with {found.target}. None is interpolated.")
     if any(cost.scout for cost in found.rows):
         notes.append("A load that was only scouted has one measurement, and so no interval.")
+    notes += dict.fromkeys(
+        f"Arm {cost.arm} of run {cost.run_id} was DEGRADED ({cost.degraded}), so it costs more."
+        for cost in found.rows
+        if cost.degraded
+    )
     notes += [f"{price.accelerator}: {_terms(price)}" for price in found.prices]
     return notes + found.left_out
 
@@ -42,7 +47,7 @@ def _table(ranking: list[Cost]) -> Table:
     rows = [
         [
             f"{cost.gpus} x {cost.accelerator}",
-            cost.arm,
+            marked(cost.arm, cost.degraded),
             _load(cost),
             figure(cost.accept_length),
             figure(cost.output_tok_s),

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from k3repro.analysis.notes import degraded_notes
 from k3repro.analysis.regression import wording
 from k3repro.analysis.regression.detector import Detector
 from k3repro.analysis.regression.metrics import followed, kind_of, watched_metrics
@@ -59,6 +60,7 @@ def assess(
         first_bad_run=bad,
         differences=_differences(home, good, bad),
     )
+    causes = [*causes, *(degraded_notes(run) if run else ())]
     message = redact_text(wording.message(judged, causes, past))
     judged = judged.model_copy(update={"message": message})
     write_outcome(home, judged)

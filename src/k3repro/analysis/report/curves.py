@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from k3repro.analysis.report.charts import Mark, Series
 from k3repro.analysis.report.published import Figure, figures
 from k3repro.analysis.report.subject import Subject
-from k3repro.analysis.table import figure
+from k3repro.analysis.table import figure, marked
 from k3repro.analysis.verdicts.readings import Source
 from k3repro.core.estimates import Point
 from k3repro.core.statistics import Interval
@@ -26,7 +26,8 @@ class Curve:
         accepted = [one.mean for p in self.points if (one := p.estimate("accept_length"))]
         span = " to ".join(dict.fromkeys(map(figure, sorted(accepted)[:1] + sorted(accepted)[-1:])))
         drafts = "no accept length" if run.recipe.speculates(first.key.arm) else "no draft"
-        name = f"{subject.name(run)}, {first.key.arm}, {first.workload.prompts} prompts, "
+        arm = marked(first.key.arm, next((p.degraded for p in self.points if p.degraded), None))
+        name = f"{subject.name(run)}, {arm}, {first.workload.prompts} prompts, "
         marks = [
             Mark(across, up, _note(point), hollow=point.is_scout_only)
             for point in self.points

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from k3repro.analysis.notes import degraded_notes
 from k3repro.analysis.report.blocks import Block, Cards, Detail, Lead
 from k3repro.analysis.report.subject import Subject
 from k3repro.analysis.table import Table
@@ -14,6 +15,7 @@ from k3repro.core.records import RunRecord
 def verdict_blocks(subject: Subject) -> Iterator[Block]:
     judged = []
     for run in subject.runs:
+        yield from (Lead(f"{subject.name(run)}: {note}") for note in degraded_notes(run))
         if reason := _why_none(subject, run):
             yield Lead(f"Run {run.run_id} gets no verdict: {reason}.")
         else:

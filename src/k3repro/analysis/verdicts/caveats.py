@@ -4,7 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from k3repro.analysis.verdicts.readings import Reading
 from k3repro.core.claims import Claim, Measure, Publication
+from k3repro.core.degradation import names, work_timed
 from k3repro.core.workloads import PEAK
+
+_RISE_WHEN_SLOWED = ("ttft_p50_ms", "tpot_p50_ms", "joules_per_token")
 
 
 def weakness(
@@ -14,6 +17,7 @@ def weakness(
     pairs = list(zip(measures, readings, strict=True))
     return (
         any(len(reading.values) < 2 for reading in readings),
+        any(reading.point.degraded for reading in readings),
         any(_ends_short(*pair) for pair in pairs),
         any(_lacks_scout(claim, *pair) for pair in pairs),
     )
@@ -31,6 +35,21 @@ def excuse(claim: Claim, readings: Sequence[Reading], finding: str) -> str | Non
     return None
 
 
+def slowed_by(claim: Claim, readings: Sequence[Reading], finding: str) -> str | None:
+    """The fallbacks that push the claim's figure the way in which it missed."""
+    if finding not in ("higher", "lower"):
+        return None
+    causes = []
+    for below, (measure, reading) in enumerate(zip(claim.measures, readings, strict=True)):
+        point = reading.point
+        if claim.rule == "best-concurrency":  # A slower engine can peak anywhere.
+            causes += [one for level in reading.sweep for one in level.degradations]
+        elif (finding == "higher") == ((measure.metric in _RISE_WHEN_SLOWED) != below):
+            timed = work_timed(measure.metric, point.workload, point.key.concurrency)
+            causes += [one for one in point.degradations if timed.intersection(one.slows)]
+    return names(causes)
+
+
 def caveats(publication: Publication, claim: Claim, readings: Sequence[Reading]) -> Iterator[str]:
     for measure, reading in zip(claim.measures, readings, strict=True):
         run, arm = reading.run, reading.point.key.arm
@@ -38,6 +57,8 @@ def caveats(publication: Publication, claim: Claim, readings: Sequence[Reading])
             yield "it was imported, and nothing checked its output"
         elif run.recipe.server.endpoint:
             yield "its hardware and weights were not verified"
+        if degraded := reading.point.degraded:
+            yield f"arm {arm} on {run.machine.accelerator} was DEGRADED ({degraded})"
         if run.shared:
             yield f"it came in a bundle from {run.recipe.team or 'an unnamed team'}"
         role = publication.arms[measure.arm]

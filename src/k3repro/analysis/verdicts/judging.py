@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from k3repro.analysis.table import figure
-from k3repro.analysis.verdicts.caveats import caveats, excuse, weakness
+from k3repro.analysis.verdicts.caveats import caveats, excuse, slowed_by, weakness
 from k3repro.analysis.verdicts.readings import Missing, Reading, Source, best
 from k3repro.core.claims import Claim, Measure, Publication
+from k3repro.core.degradation import names
 from k3repro.core.records import RunRecord
 from k3repro.core.statistics import Interval, mean_interval, ratio_interval
 from k3repro.core.workloads import PEAK
@@ -38,6 +39,8 @@ class Verdict:
     run_id: str | None = None
     other_run_id: str | None = None
     derived: bool = False
+    degraded: str | None = None
+    """The fallbacks that slowed an engine whose figure it rests on."""
 
 
 def verdicts(
@@ -158,6 +161,7 @@ def _judged(blank: Verdict, publication: Publication, readings: Sequence[Reading
         run_id=first.run.run_id,
         other_run_id=next((r.run.run_id for r in below if r.run is not first.run), None),
         accept_length=accept.mean if accept else None,
+        degraded=names(one for reading in readings for one in reading.point.degradations),
     )
     if claim.rule == "best-concurrency":
         verdict = _best_concurrency(blank, claim, first)
@@ -170,6 +174,9 @@ def _judged(blank: Verdict, publication: Publication, readings: Sequence[Reading
             finding, reason = "inconclusive", f"{reason}, but {doubt}"
         verdict = replace(blank, verdict=finding, reason=reason, measured=found.mean)
         verdict = replace(verdict, low=found.low, high=found.high)
+    if causes := slowed_by(claim, readings, verdict.verdict):
+        reason = f"{verdict.reason}, but {causes} could have caused that"
+        verdict = replace(verdict, verdict="inconclusive", reason=reason)
     notes = dict.fromkeys(caveats(publication, claim, readings))
     return replace(verdict, reason="; ".join([verdict.reason, *notes]))
 
