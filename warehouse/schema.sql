@@ -324,6 +324,14 @@ CREATE TABLE store.fallbacks (
     first_line VARCHAR
 );
 
+CREATE TABLE store.host_settings (
+    run_id VARCHAR NOT NULL,
+    node INTEGER,
+    gpu INTEGER,
+    name VARCHAR NOT NULL,
+    value VARCHAR
+);
+
 CREATE TABLE store.damaged_runs (
     run_id VARCHAR NOT NULL,
     reason VARCHAR NOT NULL

@@ -103,3 +103,7 @@
 - name: other-draft-backend
   says: the draft uses another attention backend than the one named
   line: draft worker only supports attention_backend in
+
+- name: no-numa-binding
+  says: the ranks are not bound to their GPUs' NUMA nodes, as under upstream's own container command
+  line: User lacks permission to set NUMA affinity

@@ -49,6 +49,7 @@ SIGNS = [
 ROUTINE = [
     ("untuned-shapes", "[aiter] shape is M:8, N:7168, K:1536 dtype='torch.bfloat16', not found tuned config in /tmp/bf16_tuned_gemm.csv, will use default config!"),
     ("untuned-shapes", "[aiter] [fused_moe] using 2stage default for (256, 8, 3584)"),
+    ("no-numa-binding", "User lacks permission to set NUMA affinity, skipping NUMA node configuration for GPU."),
     ("no-prefill-graphs", "Disable prefill CUDA graph because some layers do not apply Standard GQA"),
     ("other-draft-backend", "DSpark draft worker only supports attention_backend in ('triton',) for now, but got 'aiter'. Falling back to 'triton'."),
 ]  # fmt: skip

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import duckdb
 
+from k3repro.analysis.host_settings import host_setting_rows
 from k3repro.analysis.regression.rows import night_rows, nights_stamp
 from k3repro.analysis.verdicts.judging import own_verdicts, verdicts
 from k3repro.analysis.verdicts.publications import load_publications
@@ -34,7 +35,12 @@ class Conclusions(Derived):
         self.home_stamp = json_sha256([str(self._prices), nights_stamp(home)])
 
     def run_rows(self, run: RunRecord) -> dict[str, list[Row]]:
-        return {"verdicts": [vars(one) for one in own_verdicts(run, self._publications)]}
+        return {
+            "verdicts": [vars(one) for one in own_verdicts(run, self._publications)],
+            "host_settings": [
+                {"run_id": run.run_id, **one._asdict()} for one in host_setting_rows(run)
+            ],
+        }
 
     def home_rows(self, db: duckdb.DuckDBPyConnection) -> dict[str, list[Row]]:
         runs = candidate_runs(self._home, db, self._publications)

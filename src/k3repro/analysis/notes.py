@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from k3repro.analysis.check_tables import check_notes
+from k3repro.analysis.host_settings import host_warnings
 from k3repro.analysis.importers.showing import imported_notes
 from k3repro.core.check_specs import SELF_REFERENCE
 from k3repro.core.degradation import fallbacks_of
@@ -20,7 +21,17 @@ _NOTABLE_REPETITION = 0.1
 def run_notes(run: RunRecord) -> list[str]:
     if run.provenance:
         return imported_notes(run, run.provenance)
-    parts = (degraded_notes, _exclusions, _proof, _fixes, _ending, _readings, _engine, _caveats)
+    parts = (
+        degraded_notes,
+        _exclusions,
+        _proof,
+        _fixes,
+        _ending,
+        _readings,
+        _engine,
+        host_warnings,
+        _caveats,
+    )
     return list(dict.fromkeys(note for part in parts for note in part(run)))
 
 

@@ -96,7 +96,7 @@ class EngineRecord(Record):
     versions: dict[str, str] = {}
     """Of what is no Python package, or has no telling version: `rocm`, `cuda`, `aiter`."""
     variables: dict[str, str] = {}
-    """SGLang's and AITER's, as the environment sets them."""
+    """The engine's and its libraries', less those that name a site's addresses or folders."""
     unverified: tuple[str, ...] = ()
 
     @property
