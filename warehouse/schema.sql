@@ -250,7 +250,8 @@ CREATE TABLE store.checks (
     relation VARCHAR,
     limits_from VARCHAR,
     reference_id VARCHAR,
-    worst VARCHAR[]
+    worst VARCHAR[],
+    context_tokens INTEGER
 );
 
 CREATE TABLE store.check_positions (

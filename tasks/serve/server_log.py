@@ -72,8 +72,8 @@ class ServerLog:
                 found = earlier.model_copy(update={"lines": earlier.lines + 1})
             elif found.kind == "degraded":
                 log.warning(
-                    "Arm %s is DEGRADED: %s. Its figures will be marked; stop now if you would "
-                    "rather mend the cause. The log says: %s",
+                    "Arm %s is DEGRADED: %s. Whatever it measures will be marked, so you may want "
+                    "to stop now and mend the cause. The log says: %s",
                     *(found.arm, found.says, found.first_line),
                 )
             self._found[found.name] = found

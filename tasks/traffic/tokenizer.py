@@ -57,8 +57,7 @@ def tokenizer_for(recipe: Recipe, engine: Engine | None) -> Tokenizer:
     """It needs the model's small files, and no weights."""
     if engine is None:
         return ServerTokenizer(**vars(endpoint_api(recipe)))
-    trusted = any(recipe.settings(arm).flags.get("trust-remote-code") for arm in recipe.arms)
-    return EngineTokenizer(engine, weights.fetch_metadata(recipe.model), trusted)
+    return EngineTokenizer(engine, weights.fetch_metadata(recipe.model), recipe.trusts_remote_code)
 
 
 @dataclass(frozen=True)

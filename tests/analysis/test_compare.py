@@ -3,9 +3,10 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from k3repro.analysis.compare import compare
+from k3repro.analysis.compare import change_table, compare
 from k3repro.cli.main import cli
 from k3repro.core.errors import BadInput
+from k3repro.core.fallbacks import FallbackRecord
 from tests.doubles import records
 from tests.doubles.k3_runs import store
 from tests.doubles.short_runs import short_run, with_cells
@@ -45,6 +46,29 @@ def test_untrusted_cells_are_not_compared():
     found = compare(short_run(), with_cells(short_run(), excluded_by="a gate"))
     assert (found.same_fingerprint, found.changes) == (True, [])
     assert "untrusted cells" in found.warnings[0]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_arm_that_was_degraded_on_either_side_is_marked(order):
+    healthy = short_run()
+    cells = [c.model_copy(update={"launch": 1 + (c.key.arm != "tuned")}) for c in healthy.cells]
+    fallback = FallbackRecord(
+        arm="tuned",
+        launch=1,
+        name="planted",
+        kind="degraded",
+        says="it limps",
+        lines=1,
+        first_line="a line",
+    )
+    slowed = healthy.model_copy(update={"cells": tuple(cells), "fallbacks": (fallback,)})
+    found = compare(*[healthy, slowed][::order])
+    assert {(c.arm, c.degraded) for c in found.changes} == {
+        ("tuned", "planted"),
+        ("baseline", None),
+    }
+    assert {row[0] for row in change_table(found).rows} == {"tuned (DEGRADED)", "baseline"}
+    assert any("it limps" in warning for warning in found.warnings)
 
 
 def test_without_a_fingerprint_the_recipes_are_compared():

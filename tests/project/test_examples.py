@@ -31,6 +31,7 @@ from tests.tasks.test_importing import SGLANG
 NOT_RUN = {
     r"k3repro (run|doctor|prepare|reference capture) wafer-": "needs GPUs, or Kimi K3's weights",
     r"k3repro (run|reference capture) cpu-": "needs real SGLang, as in the tests marked `engine`",
+    r"k3repro (shakedown |run (rocm|cuda)-smoke)": "needs real SGLang, or a GPU",
     r"k3repro (serve|nightly) |(K3REPRO_EXCHANGE=\S+ )?prefect ": "tests/flows runs it on Prefect",
     r"sbatch ": "needs Slurm, as in tests/flows/test_slurm.py",
     r"(.venv/bin/)?python (-m )?benchmarks[./]": "a benchmark takes minutes",

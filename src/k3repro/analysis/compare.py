@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pydantic import JsonValue
 
 from k3repro.analysis.host_settings import host_differences, records_host
-from k3repro.analysis.table import NOTHING, Table, figure
+from k3repro.analysis.notes import degraded_notes
+from k3repro.analysis.table import NOTHING, Table, figure, marked
+from k3repro.core.degradation import names
 from k3repro.core.estimates import Point
 from k3repro.core.identity import differences, recipe_parts
 from k3repro.core.likeness import Change, changes, counted_points
@@ -29,6 +31,8 @@ class CellChange(Change):
     """At least one side only scouted it."""
     alike: bool
     """Both sides sent the same kind of requests to the same model."""
+    degraded: str | None = None
+    """The fallbacks that slowed the engine, on either side."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ def compare(a: RunRecord, b: RunRecord) -> Comparison:
                 load=after.key.load,
                 scout=before.is_scout_only or after.is_scout_only,
                 alike=kinds[0] == kinds[1],
+                degraded=names((*before.degradations, *after.degradations)),
             )
             for change in changes(before, after, _METRICS)
         ]
@@ -106,7 +111,8 @@ def change_table(comparison: Comparison) -> Table:
     columns = ["arm", "workload", "load", "metric", "A", "B", "change", "95% interval", "note"]
     rows = [
         [
-            *(one.arm, one.workload, one.load, one.metric, figure(one.before), figure(one.after)),
+            marked(one.arm, one.degraded),
+            *(one.workload, one.load, one.metric, figure(one.before), figure(one.after)),
             f"{one.ratio - 1:+.1%}",
             f"{one.low - 1:+.1%} to {one.high - 1:+.1%}" if one.low and one.high else NOTHING,
             _note(one),
@@ -140,6 +146,7 @@ def _kind(run: RunRecord, point: Point) -> str:
 
 
 def _doubts(run: RunRecord) -> Iterator[str]:
+    yield from (f"Run {run.run_id}: {note}" for note in degraded_notes(run))
     if run.origin == "imported":
         yield f"Run {run.run_id} is another tool's, and nothing checked it."
     elif excluded := sum(not cell.trusted for cell in run.cells):

@@ -239,8 +239,8 @@ class RunRecord(Record):
 
     @property
     def wrong_arms(self) -> set[str]:
-        """Those that failed a check. Another launch could add no trusted cell to them."""
-        return {check.arm for check in self.checks if check.outcome == "failed"}
+        """Those that failed a check of every length. Another launch could add no trusted cell."""
+        return {check.arm for check in self.checks if check.fails_its_arm}
 
     @property
     def pending_arms(self) -> list[str]:

@@ -114,7 +114,7 @@ def _ending(
         return "infrastructure_failure", [error or "no run came back"]
     harms = {kind_of(finding.metric).harm for finding in findings if finding.alarm}
     causes = [*filter(None, (run.error or error,)), *failures(run)]
-    if run.wrong_arms or "wrong" in harms:
+    if any(check.outcome == "failed" for check in run.checks) or "wrong" in harms:
         return "wrong", causes
     if not causes and not any(cell.trusted for cell in run.cells):
         causes = ["its run has no trusted cell"]
