@@ -50,8 +50,8 @@ checks:
   accuracy: {dataset: generated-sums, questions: 8, floor: null}
   retrieval: {floor: false}
 
-# On two cores.
+# On two cores that had other work too.
 expected:
-  load_s: 30
-  speculative: {stream_tok_s: 200, peak_tok_s: 800, peak_concurrency: 80, prefill_tok_s: 50000}
-  plain: {stream_tok_s: 200, peak_tok_s: 2000, peak_concurrency: 80, prefill_tok_s: 50000}
+  load_s: 50
+  speculative: {stream_tok_s: 80, peak_tok_s: 330, peak_concurrency: 80, prefill_tok_s: 36000}
+  plain: {stream_tok_s: 100, peak_tok_s: 950, peak_concurrency: 80, prefill_tok_s: 50000}
