@@ -167,3 +167,8 @@ def test_which_cells_are_worth_measuring(changed, measured):
     run = run_with(*changed)
     worth = (name for name in WORKLOADS if not why_never_trusted(run, key("tuned", name), 1))
     assert tuple(worth) == measured
+
+
+@pytest.mark.parametrize(("name", "resumed"), [("tokens-long", True), ("tokens-greedy", False)])
+def test_an_arm_that_failed_only_when_long_is_launched_again_for_its_other_cells(name, resumed):
+    assert ("tuned" in run_with(check("tuned", name, "failed")).pending_arms) == resumed

@@ -59,3 +59,17 @@ def test_the_baseline_scores_them_even_after_a_resume(run_flow, toy, home):
     ).rows == [(True, 3 * 5 + 7)]
     published = read_reference(find_run(home, "latest").reference_path)
     assert published.noise["same-config"].keys() == {"prefill", "decode", "long"}
+
+
+def test_an_arm_that_is_wrong_only_when_long_keeps_its_short_cells(run_flow, toy):
+    record = run_flow(
+        toy,
+        "checks.logits={reference: baseline, probes: 1, long_tokens: 400, under_load: false}",
+        "arms.tuned.flags.fault=wrong-when-long",
+        "workloads.long={input_tokens: 500, output_tokens: 1, concurrency: [1]}",
+    )
+    tuned = {
+        cell.key.workload: cell.excluded_by for cell in record.cells if cell.key.arm == "tuned"
+    }
+    assert record.status == "quarantined"
+    assert tuned == {"sweep": None, "long": "check logits-long failed"}

@@ -71,17 +71,38 @@ FORMAT_2 = {
     "count(*), sum(correct::INT) FROM answers": [(6, 2)],
     "count(*), max(memory_gib) FROM telemetry": [(10, 3.61968994)],
 }
+FORMAT_3 = {
+    "status, recipe, team FROM runs": [("quarantined", "toy", "Lab 7")],
+    "arm, workload, repeat, output_tok_s, trusted, degraded, server_running_max FROM cells": [
+        ("baseline", "long", 1, 92.1492608, True, None, 1),
+        ("baseline", "sweep", 1, 105.3420768, True, None, 2),
+        ("baseline", "sweep", 2, 99.9983022, True, None, 2),
+        ("tuned", "long", 1, 141.4590125, False, "no-custom-all-reduce", 1),
+        ("tuned", "sweep", 1, 107.0422576, True, "no-custom-all-reduce", 2),
+        ("tuned", "sweep", 2, 104.9241074, True, "no-custom-all-reduce", 2),
+    ],
+    "arm, name, context_tokens FROM checks WHERE outcome = 'failed'": [
+        ("tuned", "logits-long", 408)
+    ],
+    "arm, name, kind, lines FROM fallbacks": [("tuned", "no-custom-all-reduce", "degraded", 1)],
+    "value FROM host_settings WHERE name = 'numa_balancing'": [("0",)],
+}
 
 
-@pytest.mark.parametrize(("version", "pinned"), [(1, FORMAT_1), (2, FORMAT_2)])
-def test_a_run_opens_and_can_be_passed_on(version, pinned, k3repro, home, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("version", "status", "pinned"),
+    [(1, "valid", FORMAT_1), (2, "valid", FORMAT_2), (3, "quarantined", FORMAT_3)],
+)
+def test_a_run_opens_and_can_be_passed_on(
+    version, status, pinned, k3repro, home, tmp_path, monkeypatch
+):
     folder = unpack(f"format-{version}", home)
     before = contents(folder)
     shown = k3repro("show", "latest")
-    assert (shown["format_version"], shown["status"]) == (version, "valid")
+    assert (shown["format_version"], shown["status"]) == (version, status)
     assert folder.name in CliRunner().invoke(cli, ["show", "latest"]).stdout
     require_rows(k3repro, pinned)
-    assert read_reference(folder / "reference.json").format_version == version
+    assert read_reference(folder / "reference.json").format_version == min(version, 2)
     assert k3repro("reference", "show", folder / "reference.json")["positions"] > 0
     k3repro("export", "latest", "-o", tmp_path / "bundle.zip")
     assert contents(folder) == before
@@ -91,10 +112,12 @@ def test_a_run_opens_and_can_be_passed_on(version, pinned, k3repro, home, tmp_pa
     require_rows(k3repro, pinned)
 
 
-def test_a_bundle_verifies_and_imports(k3repro):
-    assert k3repro("verify", FIXTURES / "format-2-bundle.zip")["verified"]
-    assert k3repro("import", FIXTURES / "format-2-bundle.zip")[0]["outcome"] == "added"
-    require_rows(k3repro, FORMAT_2)
+@pytest.mark.parametrize(("version", "pinned"), [(2, FORMAT_2), (3, FORMAT_3)])
+def test_a_bundle_verifies_and_imports(version, pinned, k3repro):
+    bundle = FIXTURES / f"format-{version}-bundle.zip"
+    assert k3repro("verify", bundle)["verified"]
+    assert k3repro("import", bundle)[0]["outcome"] == "added"
+    require_rows(k3repro, pinned)
 
 
 def test_kept_outputs_open(home):
