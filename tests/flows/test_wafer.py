@@ -290,6 +290,22 @@ def test_a_lost_all_reduce_is_announced_at_once_and_stored(mi355x):
         assert f"\n{where}Arm baseline is DEGRADED" in before_its_cells
 
 
+def test_a_lost_all_reduce_stands_beside_that_arm_s_figures_and_verdicts(mi355x, home):
+    run_id, lost = mi355x.record.run_id, "no-custom-all-reduce"
+    sql = f"SELECT DISTINCT arm, degraded FROM cells WHERE run_id = '{run_id}' ORDER BY arm"
+    assert duckdb_client(home, sql) == [
+        {"arm": "baseline", "degraded": lost},
+        {"arm": "tuned", "degraded": None},
+    ]
+    rows = re.findall(r"^(\w+(?: \(DEGRADED\))?) +(?:sweep|sampled|prefill)", mi355x.printed, re.M)
+    assert set(rows) == {"tuned", "baseline (DEGRADED)"}
+    assert "baseline (DEGRADED)" in (home / "reports" / f"{run_id}.html").read_text()
+    marked = [one for one in verdicts(run_id) if one["degraded"]]
+    assert all(lost in one["reason"] for one in marked)
+    on_the_tuned_arm = {"peak-concurrency-speculative", "padded-prefill-rate"}
+    assert {one["claim"] for one in marked} == OTHER_CLAIMS["mi355x"] - on_the_tuned_arm
+
+
 def test_every_claim_about_the_system_gets_a_figure(rental, home):
     found = verdicts(rental.record.run_id)
     judged = {one["claim"] for one in found if one["measured"] is not None}
