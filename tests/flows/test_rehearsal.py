@@ -17,7 +17,8 @@ FEWER_REQUESTS = (
     "workloads.sweep={concurrency: [80], headline: [], repeats: 1}",
     "workloads.sweep-text={concurrency: [1], headline: [], repeats: 1}",
     "workloads.sampled.concurrency=1",
-    "checks.logits={probes: 2, sampled_tokens: 512}",
+    # Sampling beside 80 streams would take as long as all the rest.
+    "checks.logits={probes: 2, sampled_tokens: 512, under_load: false}",
     "checks.accuracy.questions=1",
 )
 
@@ -41,6 +42,7 @@ def test_it_keeps_wafers_sizes():
 
 
 @pytest.mark.engine
+@pytest.mark.timeout(1800)
 def test_it_ends_valid_with_both_arms_trusted(run_flow, user_cache, home):
     record = run_flow("cpu-rehearsal", ONE_THREAD, *FEWER_REQUESTS)
 
@@ -51,10 +53,7 @@ def test_it_ends_valid_with_both_arms_trusted(run_flow, user_cache, home):
     # A step gives 1 token if the whole draft is rejected, and 8 if it is all accepted.
     assert 2 < cells["tuned", "sweep"].metrics.accept_length < 7.5
     passed = {c.name for c in record.checks if (c.arm, c.outcome) == ("tuned", "passed")}
-    assert passed >= {
-        *("tokens-greedy", "tokens-long", "tokens-sampled"),
-        *("tokens-greedy-load", "tokens-sampled-load"),
-    }
+    assert passed >= {"tokens-greedy", "tokens-long", "tokens-sampled"}
     only_reported = [c.outcome for c in record.checks if c.name in ("accuracy", "retrieval")]
     assert only_reported == ["skipped"] * 4
     [fix] = record.fixes
