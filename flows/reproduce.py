@@ -13,7 +13,7 @@ from k3repro.tasks.doctor.steps import doctor, resolve_flags
 from k3repro.tasks.fixes.steps import probe_fixes, verify_fixes
 from k3repro.tasks.gate.steps import gate
 from k3repro.tasks.provision.steps import fetch_weights, lock, provision
-from k3repro.tasks.serve.steps import launch
+from k3repro.tasks.serve.steps import launch, warm_nodes
 from k3repro.tasks.shakedown.steps import start_shakedown
 from k3repro.tasks.store.opening import open_run
 from k3repro.tasks.store.order import read_order
@@ -54,6 +54,7 @@ def reproduce(
             weights = fetch_weights(run, alarm)
         run.identify()
         reference = prepare_reference(run, engine, weights)
+        warm_nodes(weights, site)
         sampler = until_run_ends.enter_context(sampling(site, spec.hardware.vendor))
         for arm in run.arms_to_launch():
             with run.surviving_failure_of(arm), ExitStack() as until_arm_ends:

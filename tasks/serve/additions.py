@@ -16,6 +16,7 @@ class Addition:
 
 
 _RANKS = "joins the nodes' ranks, as upstream's command does"
+_TRANSPORT = "NCCL logs, as it starts, whether it reaches the other nodes by RDMA or by TCP"
 _NO_DUMPS = "a crashed server would linger for a minute to write dumps"
 _NO_TELEMETRY = "nothing phones home"
 
@@ -31,6 +32,8 @@ REASONS = {
     "--dist-init-addr": _RANKS,
     "SGLANG_HOST_IP": "where the other ranks reach this one, which SGLang would otherwise guess",
     "NCCL_SOCKET_IFNAME": "the interface between the nodes",
+    "NCCL_DEBUG": _TRANSPORT,
+    "NCCL_DEBUG_SUBSYS": _TRANSPORT,
     "GLOO_SOCKET_IFNAME": "keeps the ranks' control sockets on the one interface that they need",
     "SGLANG_WARMUP_TIMEOUT": "SGLang's first request compiles kernels, and gets only ten minutes",
     "SGLANG_PYSPY_DUMP_BEFORE_CRASH": _NO_DUMPS,

@@ -96,6 +96,8 @@ def server_env(recipe: Recipe, arm: str, placement: Placement, rank: Rank) -> di
             "GLOO_SOCKET_IFNAME": rank.interface,
             "NCCL_SOCKET_IFNAME": rank.interface,
         }
+        if recipe.environment.vendor != "cpu":
+            env |= {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT"}
     else:
         env |= {"SGLANG_HOST_IP": LOOPBACK, "GLOO_SOCKET_IFNAME": "lo"}
         # Never on a GPU: AITER's all-reduce needs a TCP store, and SGLang would serve without it.

@@ -30,7 +30,7 @@ class Fallback(BaseModel):
     line: re.Pattern[str]
     slows: tuple[Work, ...] = ()
     asked_by: tuple[str, ...] = ()
-    only_if: Literal["within-graph-size", "heavier-than-planned"] | None = None
+    only_if: Literal["within-graph-size", "heavier-than-planned", "several-nodes"] | None = None
 
 
 @functools.cache
@@ -70,4 +70,4 @@ class Recogniser:
         if known.only_if == "heavier-than-planned":
             plan = self._memory
             return plan is not None and float(match[1]) > _MOST_OVER_PLAN * plan.weights_gib
-        return True
+        return known.only_if != "several-nodes" or "nodes" in self._asked

@@ -3,9 +3,9 @@
 # line      is searched for in each line of each rank's log.
 # slows     is the work that it can slow. With none it is routine, and only a note.
 # asked_by  lists what in a recipe brings it about on purpose: a flag, FLAG=VALUE, or `nodes`.
-# only_if   names a test in fallbacks.py of the number that `line` captures.
+# only_if   names a test in fallbacks.py, of the recipe or of the number that `line` captures.
 #
-# The lines are those of SGLang 0.5.17, 0.5.23 and 1.0.1, and of AITER at 68e42f5f.
+# The lines are those of SGLang 0.5.17, 0.5.23 and 1.0.1, of AITER at 68e42f5f, and of NCCL.
 
 - name: no-custom-all-reduce
   says: the custom all-reduce is off, so every layer waits for NCCL or RCCL
@@ -33,6 +33,13 @@
     allreduce fusion|FlashInfer [Aa]ll[Rr]educe fusion disabled|Disabling flashinfer allreduce fusion
   slows: [prefill, decode]
   asked_by: [disable-custom-all-reduce, nodes]
+
+# RDMA devices do not rule it out: NCCL may lack the plugin for them.
+- name: tcp-between-nodes
+  says: the nodes talk over TCP, and not by RDMA
+  line: NCCL INFO Using network Socket
+  only_if: several-nodes
+  slows: [prefill, decode]
 
 - name: no-decode-graphs
   says: it decoded without CUDA or HIP graphs

@@ -1,16 +1,23 @@
-"""The Prefect task that starts a server."""
+"""The Prefect tasks that start a server."""
 
 from contextlib import ExitStack
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from k3repro.core.records import WeightsRecord
 from k3repro.tasks.provision.engine import Engine
 from k3repro.tasks.serve.endpoint import attached_server
 from k3repro.tasks.serve.launch import running_server
+from k3repro.tasks.serve.page_cache import read_on_every_node
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.serve.site import Site
 from k3repro.tasks.store.run import Run
+
+
+@task(cache_policy=NO_CACHE)
+def warm_nodes(weights: WeightsRecord, site: Site) -> None:
+    read_on_every_node(weights, site)
 
 
 @task(cache_policy=NO_CACHE, task_run_name="launch {arm}")

@@ -13,6 +13,7 @@ from tests.support import wait_until
 RANK = "[2026-07-29 09:10:11 TP0] "
 ALL_REDUCE = "Setup Custom allreduce failed with IPC metadata exchange requires a pure-TCP KV store (torch.distributed.TCPStore), got FileStore."
 ACROSS_NODES = "CustomAllreduce is disabled because this process group spans across nodes."
+SOCKETS = "node1:77:77 [0] NCCL INFO Using network Socket"
 NO_FUSION = "K3 all-reduce fusion auto-probe: CustomAllReduceV2 with multicast is unavailable; using the regular all-reduce path."
 
 
@@ -90,7 +91,10 @@ def test_a_routine_one_is_only_kept(name, line, server_log, progress):
 
 
 def test_every_known_fallback_has_a_case():
-    covered = {name for name, _ in SIGNS + ROUTINE} | {"verify-on-prefill-backend"}
+    covered = {name for name, _ in SIGNS + ROUTINE} | {
+        "verify-on-prefill-backend",
+        "tcp-between-nodes",
+    }
     assert {known.name for known in known_fallbacks()} == covered
 
 
@@ -102,6 +106,7 @@ def test_every_known_fallback_has_a_case():
         ("wafer-b300", NO_FUSION, "asked"),
         ("wafer-mi355x", VERIFY, "asked"),
         ("wafer-b300", VERIFY, "degraded"),
+        ("wafer-b200", SOCKETS, "degraded"),
     ],
 )
 def test_what_the_recipe_brings_about_is_no_degradation(recipe, line, kind, server_log):
@@ -115,6 +120,7 @@ def test_a_healthy_log_shows_nothing(server_log):
         "CustomAllReduceV2 is disabled: HIP runtime 7.2 is older than 7.3",
         "server_args=ServerArgs(disable_custom_all_reduce=False, disable_cuda_graph=False)",
         "[aiter] [fused_moe] using 2stage (kernelName1='flydsl_moe1', kernelName2='x') for (256, 8)",
+        SOCKETS,  # One node sends nothing over its network.
         loaded(194.38),
         prefill(16, 0, 48),
         decode(64),
