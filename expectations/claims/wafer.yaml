@@ -162,7 +162,7 @@ claims:
     value: 13000
     unit: tok/s
     unstated: [prompt length, kernel]
-    assumes: this steady-state rate holds over a whole prompt of 172k tokens
+    assumes: this steady-state rate holds over a whole prompt of 172k tokens, and on the kernel that ran here
     of: &padded-rate {<<: *fallback-rate, arm: padded}
   padded-prefill-gain:
     says: The padded kernel is 2 to 3 times as fast as the fallback
@@ -170,7 +170,7 @@ claims:
     up_to: 3
     unit: times
     unstated: [prompt length, kernel]
-    assumes: it holds over a whole prompt of 172k tokens
+    assumes: it holds over a whole prompt of 172k tokens, and on the kernel that ran here
     of: *padded-rate
     over: *fallback-rate
 

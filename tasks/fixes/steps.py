@@ -20,7 +20,15 @@ def probe_fixes(run: Run, engine: Engine | None) -> None:
     if engine is None or run.recipe.server.endpoint:
         return
     probes = []
-    for probe in probing.probe_fixes(run.recipe, engine):
+    # An arm that was measured without a fix goes on without it, whatever its probe says now.
+    measured = {cell.key.arm for cell in run.record.cells}
+    left_out = {
+        (probe.arm, probe.name): probe
+        for probe in run.record.probes
+        if probe.verdict == "failed" and probe.arm in measured
+    }
+    for found in probing.probe_fixes(run.recipe, engine):
+        probe = left_out.get((found.arm, found.name), found)
         say = log.warning if probe.verdict == "failed" else log.info
         say("  %s", consequence(run.recipe, probe))
         probes.append(probe)

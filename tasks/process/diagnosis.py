@@ -12,7 +12,8 @@ from pathlib import Path
 from k3repro.core.secrets import redact_text
 from k3repro.tasks.process.known_failures import KnownFailure, known_failures
 
-_EXCEPTION = re.compile(r"(\w+\.)*\w*(Error|Exception|Exit)(:|$)")
+# A fix of ours raises `Refusal`.
+_EXCEPTION = re.compile(r"(\w+\.)*\w*(Error|Exception|Exit|Refusal)(:|$)")
 # What no process outlives, and Python does not report as an exception.
 _FATAL = re.compile(
     r": error: |Fatal Python error|crashed with exit code|terminated with exception: |^what\(\): "

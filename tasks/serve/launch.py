@@ -20,6 +20,7 @@ from k3repro.tasks.provision.engine import Engine, open_folder, scratch_folder
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.command import Placement, Rank, report_folder, server_command, server_env
 from k3repro.tasks.serve.fallbacks import Recogniser
+from k3repro.tasks.serve.gpu_memory import await_free_memory
 from k3repro.tasks.serve.ranks import Ranks, running_ranks
 from k3repro.tasks.serve.remedies import LaunchFailure, remedies_for
 from k3repro.tasks.serve.server import DYING_S, Server
@@ -56,6 +57,9 @@ def running_server(
     served, settings = run.record.served_recipe, run.recipe.server
     recipe = on_dummy_weights(served, arm) if dummy_weights else served
     probes = [probe for probe in run.record.probes if probe.arm == arm]
+    if site.is_local and site.machine.nodes:
+        vendor = recipe.hardware.vendor
+        await_free_memory(vendor, site.machine.nodes[0], abandoned or threading.Event())
     with scratch_folder() as scratch:
         verdicts = verdicts_for_server({probe.name: probe.verdict for probe in probes})
         placement, places = _place(run.record, site, scratch, verdicts)

@@ -30,6 +30,7 @@ class BesideDownload:
     def __init__(self, shakedown: Shakedown) -> None:
         self._shakedown = shakedown
         self._failed: ArmOutcome | None = None
+        self.outcomes: list[ArmOutcome] = []
 
     def require_no_failure(self) -> None:
         """Cheap enough for the download to call all the time."""
@@ -65,6 +66,7 @@ class BesideDownload:
         log.info("Trying each arm on dummy weights meanwhile. Logs: %s", shakedown.logs)
         try:
             for outcome in shakedown.outcomes():
+                self.outcomes.append(outcome)
                 _announce(outcome)
                 if outcome.outcome == "failed":
                     self._failed = outcome
@@ -78,7 +80,10 @@ class BesideDownload:
 def _announce(outcome: ArmOutcome) -> None:
     for warning in outcome.warnings:
         log.warning("Warning: arm %s: %s", outcome.arm, warning)
-    if outcome.outcome == "unexplained":
+    if fixes := ", ".join(outcome.passes_without):
+        said = "Warning: arm %s passed only without %s, so the run leaves that out: %s"
+        log.warning(said, outcome.arm, fixes, outcome.error)
+    elif outcome.outcome == "unexplained":
         log.warning("Warning: %s, so the run goes on: %s", outcome.headline, outcome.error)
     else:
         log.info("%s", outcome.headline)

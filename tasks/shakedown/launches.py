@@ -1,13 +1,13 @@
 """Launching arms on dummy weights, through the very code that launches them for a run."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from k3repro.core.errors import ServerError
 from k3repro.core.paths import home_dir
 from k3repro.core.progress import log, step
-from k3repro.core.records import WeightsRecord
+from k3repro.core.records import ProbeRecord, WeightsRecord
 from k3repro.core.secrets import redact_text
 from k3repro.tasks.check.client import Unsupported
 from k3repro.tasks.provision.engine import Engine
@@ -63,7 +63,27 @@ class Shakedown:
             if cause := self._run.record.why_arm_cannot_run(arm):
                 yield ArmOutcome(arm=arm, outcome="skipped", error=cause)
             elif outcome := self._shake(arm):
-                yield outcome
+                yield self._without_optional_fixes(outcome)
+
+    def _without_optional_fixes(self, outcome: ArmOutcome) -> ArmOutcome:
+        """A probe runs a fix alone. Its first meeting with the whole model is a launch."""
+        run, arm = self._run, outcome.arm
+        spec, probes = run.recipe.arms[arm], run.record.probes
+        if outcome.outcome != "unexplained" or spec.expect_failure:
+            return outcome
+        applied = (probe.name for probe in probes if (probe.arm, probe.verdict) == (arm, "needed"))
+        blamed = outcome.model_copy(
+            update={"passes_without": tuple(filter(spec.can_run_without, applied))}
+        )
+        run.set_probes(with_failed_fixes(probes, blamed))
+        try:
+            if not blamed.passes_without or run.record.why_arm_cannot_run(arm):
+                return outcome
+            log.info("Arm %s failed. Trying it without %s", arm, ", ".join(blamed.passes_without))
+            again = self._shake(arm)
+        finally:
+            run.set_probes(probes)
+        return blamed if again and again.outcome == "passed" else outcome
 
     def _shake(self, arm: str) -> ArmOutcome | None:
         run, failure = self._run, None
@@ -108,6 +128,18 @@ class Shakedown:
                 survived.append(trial.what)
         server.require_alive()
         warnings += trials.left_out
+
+
+def with_failed_fixes(probes: Sequence[ProbeRecord], outcome: ArmOutcome) -> list[ProbeRecord]:
+    """As if the probes of the fixes that it passes without had failed."""
+    cause = (outcome.error or "").partition("\n")[0]
+    failed = {"verdict": "failed", "evidence": f"the shakedown passed only without it: {cause}"}
+    return [
+        probe.model_copy(update=failed)
+        if probe.arm == outcome.arm and probe.name in outcome.passes_without
+        else probe
+        for probe in probes
+    ]
 
 
 def _verdict(failure: LaunchFailure | None, expected: str | None) -> Verdict:

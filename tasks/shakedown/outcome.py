@@ -5,6 +5,7 @@ from typing import Literal
 
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.record_base import Record
+from k3repro.core.specs import FixName
 from k3repro.tasks.serve.remedies import Remedy
 
 Verdict = Literal["passed", "failed", "unexplained", "expected_failure", "skipped"]
@@ -29,6 +30,8 @@ class ArmOutcome(Record):
     """The name of a known failure."""
     remedies: tuple[Remedy, ...] = ()
     fallbacks: tuple[FallbackRecord, ...] = ()
+    passes_without: tuple[FixName, ...] = ()
+    """Fixes that it can do without, and without which a second launch passed."""
 
     @property
     def headline(self) -> str:
@@ -39,6 +42,10 @@ class ArmOutcome(Record):
             *([f"It survived: {'; '.join(self.survived)}"] if self.survived else []),
             *(f"Degraded: {one.says}" for one in self.fallbacks if one.kind == "degraded"),
             *(f"Warning: {warning}" for warning in self.warnings),
+            *(
+                f"It passes without fix {fix}: --set arms.{self.arm}.fixes.{fix}=null"
+                for fix in self.passes_without
+            ),
             *([self.error] if self.error and self.outcome != "expected_failure" else []),
         ]
         return "\n".join([self.headline, *(textwrap.indent(one, "  ") for one in details)])

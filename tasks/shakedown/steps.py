@@ -8,7 +8,7 @@ from k3repro.tasks.provision.steps import download_task
 from k3repro.tasks.provision.weights import is_here
 from k3repro.tasks.serve.site import Site
 from k3repro.tasks.shakedown.beside_download import BesideDownload
-from k3repro.tasks.shakedown.launches import Shakedown
+from k3repro.tasks.shakedown.launches import Shakedown, with_failed_fixes
 from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.material import Material
 
@@ -26,5 +26,12 @@ def start_shakedown(
     if all(map(is_here, run.recipe.models)):
         return None
     beside = BesideDownload(Shakedown(run, engine, site, material))
+    until.callback(_drop_failed_fixes, run, beside)  # Once its thread has ended.
     until.enter_context(beside.running())
     return beside.require_no_failure
+
+
+def _drop_failed_fixes(run: Run, beside: BesideDownload) -> None:
+    for outcome in beside.outcomes:
+        if outcome.passes_without:
+            run.set_probes(with_failed_fixes(run.record.probes, outcome))

@@ -7,7 +7,9 @@ from k3repro.environments.loader import load_recipe
 from k3repro.flows.api import api_for_one_run, configured_url
 from k3repro.flows.outcome import RunNotValid
 from k3repro.flows.reproduce import reproduce
+from k3repro.tasks.provision import plugin
 from k3repro.tasks.provision.engine import describe_engine, provision_engine
+from tests.support import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -46,3 +48,14 @@ def toy_built(toy, user_cache):
     provision_engine(environment)
     yield toy
     shutil.rmtree(folder)
+
+
+@pytest.fixture
+def scripted_fixes(tmp_path, monkeypatch):
+    """The real plugin, with `fake_fix` in the place of both fixes."""
+    engine = shutil.copytree(plugin.ROOT / "engine", tmp_path / "scripted" / "engine")
+    for package in ("top_k_renorm", "mla_head_pad"):
+        shutil.rmtree(engine / "fixes" / package, ignore_errors=True)
+        (engine / "fixes" / package).mkdir()
+        shutil.copy(ROOT / "tests/doubles/fake_fix.py", engine / "fixes" / package / "__init__.py")
+    monkeypatch.setattr(plugin, "ROOT", engine.parent)

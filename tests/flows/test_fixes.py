@@ -1,15 +1,11 @@
 """How the pipeline probes, applies and proves fixes: the real plugin, with scripted fixes."""
 
-import shutil
-
 import pytest
 
 from k3repro.analysis.summary import summarise
 from k3repro.core.errors import InfrastructureError
-from k3repro.tasks.provision import plugin
 from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import query
-from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -17,13 +13,7 @@ PAD = "mla-head-pad: {flags: {prefill-attention-backend: aiter}}"
 
 
 @pytest.fixture
-def run_arms(run_flow, toy, tmp_path, monkeypatch):
-    engine = shutil.copytree(plugin.ROOT / "engine", tmp_path / "scripted" / "engine")
-    for package in ("top_k_renorm", "mla_head_pad"):
-        shutil.rmtree(engine / "fixes" / package, ignore_errors=True)
-        (engine / "fixes" / package).mkdir()
-        shutil.copy(ROOT / "tests/doubles/fake_fix.py", engine / "fixes" / package / "__init__.py")
-    monkeypatch.setattr(plugin, "ROOT", engine.parent)
+def run_arms(run_flow, toy, scripted_fixes):
     common = (
         f"server.env.FAKE_REACHED={toy.with_name('renormalised')}",
         "server.flags={tp-size: 2, speculative-algorithm: DSPARK}",

@@ -120,6 +120,27 @@ def test_an_unknown_crash_only_warns_and_a_hung_arm_does_not_hold_the_run_up(
     assert alive(engine_pids(toy.parent)) == []
 
 
+@pytest.mark.usefixtures("scripted_fixes")
+def test_an_arm_that_passes_only_without_a_fix_is_measured_and_resumed_without_it(
+    run_flow, toy, hub, progress
+):
+    (hold := toy.parent / "hold").touch()
+    finish_download_once(hub, lambda: any("passed only without" in line for line in progress))
+    first = run_flow(
+        toy,
+        FROM_HUB,
+        "arms.tuned={flags: {page-size: 2}, fixes: {mla-head-pad: {flags: {fault: crash-at-load}}}}",
+        "arms.baseline.flags.fault=crash-while-held",
+    )
+    (probe,) = first.probes
+    assert probe.verdict == "failed" and "the checkpoint has no lm_head" in probe.evidence
+    assert [(cell.key.arm, cell.trusted) for cell in first.cells] == [("tuned", True)]
+
+    hold.unlink()
+    resumed = run_flow(None, resume=first.run_id)
+    assert (resumed.status, resumed.probes) == ("valid", first.probes)
+
+
 @pytest.mark.usefixtures("prefect_api", "hub")
 def test_ctrl_c_during_a_run_s_shakedown_leaves_no_server(toy, tmp_path):
     (tmp_path / "hold").touch()
