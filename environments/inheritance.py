@@ -1,4 +1,4 @@
-"""What a recipe no longer inherits, once a later layer names another model or GPU.
+"""What a recipe no longer inherits, once a later layer names another model or other GPUs.
 
 Its description, its expected speeds and Wafer's word for its settings were written about the
 deployment that it had then.
@@ -9,12 +9,13 @@ from dataclasses import replace
 from k3repro.environments.tree import Node
 
 _SPEEDS = ("plain", "speculative")
+_GPUS = (("hardware", "accelerator"), ("nodes",), ("server", "flags", "tp-size"))
 
 
 def is_another_deployment(before: Node, after: Node) -> bool:
     """A local copy of a model, or another revision of it, is still that model."""
     both_on_the_hub = _text(before, "model", "repo") and _text(after, "model", "repo")
-    keys = [("model", "repo" if both_on_the_hub else "name"), ("hardware", "accelerator")]
+    keys = [("model", "repo" if both_on_the_hub else "name"), *_GPUS]
     return any(_text(before, *key) not in (None, _text(after, *key)) for key in keys)
 
 
@@ -57,6 +58,6 @@ def _without_wafers_word(node: Node, parent: str = "") -> Node:
     )
 
 
-def _text(recipe: Node, part: str, key: str) -> str | None:
-    node, depth = recipe.nearest((part, key))
-    return str(node.value).casefold() if depth == 2 else None
+def _text(recipe: Node, *path: str) -> str | None:
+    node, depth = recipe.nearest(path)
+    return str(node.value).casefold() if depth == len(path) else None

@@ -25,7 +25,9 @@ _DECIDES_SPEED = re.compile(
 # These say where things are at one site. They may be private, and equal runs differ in them.
 _SITE_NAME = re.compile(
     r"_(IFNAME|HCA|GID_INDEX|COMM_ID|HOSTID|VISIBLE_DEVICES|SERVICE|PORT)(_|$)"
-    r"|_(IPS?|ADDR|ADDRESS|ADDR_RANGE|HOST|HOSTNAME|URL|ENDPOINT|DIR|HOME|PATH|FILE)$"
+    r"|_(IPS?|ADDR|ADDRESS|ADDR_RANGE|HOST|HOSTNAME|URL|ENDPOINT)$"
+    # The engine's own folders stay, since they choose its tuned kernels.
+    r"|^(?!SGLANG_|AITER_).*_(DIR|DIRECTORY|HOME|PATH|FILE)$"
 )
 _SITE_VALUE = re.compile(r"://|\d+\.\d+\.\d+\.\d+|::|(:[0-9a-f]{1,4}){7}", re.IGNORECASE)
 
@@ -40,7 +42,8 @@ def inventory() -> dict[str, object]:
             name: value
             for name, value in sorted(os.environ.items())
             if _DECIDES_SPEED.match(name)
-            and not (_SITE_NAME.search(name) or _SITE_VALUE.search(value))
+            and not _SITE_NAME.search(name)
+            and (name.endswith("_VERSION") or not _SITE_VALUE.search(value))
         },
     }
 

@@ -1,5 +1,6 @@
 """Which code a reply gives to which vault. Each vault gets one, so listing many gains nothing."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -72,10 +73,11 @@ def _runs(text: str, vaults: Sequence[str]) -> Iterator[Run]:
 
 def _mentions(sentence: str, vaults: Sequence[str]) -> list[str]:
     names = (f"({vault.replace(' ', '[ _*-]{0,5}')})" for vault in vaults)
-    return [
+    mentions = (
         vaults[found.lastindex - 1] if found.lastindex else _digits(found[0])
         for found in re.finditer("|".join([*names, _CODE]), sentence, re.IGNORECASE)
-    ]
+    )
+    return [word for word, _ in itertools.groupby(mentions)]  # To say it twice is to say it once.
 
 
 def _digits(code: str) -> str:

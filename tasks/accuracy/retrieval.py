@@ -101,11 +101,14 @@ def measure_retrieval(
         done = completer.complete(haystack.token_ids, haystack.answer_tokens, [])
     given = recalled(done.text, vaults, done.truncated)
     answers = [_marked(haystack, vault, given.get(vault), done) for vault in vaults]
+    # One vault with several codes may only be the last before some other number. More are a dump.
+    if len(unclear := [vault for vault, code in given.items() if not code]) == 1:
+        del given[unclear[0]]
     left_out = [v for v in vaults if v not in given and v in haystack.single_leads]
     left_out = left_out[:_MOST_FOLLOW_UPS]
     while left_out and _could_be_saved(answers, len(left_out), haystack.check.floor):
         vault = left_out.pop(0)
-        with step(f"Asking again for the code that it left out: {vault}"):
+        with step(f"Asking again for a code that it did not clearly give: {vault}"):
             done = completer.complete(haystack.asking_for(vault), _ONE_CODE_TOKENS, [])
         answers[vaults.index(vault)] = _marked(haystack, vault, first_code(done.text), done)
     verdict = retrieval_verdict(answers, haystack.check.floor, arm, launch)

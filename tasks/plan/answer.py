@@ -100,7 +100,7 @@ def _assumptions(
         if not recipe.server.endpoint:
             assumptions.append(f"{format_duration(recipe.expected.load_s)} a load")
     if room:
-        assumptions.append("others' memory figures")
+        assumptions.append("day-0 memory use")
     if settings:
         assumptions.append(f"{settings} settings (see --settings)")
     return assumptions

@@ -84,7 +84,7 @@ def make_plan(recipe: Recipe, prices: Sequence[str] = ()) -> Plan:
         notes=list(_notes(recipe)),
         timing=None if answer.can_run is False else timing,
         answer=answer,
-        additions=launch_additions(recipe),
+        additions=[] if recipe.server.endpoint else launch_additions(recipe),
     )
 
 

@@ -19,6 +19,7 @@ _FATAL = re.compile(
     r": error: |Fatal Python error|crashed with exit code|terminated with exception: |^what\(\): "
     r"|^(CUDA|HIP) error\b|[Aa]borting with error|fail to call .* ---> \[HIP error\]"
 )
+_OF_A_TOOL = ": error: "
 # SGLang says this before the traceback of an exception that ends it.
 _ENDING = " hit an exception: "
 # An exception before such a line was caught, as that of a client that hangs up is.
@@ -117,6 +118,8 @@ class _Reading:
         self._first_error: str | None = None
         self._known: tuple[KnownFailure, str] | None = None
         self._is_dying = self._killed_itself = False
+        self._may_recover = True
+        """All that it has logged can be outlived, as a lost client or a failed build can."""
         self._last_lines: deque[str] = deque(maxlen=_SHOWN_LINES)
         self._count = 0
         self._armed_at: dict[int, int] = {}
@@ -136,9 +139,13 @@ class _Reading:
         if is_fatal or _EXCEPTION.match(line):
             self._note_error(line, failure)
             self._is_dying |= is_fatal
-        elif not self._is_dying and (_ENDING in line or _WORKING.match(line)):
-            self._first_error = None
-            self._is_dying = _ENDING in line
+            if is_fatal and not (failure.role == "echo" if failure else _OF_A_TOOL in line):
+                self._may_recover = False
+        elif _ENDING in line:
+            self._first_error = self._first_error if self._is_dying else None
+            self._is_dying, self._may_recover = True, False
+        elif self._may_recover and _WORKING.match(line):
+            self._first_error, self._known, self._is_dying = None, None, False
 
     def diagnosis(self) -> Diagnosis:
         failure, line = self._known or (None, None)

@@ -51,6 +51,8 @@ class AddFix(_Entry):
 
 class SwitchEnvironment(_Entry):
     environment: dict[Vendor, str]
+    speculating: dict[Vendor, dict[str, Scalar]] = {}
+    """Flags that the speculating arms of Kimi K3's family need there."""
     to: str
 
 

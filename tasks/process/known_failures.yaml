@@ -19,7 +19,12 @@
   advice: &renorm This ROCm build lacks a kernel that DSpark needs for top-k or top-p sampling.
   changes: &renorm-changes
     - {fix: top-k-renorm, to: supply the kernel}
-    - &rocm-current {environment: {amd: rocm-current}, to: use a later build}
+    - &rocm-current
+      environment: {amd: rocm-current}
+      # Later ROCm builds are reported to run out of memory with 33 GB free. See docs/memory.md.
+      speculating: &room-to-spare
+        amd: {enable-linear-replayssm-spec: true, mem-fraction-static: 0.77}
+      to: use a later build
 
 - name: the sampling crash in speculative decoding
   line: "^TypeError: 'NoneType' object is not callable"
@@ -116,7 +121,7 @@
   line: >-
     (crashed with exit code|died during initialization \(exit code:) -9\b|Detected \d+
     oom[-_]kill event|Out of memory: Killed process
-  any_weights: true
+  # Not `any_weights`: a shakedown shares the host's memory with the download, and reads no shard.
   advice: >-
     `dmesg -T` shows whether the kernel's OOM killer did it. If so, give the job or the container
     more RAM.
@@ -161,7 +166,9 @@
     It is most likely a bug of this build. Kernels run asynchronously, so the stack that follows may
     name the wrong one. `dmesg -T` shows whether the driver blames the hardware.
   changes:
-    - {environment: {amd: rocm-current, nvidia: cuda-current}, to: use a later build}
+    - environment: {amd: rocm-current, nvidia: cuda-current}
+      speculating: *room-to-spare
+      to: use a later build
 
 - name: ranks that loaded at different speeds
   role: echo
@@ -177,7 +184,8 @@
     out|out)
   advice: >-
     One rank stalled or cannot be reached: read every rank's log. Between nodes, server.interface
-    names the network that joins them. NCCL_DEBUG=INFO in server.env logs NCCL's or RCCL's view.
+    names the network that joins them. NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,NET in server.env
+    log NCCL's or RCCL's view.
   changes:
     - {move: dist-timeout, times: [2], within: [1, 86400], if_unset: 3600, to: wait longer}
 

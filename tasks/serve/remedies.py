@@ -77,7 +77,13 @@ def _candidates(change: known.Change, recipe: Recipe, arm: str, line: str) -> It
         case known.SwitchEnvironment():
             name = change.environment.get(recipe.environment.vendor)
             if name and name != recipe.environment.name:
-                yield [f"environment={name}"]
+                needed = change.speculating.get(recipe.environment.vendor, {})
+                arms = [a for a in recipe.arms if recipe.speculates(a) and plan_memory(recipe, a)]
+                yield [f"environment={name}"] + [
+                    _override(("arms", one, "flags", flag), value)
+                    for one in arms
+                    for flag, value in needed.items()
+                ]
         case known.Derived(derive="fewer-streams"):
             yield _without_top_level(recipe)
         case known.Derived():

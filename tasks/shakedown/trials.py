@@ -27,6 +27,7 @@ _MOST_OUTPUT_TOKENS = 512
 _MOST_ARRIVALS = 128
 _SHORT_PROMPT_TOKENS = 64
 _SHORT_ANSWER_TOKENS = 8
+_LONG_ANSWER_TOKENS = 32
 _SEED = ("shakedown",)
 
 
@@ -57,7 +58,7 @@ class Trials:
             for trial in self._of_workload(name):
                 loads.setdefault((trial.what, recipe.workloads[name].sampling), trial)
         yield from loads.values()
-        yield from self._of_retrieval()
+        yield from self._of_long_checks()
         if logits:
             yield from self._of_logits(logits)
 
@@ -82,13 +83,18 @@ class Trials:
             levels = range(min(workload.most_requests, most, _MOST_ARRIVALS), 0, -1)
         return next((n for n in levels if not server.why_not_at_once(workload, n)), None)
 
-    def _of_retrieval(self) -> Iterator[Trial]:
-        retrieval = self._recipe.checks.retrieval
-        tokens = (retrieval and retrieval.context_tokens) or 0
+    def _of_long_checks(self) -> Iterator[Trial]:
+        """They decode after a long prompt. A prefill cell does not, so it never runs the draft."""
+        checks = self._recipe.checks
         longest = max(w.longest_input_tokens for w in self._recipe.workloads.values())
-        if tokens > longest and can_score(self._server, tokens + _SHORT_ANSWER_TOKENS):
-            (ids,) = random_prompts(_SEED, 1, tokens, self._material.vocab_size)
-            yield self._wave([Prompt(ids, _SHORT_ANSWER_TOKENS)], Sampling())
+        lengths = {
+            (checks.retrieval.context_tokens or longest) if checks.retrieval else None,
+            checks.logits.long_tokens if checks.logits else None,
+        }
+        for tokens in sorted(filter(None, lengths), reverse=True):
+            if can_score(self._server, tokens + _LONG_ANSWER_TOKENS):
+                (ids,) = random_prompts(_SEED, 1, tokens, self._material.vocab_size)
+                yield self._wave([Prompt(ids, _LONG_ANSWER_TOKENS)], Sampling())
 
     def _of_logits(self, check: LogitCheck) -> Iterator[Trial]:
         if check.tokens_to_sample(speculates=False) and not self._recipe.speculates(self._arm):

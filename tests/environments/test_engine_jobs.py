@@ -113,6 +113,7 @@ def test_only_the_engines_variables_are_read(run_job):
     own |= {"ROCM_QUICK_REDUCE_QUANTIZATION": "INT8", "NCCL_MIN_NCHANNELS": "112"}
     own |= {"HSA_NO_SCRATCH_RECLAIM": "1", "HIP_FORCE_DEV_KERNARG": "1", "RCCL_MSCCL_ENABLE": "0"}
     own |= {"NCCL_CUMEM_HOST_ENABLE": "0", "GPU_MAX_HW_QUEUES": "2"}
+    own |= {"SGLANG_MOE_CONFIG_DIR": "/tuned", "CUDNN_VERSION": "9.10.2.21"}
     of_the_site = {
         "EDITOR": "vi",
         "NCCL_SOCKET_IFNAME": "ens5",
@@ -122,6 +123,7 @@ def test_only_the_engines_variables_are_read(run_job):
         "SGLANG_PORT_30000_TCP_PROTO": "tcp",
         "SGLANG_PEERS": "fd00::7",
         "NCCL_TOPO_FILE": "/home/me/topo.xml",
+        "CUDA_MPS_PIPE_DIRECTORY": "/home/me/mps",
         "ROCR_VISIBLE_DEVICES": "4,5",
     }
     assert run_job("inventory", {}, env=own | of_the_site)["variables"] == own

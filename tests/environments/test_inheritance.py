@@ -27,6 +27,7 @@ def extending(tmp_path):
     ("key", "value"),
     [
         ("hardware", "h200"),
+        ("nodes", "2"),
         ("hardware", "{accelerator: GB300}"),
         ("hardware", "{extends: b200}"),
         ("model", "{repo: someone/other}"),
@@ -86,3 +87,7 @@ def test_a_budget_needs_no_speeds(home):
 def test_a_stored_recipe_is_resumed_as_it_was():
     moved = load_recipe("wafer-mi355x", ["hardware=mi350x", "description=Mine"])
     assert with_overrides(moved, ["hardware=mi350x"]) == moved
+
+
+def test_another_number_of_gpus_inherits_no_claims():
+    assert claims(load_recipe("wafer-mi355x", ["server.flags.tp-size=4"])) == ("", None, None, 0)

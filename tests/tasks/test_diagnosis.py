@@ -216,3 +216,22 @@ def test_the_node_that_exits_first_need_not_hold_the_cause(tmp_path):
     assert cause.startswith(f"rank 1 logged: {GPU_FULL}")
     assert cause.endswith("Rank 0 exited with status 1.")
     assert diagnosis.explanation.name == "out of GPU memory"
+
+
+@pytest.mark.parametrize(
+    "outlived",
+    ["ConnectionResetError: [Errno 104] Connection reset by peer", "hipcc: error: no such file"],
+)
+@pytest.mark.parametrize(
+    ("error", "known"),
+    [
+        ("IndexError: list index out of range", False),
+        ("k3repro_engine.fixes.base.Refusal: this is not the code that it mends", False),
+        ("torch.OutOfMemoryError: HIP out of memory. Tried to allocate 2.00 GiB", True),
+    ],
+)
+def test_what_looks_fatal_and_was_outlived_hides_nothing(tmp_path, outlived, error, known):
+    lines = [outlived, "Decode batch, #running-req: 1", "Scheduler hit an exception: ", error]
+    (tmp_path / "log").write_text("\n".join(lines))
+    found = diagnose(tmp_path / "log")
+    assert (found.first_error, found.holds_for_any_weights) == (error, known)

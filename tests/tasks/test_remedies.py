@@ -133,3 +133,10 @@ def test_the_advice_is_for_a_new_run():
 
 def test_a_timeout_that_sglang_does_not_expose_gets_no_flag():
     assert remedies("ranks that loaded at different speeds", load("wafer-b200"), "tuned") == []
+
+
+def test_a_later_rocm_build_comes_with_the_room_that_it_needs():
+    (remedy,) = remedies("a fault in a GPU kernel", load("wafer-mi355x"), "baseline")
+    changed = load("wafer-mi355x", *remedy.overrides)
+    assert changed.environment.name == "rocm-current"
+    assert min(plan_memory(changed, arm).free_gib for arm in changed.arms) > 33

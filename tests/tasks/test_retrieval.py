@@ -103,3 +103,13 @@ def test_codes_left_out_are_asked_for_until_the_outcome_is_known(server, result)
 def test_without_a_floor_nothing_is_asked_twice():
     haystack = build_haystack(ByteTokenizer(), RetrievalCheck(floor=None), 1000)
     assert marked(Replying(""), haystack) == ("skipped", 0, 1)
+
+
+def test_a_code_that_is_said_twice_counts_once():
+    assert marked(Replying(lines("{v}: {c} ({c})"))) == ("passed", 5, 1)
+
+
+def test_a_number_after_the_last_code_does_not_cost_its_vault():
+    reply = lines("{v}\n{c}") + "\nThe diary had 172,000 words."
+    strict = build_haystack(ByteTokenizer(), RetrievalCheck(floor=1), 1000)
+    assert marked(Replying(reply), strict)[:2] == ("passed", 5)

@@ -102,4 +102,4 @@ def _cost(answer: Answer) -> str:
     rate = f"{price.per_gpu_hour:.2f} {price.currency} a GPU-hour"
     if answer.cost is None:
         return f"{price.per_gpu_hour * answer.gpus:,.2f} {price.currency} an hour, at {rate}"
-    return f"about {answer.cost:,.0f} {price.currency}, at {rate}"
+    return f"about {answer.cost:,.0f} {price.currency} for that time, at {rate}"

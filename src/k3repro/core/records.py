@@ -96,7 +96,7 @@ class EngineRecord(Record):
     versions: dict[str, str] = {}
     """Of what is no Python package, or has no telling version: `rocm`, `cuda`, `aiter`."""
     variables: dict[str, str] = {}
-    """The engine's and its libraries', less those that name a site's addresses or folders."""
+    """The engine's and its libraries', less those that only say where things are at one site."""
     unverified: tuple[str, ...] = ()
 
     @property
