@@ -39,7 +39,8 @@ ADDED = {
     "mi355x": ADDED_EVERYWHERE | {"K3REPRO_FIXES"},
     "b300": ADDED_EVERYWHERE,
     "b200": ADDED_EVERYWHERE
-    | {"--nnodes", "--node-rank", "--dist-init-addr", "NCCL_SOCKET_IFNAME"},
+    | {"--nnodes", "--node-rank", "--dist-init-addr"}
+    | {"NCCL_SOCKET_IFNAME", "NCCL_DEBUG", "NCCL_DEBUG_SUBSYS"},
 }
 OTHER_CLAIMS = {
     "mi355x": {
@@ -331,13 +332,13 @@ def test_the_systems_are_compared_in_the_verdicts_and_the_report(request, mi355x
         assert text in html.unescape(page.read_text())
 
 
-def test_its_bundle_verifies_and_names_nothing_of_the_node(rental, tmp_path):
+def test_its_bundle_verifies_and_names_nothing_of_the_node(rental, shared, tmp_path):
     bundle = tmp_path / "run.zip"
     for arguments in (("export", rental.record.run_id, "-o", bundle), ("verify", bundle)):
         done = k3repro(*arguments)
         assert done.returncode == 0, done.stdout + done.stderr
     with zipfile.ZipFile(bundle) as files:
-        assert not [n for n in files.namelist() if bytes(rental.node.folder) in files.read(n)]
+        assert not [n for n in files.namelist() if bytes(shared) in files.read(n)]
 
 
 def test_the_double_of_docker_gives_a_container_only_what_its_command_does(b300, tmp_path):
