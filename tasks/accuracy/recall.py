@@ -38,6 +38,8 @@ def _given(text: str, vaults: Sequence[str]) -> dict[str, str]:
             named |= zip(names[-1 if len(codes) == 1 else -len(vaults) :], codes, strict=False)
     if len(bare) > len(vaults):
         bare = list(dict.fromkeys(bare))
+    if len(bare) == len(vaults) + 1:  # One is some other number, so each vault is asked for again.
+        return named
     if len(bare) > len(vaults):
         return dict.fromkeys(vaults, "") | named
     if len(bare) == len(vaults):

@@ -117,7 +117,7 @@ class _Reading:
     def __init__(self) -> None:
         self._first_error: str | None = None
         self._known: tuple[KnownFailure, str] | None = None
-        self._is_dying = self._killed_itself = False
+        self._killed_itself = False
         self._may_recover = True
         """All that it has logged can be outlived, as a lost client or a failed build can."""
         self._last_lines: deque[str] = deque(maxlen=_SHOWN_LINES)
@@ -138,14 +138,14 @@ class _Reading:
         is_fatal = bool(failure or _FATAL.search(line))
         if is_fatal or _EXCEPTION.match(line):
             self._note_error(line, failure)
-            self._is_dying |= is_fatal
             if is_fatal and not (failure.role == "echo" if failure else _OF_A_TOOL in line):
                 self._may_recover = False
         elif _ENDING in line:
-            self._first_error = self._first_error if self._is_dying else None
-            self._is_dying, self._may_recover = True, False
+            if self._may_recover and not self._known:
+                self._first_error = None
+            self._may_recover = False
         elif self._may_recover and _WORKING.match(line):
-            self._first_error, self._known, self._is_dying = None, None, False
+            self._first_error = self._known = None
 
     def diagnosis(self) -> Diagnosis:
         failure, line = self._known or (None, None)

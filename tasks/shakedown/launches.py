@@ -69,9 +69,10 @@ class Shakedown:
         """A probe runs a fix alone. Its first meeting with the whole model is a launch."""
         run, arm = self._run, outcome.arm
         spec, probes = run.recipe.arms[arm], run.record.probes
-        if outcome.outcome != "unexplained" or spec.expect_failure:
+        is_begun = any(cell.key.arm == arm for cell in run.record.cells)  # Its settings are fixed.
+        if outcome.outcome != "unexplained" or spec.expect_failure or is_begun:
             return outcome
-        applied = (probe.name for probe in probes if (probe.arm, probe.verdict) == (arm, "needed"))
+        applied = (probe.name for probe in probes if probe.arm == arm and probe.verdict != "failed")
         blamed = outcome.model_copy(
             update={"passes_without": tuple(filter(spec.can_run_without, applied))}
         )
@@ -80,10 +81,14 @@ class Shakedown:
             if not blamed.passes_without or run.record.why_arm_cannot_run(arm):
                 return outcome
             log.info("Arm %s failed. Trying it without %s", arm, ", ".join(blamed.passes_without))
-            again = self._shake(arm)
+            without = self._shake(arm)
         finally:
             run.set_probes(probes)
-        return blamed if again and again.outcome == "passed" else outcome
+        if not without or without.outcome != "passed":
+            return outcome
+        log.info("It passed. Trying it as it was, since its first failure may have been chance")
+        again = self._shake(arm)
+        return blamed if again and again.outcome == "unexplained" else again or outcome
 
     def _shake(self, arm: str) -> ArmOutcome | None:
         run, failure = self._run, None

@@ -141,6 +141,24 @@ def test_an_arm_that_passes_only_without_a_fix_is_measured_and_resumed_without_i
     assert (resumed.status, resumed.probes) == ("valid", first.probes)
 
 
+@pytest.mark.usefixtures("scripted_fixes")
+def test_a_fix_is_not_blamed_for_a_failure_that_does_not_come_again(toy, monkeypatch):
+    """Each launch first waits for the GPUs' memory. The fault is gone by the second."""
+    (hold := toy.parent / "hold").touch()
+    launches = []
+
+    def await_free_memory(*_):
+        if launches:
+            hold.unlink(missing_ok=True)
+        launches.append(hold.exists())
+
+    monkeypatch.setattr("k3repro.tasks.serve.launch.await_free_memory", await_free_memory)
+    fix = "fixes: {mla-head-pad: {flags: {page-size: 2}}}"
+    arms = f"arms={{baseline: null, tuned: {{flags: {{fault: crash-while-held}}, {fix}}}}}"
+    (arm,) = shake_down(load_recipe(str(toy), [arms])).arms
+    assert (launches, arm.outcome, arm.passes_without) == ([True, False, False], "passed", ())
+
+
 @pytest.mark.usefixtures("prefect_api", "hub")
 def test_ctrl_c_during_a_run_s_shakedown_leaves_no_server(toy, tmp_path):
     (tmp_path / "hold").touch()

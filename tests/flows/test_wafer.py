@@ -277,6 +277,10 @@ def test_each_arm_was_shaken_down_as_it_then_ran(rental):
         assert ArmOutcome(arm=arm, outcome="passed").headline in rental.logged
 
 
+def test_only_several_nodes_read_the_weights_beforehand(rental):
+    assert ("into the memory of every node" in rental.logged) == (rental.system == "b200")
+
+
 def test_both_fixes_ran_on_every_rank(mi355x):
     fixes = {fix.name: (fix.arm, fix.state, fix.rank_calls) for fix in mi355x.record.fixes}
     ran = ("tuned", "applied", (1,) * 8)

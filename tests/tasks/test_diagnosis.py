@@ -231,7 +231,20 @@ def test_the_node_that_exits_first_need_not_hold_the_cause(tmp_path):
     ],
 )
 def test_what_looks_fatal_and_was_outlived_hides_nothing(tmp_path, outlived, error, known):
-    lines = [outlived, "Decode batch, #running-req: 1", "Scheduler hit an exception: ", error]
+    lines = [
+        outlived,
+        "Decode batch, #running-req: 1",
+        "Scheduler hit an exception: Traceback",
+        error,
+    ]
     (tmp_path / "log").write_text("\n".join(lines))
     found = diagnose(tmp_path / "log")
     assert (found.first_error, found.holds_for_any_weights) == (error, known)
+
+
+def test_a_tools_complaint_gives_way_to_the_exception_that_ends_the_server(tmp_path):
+    error = "torch.OutOfMemoryError: HIP out of memory. Tried to allocate 2.00 GiB"
+    (tmp_path / "log").write_text(
+        f"hipcc: error: x\nScheduler hit an exception: Traceback\n{error}"
+    )
+    assert diagnose(tmp_path / "log").holds_for_any_weights

@@ -30,11 +30,14 @@ def test_a_shard_is_read_to_its_end(tmp_path, progress, monkeypatch):
     """A pipe takes only as much as is read from it."""
     os.mkfifo(shard := tmp_path / "model.safetensors")
     monkeypatch.setattr(Site, "nodes", [Node(), IdleNode()])
-    writer = threading.Thread(target=shard.write_bytes, args=(bytes(2**24),), daemon=True)
+    taken = []
+    writer = threading.Thread(
+        target=lambda: taken.append(shard.write_bytes(bytes(2**24))), daemon=True
+    )
     writer.start()
     read_on_every_node(weights(tmp_path), site(2))
     writer.join(10)
-    assert not writer.is_alive()
+    assert taken == [2**24]
     assert not [line for line in progress if "Warning" in line]
 
 

@@ -113,3 +113,7 @@ def test_a_number_after_the_last_code_does_not_cost_its_vault():
     reply = lines("{v}\n{c}") + "\nThe diary had 172,000 words."
     strict = build_haystack(ByteTokenizer(), RetrievalCheck(floor=1), 1000)
     assert marked(Replying(reply), strict)[:2] == ("passed", 5)
+
+
+def test_a_number_after_bare_codes_does_not_void_them():
+    assert marked(Replying(lines("{c}") + "\nThe diary had 172,000 words."))[0] == "passed"
