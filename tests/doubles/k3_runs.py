@@ -16,6 +16,8 @@ from tests.doubles.simulated import simulated_run
 def k3_run(system="mi355x", *overrides, speed=lambda key: 1.0, noise=0.005, day=0, seed=0):
     """`speed(key)` scales a cell. Past its peak, an arm slows down."""
     recipe, generator = load_recipe(f"wafer-{system}", overrides), random.Random(seed)
+    if recipe.expected.plain is None:  # Another deployment inherits no speeds.
+        recipe = recipe.model_copy(update={"expected": load_recipe(f"wafer-{system}").expected})
 
     def measure(key):
         speeds, workload = expected_speeds(recipe, key.arm), recipe.workloads[key.workload]
