@@ -1,6 +1,6 @@
 """What the doctor found, one topic at a time."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 from k3repro.core.errors import BadInput, InfrastructureError, K3ReproError
@@ -40,6 +40,13 @@ def log_warnings(findings: Iterable[Finding]) -> None:
     for finding in findings:
         if finding.outcome == "warning":
             log.warning("Warning: %s: %s", finding.topic, finding.detail)
+
+
+def require_no_problem(findings: Sequence[Finding]) -> None:
+    """Raise every problem as one error, or else log the warnings."""
+    if error := as_error(findings):
+        raise error
+    log_warnings(findings)
 
 
 def as_error(findings: Iterable[Finding]) -> K3ReproError | None:

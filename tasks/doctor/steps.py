@@ -6,7 +6,7 @@ from prefect.cache_policies import NO_CACHE
 from k3repro.analysis.host_settings import host_differences
 from k3repro.core.progress import log
 from k3repro.core.specs import Recipe
-from k3repro.tasks.doctor.findings import as_error, log_warnings
+from k3repro.tasks.doctor.findings import require_no_problem
 from k3repro.tasks.doctor.flags import flag_findings
 from k3repro.tasks.doctor.limits import limit_findings
 from k3repro.tasks.doctor.preflight import preflight
@@ -30,9 +30,7 @@ def resolve_flags(run: Run, engine: Engine | None) -> None:
         *limit_findings(recipe, engine, built),
         *flag_findings(recipe, engine, built, run.record.machine),
     ]
-    if error := as_error(findings):
-        raise error
-    log_warnings(findings)
+    require_no_problem(findings)
     # A resumed run has not written yet, so its folder still shows the host that it began on.
     if run.record.cells and (changes := host_differences(run.folder.read(), run.record)):
         log.warning("Warning: the earlier cells had other host settings: %s", "; ".join(changes))

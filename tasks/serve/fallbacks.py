@@ -48,20 +48,23 @@ class Recogniser:
         if recipe.nodes > 1:
             self._asked.add("nodes")
 
-    def in_line(self, line: str) -> Iterator[FallbackRecord]:
+    def in_line(self, line: str) -> Iterator[Fallback]:
         for known in known_fallbacks():
             if (match := known.line.search(line)) and self._holds(known, match):
-                is_asked = not self._asked.isdisjoint(known.asked_by)
-                yield FallbackRecord(
-                    arm=self._launch.arm,
-                    launch=self._launch.number,
-                    name=known.name,
-                    kind="asked" if is_asked else "degraded" if known.slows else "routine",
-                    says=known.says,
-                    slows=known.slows,
-                    lines=1,
-                    first_line=redact_text(line.strip())[:_KEPT_CHARACTERS],
-                )
+                yield known
+
+    def record(self, known: Fallback, first_line: str) -> FallbackRecord:
+        is_asked = not self._asked.isdisjoint(known.asked_by)
+        return FallbackRecord(
+            arm=self._launch.arm,
+            launch=self._launch.number,
+            name=known.name,
+            kind="asked" if is_asked else "degraded" if known.slows else "routine",
+            says=known.says,
+            slows=known.slows,
+            lines=1,
+            first_line=redact_text(first_line.strip())[:_KEPT_CHARACTERS],
+        )
 
     def _holds(self, known: Fallback, match: re.Match[str]) -> bool:
         if known.only_if == "within-graph-size":

@@ -23,7 +23,7 @@ class ServerLog:
         self._recogniser = recogniser
         self._found: dict[str, FallbackRecord] = {}
         self._batches = BatchLines()
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
 
     def fallbacks(self) -> list[FallbackRecord]:
         """All that have been logged by now."""
@@ -67,13 +67,14 @@ class ServerLog:
 
     def _read(self, line: str) -> None:
         self._batches.add(line)
-        for found in self._recogniser.in_line(line):
-            if earlier := self._found.get(found.name):
-                found = earlier.model_copy(update={"lines": earlier.lines + 1})
-            elif found.kind == "degraded":
+        for known in self._recogniser.in_line(line):
+            if earlier := self._found.get(known.name):
+                self._found[known.name] = earlier.model_copy(update={"lines": earlier.lines + 1})
+                continue
+            found = self._found[known.name] = self._recogniser.record(known, line)
+            if found.kind == "degraded":
                 log.warning(
                     "Arm %s is DEGRADED: %s. Whatever it measures will be marked, so you may want "
                     "to stop now and mend the cause. The log says: %s",
                     *(found.arm, found.says, found.first_line),
                 )
-            self._found[found.name] = found

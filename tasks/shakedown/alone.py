@@ -1,15 +1,10 @@
 """A shakedown with no run. Of the models, it fetches only the small files."""
 
-import secrets
-from datetime import UTC, datetime
-
-from k3repro import __version__
 from k3repro.analysis.notes import consequence
 from k3repro.core.errors import BadInput
 from k3repro.core.progress import log
-from k3repro.core.records import RunRecord
 from k3repro.core.specs import Recipe
-from k3repro.tasks.doctor.findings import Finding, as_error, log_warnings
+from k3repro.tasks.doctor.findings import Finding, require_no_problem
 from k3repro.tasks.doctor.flags import flag_findings
 from k3repro.tasks.doctor.limits import limit_findings
 from k3repro.tasks.doctor.preflight import examine_machine
@@ -20,6 +15,7 @@ from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.provision.locking import lock_recipe
 from k3repro.tasks.shakedown.launches import Shakedown, logs_folder
 from k3repro.tasks.shakedown.outcome import ShakedownReport
+from k3repro.tasks.store.opening import new_record
 from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.preparing import prepare_material
 from k3repro.warehouse.folder import RunFolder
@@ -30,17 +26,11 @@ def shake_down(recipe: Recipe) -> ShakedownReport:
     if recipe.server.endpoint:
         raise BadInput("a shakedown launches its own servers; remove server.endpoint")
     examined = examine_machine(recipe)
-    _require([_unless_for_weights(finding) for finding in examined.findings])
+    require_no_problem([_unless_for_weights(finding) for finding in examined.findings])
     site = examined.site
     assert site is not None
-    recipe, now = lock_recipe(recipe), datetime.now(UTC)
-    record = RunRecord(
-        run_id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
-        k3repro_version=__version__,
-        started_at=now,
-        recipe=recipe,
-        machine=site.machine,
-    )
+    recipe = lock_recipe(recipe)
+    record = new_record(recipe, site.machine)
     with holding_machine(f"the shakedown of {recipe.name}") as machine_lock:
         run = Run(RunFolder(logs_folder(record.run_id)), record, machine_lock)
         engine = provision_engine(recipe.environment, site.nodes)
@@ -51,7 +41,7 @@ def shake_down(recipe: Recipe) -> ShakedownReport:
         for probe in run.record.probes:
             log.info("  %s", consequence(recipe, probe))
         served = run.record.served_recipe
-        _require(
+        require_no_problem(
             [
                 *limit_findings(served, engine, built),
                 *flag_findings(served, engine, built, site.machine),
@@ -67,9 +57,3 @@ def _unless_for_weights(finding: Finding) -> Finding:
     """The run will need room for the weights, and a shakedown does not."""
     is_for_weights = (finding.topic, finding.outcome) == ("disk for the cache", "problem")
     return finding.model_copy(update={"outcome": "warning"}) if is_for_weights else finding
-
-
-def _require(findings: list[Finding]) -> None:
-    if error := as_error(findings):
-        raise error
-    log_warnings(findings)

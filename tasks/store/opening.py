@@ -52,14 +52,19 @@ def open_run(
             raise
 
 
+def new_record(recipe: Recipe, machine: MachineRecord) -> RunRecord:
+    now = datetime.now(UTC)
+    run_id = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    return RunRecord(
+        run_id=run_id, k3repro_version=__version__, started_at=now, recipe=recipe, machine=machine
+    )
+
+
 def _create(
     home: Path, recipe: Recipe, machine: MachineRecord, held: ExitStack
 ) -> tuple[RunFolder, RunRecord]:
-    now = datetime.now(UTC)
-    run_id = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-    record = RunRecord(
-        run_id=run_id, k3repro_version=__version__, started_at=now, recipe=recipe, machine=machine
-    )
+    record = new_record(recipe, machine)
+    run_id = record.run_id
     # It gets its name only once it has a record and a holder.
     hidden = RunFolder(home / "runs" / f".{run_id}")
     try:
