@@ -19,6 +19,7 @@ from k3repro.core.progress import log
 from k3repro.core.records import (
     EXPECTED_FAILURE,
     FORMAT_VERSION,
+    RULES_VERSION,
     UNGATED,
     CellRecord,
     CheckRecord,
@@ -50,6 +51,8 @@ class Run:
         self.budget = Budget()
         self.is_open = False
         """Whether it may write. A resumed run does not until its fingerprint is known to match."""
+        self.watchers: list[Callable[[RunRecord], None]] = []
+        """Each is given the record whenever a change to it has been stored."""
 
     @property
     def recipe(self) -> Recipe:
@@ -65,6 +68,7 @@ class Run:
         )
         self._change(
             format_version=FORMAT_VERSION,
+            rules_version=RULES_VERSION,
             status="running",
             finished_at=None,
             error=None,
@@ -222,6 +226,8 @@ class Run:
         self.record = self.record.model_copy(update=fields)
         if self.is_open:
             self._store(lambda: self.folder.write(self.record))
+            for watcher in self.watchers:
+                watcher(self.record)
 
     def _store(self, write: Callable[[], None]) -> None:
         """On a full disk, write into the reserve, and then stop the run."""

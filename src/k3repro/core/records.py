@@ -24,6 +24,8 @@ from k3repro.core.schedule import Seen, planned_cells
 from k3repro.core.specs import CellKey, FixName, Recipe, Settings
 
 FORMAT_VERSION = 3
+RULES_VERSION = 2
+"""Of the gates, the schedule that they hold a run to, and trust. See docs/storage.md."""
 IMPORTED = "another tool measured it, and nothing checked it"
 UNCHECKED = "its server's output was never checked"
 
@@ -189,6 +191,8 @@ def without_failed_fixes(recipe: Recipe, probes: Iterable[ProbeRecord]) -> Recip
 
 class RunRecord(Record):
     format_version: int = FORMAT_VERSION
+    rules_version: int = 1
+    """The rules that judged it, and that `verify` applies again. The first were not stated."""
     run_id: str
     k3repro_version: str
     origin: Literal["measured", "imported"] = "measured"
