@@ -15,9 +15,11 @@ from pydantic import ValidationError
 from k3repro.core.check_records import Evidence
 from k3repro.core.errors import BadInput, DamagedRun, suggestion
 from k3repro.core.files import file_sha256, remove_partials, write_atomically
+from k3repro.core.progress import log
 from k3repro.core.records import FORMAT_VERSION, CellRecord, CheckRecord, LaunchRecord, RunRecord
 from k3repro.core.specs import CellKey
 from k3repro.warehouse import cell_file
+from k3repro.warehouse.heading import read_heading
 from k3repro.warehouse.packing import pack
 
 _PACKED = "packed"
@@ -222,7 +224,7 @@ def _file_name(key: CellKey) -> str:
 
 
 def run_folders(home: Path) -> list[RunFolder]:
-    """Oldest first: a run's id begins with its start time."""
+    """By id. Only an id that was made here need begin with a time; see `newest_first`."""
     try:
         names = sorted(entry.name for entry in os.scandir(home / "runs") if entry.is_dir())
     except FileNotFoundError:
@@ -230,13 +232,26 @@ def run_folders(home: Path) -> list[RunFolder]:
     return [RunFolder(home / "runs" / name) for name in names if not name.startswith(".")]
 
 
-def find_run(home: Path, name: str) -> RunFolder:
-    """By id, by a part of the id that no other run has, or `latest`."""
+def newest_first(folders: Iterable[RunFolder]) -> list[RunFolder]:
+    """By when they started. Other tools' results come after every run that k3repro measured."""
+
+    def rank(folder: RunFolder) -> tuple[bool, float, str]:
+        heading = read_heading(folder.record_path)
+        return heading.origin == "measured", heading.started_s, folder.run_id
+
+    return sorted(folders, key=rank, reverse=True)
+
+
+def find_run(home: Path, name: str, *, own: bool = False) -> RunFolder:
+    """By id, by a part of the id that no other run has, or `latest`.
+
+    With `own`, `latest` is never a run that came in a bundle.
+    """
     folders = run_folders(home)
     if not folders:
         raise BadInput(f"there is no run in {home}; K3REPRO_HOME names another folder")
     if name.casefold() == "latest":
-        return folders[-1]
+        return _own_latest(home, folders) if own else _latest(folders)
     matches = [folder for folder in folders if folder.run_id == name] or [
         folder for folder in folders if name and name.casefold() in folder.run_id.casefold()
     ]
@@ -247,3 +262,26 @@ def find_run(home: Path, name: str) -> RunFolder:
         newest = ", ".join(folder.run_id for folder in matches[-3:])
         raise BadInput(f'"{name}" fits {len(matches)} runs, such as {newest}; give more of the id')
     return matches[0]
+
+
+def _latest(folders: list[RunFolder]) -> RunFolder:
+    *newer, oldest = newest_first(folders)
+    for folder in newer:
+        try:
+            folder.read(quickly=True)
+        except DamagedRun as error:
+            log.warning("Passed over for `latest`: %s", error)
+        else:
+            return folder
+    return oldest
+
+
+def _own_latest(home: Path, folders: list[RunFolder]) -> RunFolder:
+    """Even if it is damaged: an older run must not be resumed or published in its place."""
+    for folder in newest_first(folders):
+        if not read_heading(folder.record_path).shared:
+            return folder
+    raise BadInput(
+        f"here `latest` means your own newest run, and every run in {home} came in a bundle; "
+        "give the run's id, which `k3repro list` shows"
+    )
