@@ -7,7 +7,7 @@ from prefect import flow
 from k3repro.core.records import RunRecord
 from k3repro.flows.outcome import progress_in_prefect, require_valid
 from k3repro.tasks.accuracy.steps import check_accuracy, prepare_questions
-from k3repro.tasks.benchmark.steps import benchmark
+from k3repro.tasks.benchmark.steps import benchmark, benchmark_headline
 from k3repro.tasks.check.steps import check, check_under_load, prepare_probes, prepare_reference
 from k3repro.tasks.doctor.steps import doctor, resolve_flags
 from k3repro.tasks.fixes.steps import probe_fixes, verify_fixes
@@ -53,6 +53,7 @@ def reproduce(
             alarm = start_shakedown(run, engine, site, material, until_fetched, shakedown)
             weights = fetch_weights(run, alarm)
         run.identify()
+        run.drop(order.dropped)
         reference = prepare_reference(run, engine, weights)
         warm_nodes(weights, site)
         sampler = until_run_ends.enter_context(sampling(site, spec.hardware.vendor))
@@ -61,9 +62,11 @@ def reproduce(
                 server = launch(run, arm, engine, site, until_arm_ends)
                 verify_fixes(run, server, weights)
                 check(run, server, reference, probes)
-                benchmark(run, server, weights, material, sampler)
+                benchmark_headline(run, server, weights, material, sampler)
                 check_under_load(run, server, reference, probes, material)
                 check_accuracy(run, server, questions)
+                benchmark(run, server, weights, material, sampler)  # What may crash it.
+                check_under_load(run, server, reference, probes, material)  # If that was heavier.
         record = gate(run)
         store(run, record)
         report(run, record)

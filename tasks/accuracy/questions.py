@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from k3repro.analysis.accuracy_work import longest_prompt_tokens
+from k3repro.core.agenda import checks_at_once, fatal_check
 from k3repro.core.check_records import CheckRecord
+from k3repro.core.crashes import during
 from k3repro.core.errors import BadInput
 from k3repro.core.specs import Recipe
 from k3repro.tasks.accuracy.client import SglangCompleter
@@ -35,20 +37,28 @@ def questions_for(recipe: Recipe, engine: Engine | None) -> Questions:
 
 
 def put_questions(run: Run, server: Server, questions: Questions) -> None:
+    """Those that no earlier launch of the arm has answered."""
     completer = SglangCompleter(**vars(server.api))
     arm, launch = server.launch.arm, server.launch.number
-    if exam := questions.exam:
-        run.add_check(*measure_accuracy(completer, exam, arm, launch, server.running_request_cap))
-        _pair(run)
-    if not (haystack := questions.haystack):
+    own = [check for check in run.record.checks if check.arm == arm]
+    answered = {check.name for check in own if check.rows_in or check.outcome == "failed"}
+    if (exam := questions.exam) and ACCURACY not in answered:
+        at_once = checks_at_once(run.record, arm, server.running_request_cap)
+        with during(check=ACCURACY):
+            run.add_check(*measure_accuracy(completer, exam, arm, launch, at_once))
+    _pair(run)
+    if not (haystack := questions.haystack) or RETRIEVAL in answered:
         return
     reason = why_not_held(haystack, server.info, server.token_capacity)
     if reason := reason or _why_settled(run, arm, len(haystack.token_ids)):
         run.add_check(
             CheckRecord(arm=arm, launch=launch, name=RETRIEVAL, outcome="skipped", reason=reason)
         )
+    elif crash := fatal_check(run.record, arm, RETRIEVAL):
+        run.fail_check(server.launch, crash, len(haystack.token_ids))
     else:
-        run.add_check(*measure_retrieval(completer, haystack, arm, launch))
+        with during(check=RETRIEVAL):
+            run.add_check(*measure_retrieval(completer, haystack, arm, launch))
 
 
 def why_not_held(haystack: Haystack, info: dict[str, Any], capacity: int | None) -> str | None:

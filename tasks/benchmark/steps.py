@@ -11,6 +11,13 @@ from k3repro.tasks.telemetry.sampler import Sampler
 from k3repro.tasks.traffic.material import Material
 
 
+@task(cache_policy=NO_CACHE, task_run_name="benchmark {server.launch.arm} headline")
+def benchmark_headline(
+    run: Run, server: Server, weights: WeightsRecord, material: Material, sampler: Sampler | None
+) -> None:
+    Sweep(run, server, weights.vocab_size, material, sampler).measure_headline()
+
+
 @task(cache_policy=NO_CACHE, task_run_name="benchmark {server.launch.arm}")
 def benchmark(
     run: Run,

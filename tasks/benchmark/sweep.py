@@ -6,8 +6,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from k3repro.analysis.budget import left_out
+from k3repro.core import agenda
 from k3repro.core.cell_records import ServerMetrics
-from k3repro.core.errors import ServerError
+from k3repro.core.crashes import during
+from k3repro.core.errors import ServerError, Stalled
 from k3repro.core.headroom import client_limit
 from k3repro.core.metrics import cell_metrics
 from k3repro.core.progress import log, step
@@ -15,6 +17,7 @@ from k3repro.core.records import CellRecord, RequestRecord
 from k3repro.core.repetition import repeated_share
 from k3repro.core.specs import CellKey, Workload
 from k3repro.core.telemetry import power_metrics
+from k3repro.core.trust import why_never_trusted
 from k3repro.tasks.benchmark.generate import encode_request
 from k3repro.tasks.benchmark.load import Load
 from k3repro.tasks.serve.server import Server
@@ -40,29 +43,46 @@ class Sweep:
     ) -> None:
         self._run, self._server, self._sampler = run, server, sampler
         self._material = material or Material(vocab_size)
-        self._warm: set[tuple[str, str]] = set()
-        self._tried: set[str] = set()
+        own = [cell.key for cell in run.record.cells if cell.launch == server.launch.number]
+        self._warm = {(key.workload, key.load) for key in own}
+        self._tried = {key.workload for key in own}
+
+    def measure_headline(self) -> None:
+        while key := agenda.next_headline_cell(self._run.record, self._server.launch.arm):
+            self.measure(key)
 
     def measure_all(self) -> None:
-        while pending := self._run.record.pending_cells(self._server.launch.arm):
-            self.measure(pending[0])
+        while key := agenda.next_cell(self._run.record, self._server.launch.arm):
+            self.measure(key)
 
     def measure(self, key: CellKey) -> None:
-        """Store one cell. One that the server did not outlive is left for `--resume`."""
+        """Store one cell. One that the server did not outlive is left for its next launch."""
         run = self._run
-        reason = self._server.why_not_at_once(self._workload(key), key.concurrency or 1)
-        if reason := reason or run.budget.why_not_measure(run.record, key):
+        if reason := self._why_not_measure(key):
             run.skip_cell(key, reason)
             return
         try:
-            self._try_full_length(key)
-            try:
-                self._warm_up(key)
-                self._time(key)
-            except ServerError as error:
-                raise ServerError(f"in cell {key}, {error}") from error
+            with during(cell=key, alone=True):
+                self._try_full_length(key)
+            with during(cell=key):
+                try:
+                    self._warm_up(key)
+                    self._time(key)
+                except ServerError as error:
+                    raise type(error)(f"in cell {key}, {error}") from error
         except _OutOfTime:
             run.skip_cell(key, left_out(run.recipe))
+
+    def _why_not_measure(self, key: CellKey) -> str | None:
+        record = planned = self._run.record
+        if key not in record.pending_cells(key.arm):
+            planned = agenda.without_put_off(record, key.arm)
+        return (
+            agenda.why_given_up(record, key)
+            or why_never_trusted(record, key, self._server.launch.number)
+            or self._server.why_not_at_once(self._workload(key), key.concurrency or 1)
+            or self._run.budget.why_not_measure(planned, key)
+        )
 
     def _try_full_length(self, key: CellKey) -> None:
         """One request before a workload's cells. A server can be ready, and die of its first.
@@ -77,7 +97,7 @@ class Sweep:
         try:
             (record,) = self._send(f"Sending {what}", self._load(key, [prompt], 1))
         except ServerError as error:
-            raise ServerError(f"on {what}, {error}") from error
+            raise type(error)(f"on {what}, {error}") from error
         if record.error:
             raise ServerError(f"{what} failed: {record.error}")
 
@@ -165,7 +185,7 @@ class Sweep:
         with step(title, lambda: f"{len(load.records)} requests done"):
             records = load.run()
         if load.stalled:
-            raise ServerError(
+            raise Stalled(
                 f"the server sent nothing for {self._run.recipe.server.stall_timeout_s:g} s with "
                 "requests in flight; it is stuck, or server.stall_timeout_s is shorter than one "
                 "prefill"

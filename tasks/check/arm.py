@@ -3,14 +3,18 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from k3repro.core.check_records import CheckRecord, Evidence
+from k3repro.core.agenda import checks_at_once, fatal_check
+from k3repro.core.check_records import GREEDY_LONG, PREFILL, UNDER_LOAD, CheckRecord, Evidence
 from k3repro.core.check_specs import CHECKS_AT_ONCE, SELF_REFERENCE, LogitCheck
+from k3repro.core.crashes import during
 from k3repro.core.errors import DamagedRun
 from k3repro.core.files import json_sha256
+from k3repro.core.owed_checks import owed_under_load, streams_to_check
 from k3repro.core.progress import log, step
-from k3repro.core.records import RunRecord
+from k3repro.core.records import CellRecord, RunRecord
 from k3repro.core.reference import Reference, Setup
 from k3repro.core.trust import why_never_trusted
+from k3repro.core.workloads import CellKey
 from k3repro.tasks.benchmark.generate import encode_request
 from k3repro.tasks.check.background import Background
 from k3repro.tasks.check.capture import captured_reference, with_noise
@@ -38,6 +42,7 @@ class ArmChecks:
         self._run, self._server, self._check = run, server, check
         self._arm, self._client = server.launch.arm, SglangClient(server.api)
         self._scores_others = self._arm == run.recipe.scoring_arm
+        self._cap = checks_at_once(run.record, self._arm, server.running_request_cap)
         self._supplies_reference = self._scores_others and check.reference == SELF_REFERENCE
         if self._supplies_reference:
             reference = kept_reference(run.folder)
@@ -47,34 +52,61 @@ class ArmChecks:
             prompts_of(reference) if reference else prompts,
             reference,
             top_k=reference.top_k if reference else check.top_k,
-            at_once=min(CHECKS_AT_ONCE, server.running_request_cap or CHECKS_AT_ONCE),
+            at_once=min(CHECKS_AT_ONCE, self._cap or CHECKS_AT_ONCE),
         )
 
     def idle(self) -> None:
         self._leave_out_what_cannot_fit()
+        self._leave_out_what_crashes()
         if self._supplies_reference and not self._examination.reference:
             self._capture()
         self._store(self._suite().idle())
         if self._scores_others and not any(check.fails_its_arm for check in self._failures()):
             self._score_earlier_arms()
-        self._skip_untrustable_cells()
+        self._run.skip_cells(self._arm, self._why_untrustable)
 
     def under_load(self, material: Material) -> None:
-        """At the most streams that this launch has held, which is at least the peak's."""
-        run, launch = self._run, self._server.launch.number
-        cells = [cell for cell in run.record.cells if cell.launch == launch]
-        busiest = max(cells, key=lambda cell: cell.metrics.max_concurrency or 0, default=None)
-        cap = self._server.running_request_cap
-        streams = min((busiest and busiest.metrics.max_concurrency) or 0, cap or 2**31)
-        if self._check.under_load and busiest and streams > 1:
-            workload, seed = run.recipe.workloads[busiest.key.workload], (run.recipe.seed, "busy")
-            requests = [
-                encode_request(prompt.token_ids.tolist(), prompt.output_tokens, workload.sampling)
-                for prompt in cell_prompts(material, workload, busiest.key, seed, streams)
-            ]
-            background = Background(self._server.api, requests, streams, cap)
-            self._store(self._suite().under_load(background))
+        """At the most streams that the arm has held, unless a launch has been checked there."""
+        record = self._run.record
+        cells = [c for c in record.cells if c.key.arm == self._arm and streams_to_check(c) > 1]
+        owed = owed_under_load(record, self._arm, max(map(streams_to_check, cells), default=0))
+        if owed and not self._failed_under_load():
+            self._beside(cells, material)
         self._add_noise()
+
+    def _beside(self, cells: Sequence[CellRecord], material: Material) -> None:
+        busiest = max(cells, key=lambda cell: cell.metrics.max_concurrency or 0)
+        streams = max(2, min(busiest.metrics.max_concurrency or 0, self._cap or 2**31))
+        recipe = self._run.recipe
+        workload, seed = recipe.workloads[busiest.key.workload], (recipe.seed, "busy")
+        requests = [
+            encode_request(prompt.token_ids.tolist(), prompt.output_tokens, workload.sampling)
+            for prompt in cell_prompts(material, workload, busiest.key, seed, streams)
+        ]
+        # A server may refuse the checks' requests on top of the load, so then they take its place.
+        for cap in (self._cap, streams):
+            background = Background(self._server.api, requests, streams, cap)
+            with during(check=DECODE + UNDER_LOAD):
+                for drawn in self._suite().under_load(background):
+                    if not background.lapse or self._is_worth_keeping(drawn):
+                        self._store([drawn])
+                if not background.lapse:
+                    return
+                log.warning("  The checks cannot pass, since %s", background.lapse)
+                self._server.require_alive()
+            if self._failed_under_load():
+                return
+
+    def _failed_under_load(self) -> bool:
+        """Another pass would take the place of this launch's earlier one, and of its failure."""
+        return any(check.name.endswith(UNDER_LOAD) for check in self._failures())
+
+    def _is_worth_keeping(self, lapsed: Drawn) -> bool:
+        """It can only fail, so it must not displace what a lighter load has shown."""
+        check = lapsed if isinstance(lapsed, Evidence) else lapsed.record
+        if isinstance(check, CheckRecord) and check.outcome == "failed":
+            return True
+        return not any(own.name == check.name and own.streams_beside for own in self._own_checks())
 
     def _suite(self) -> Suite:
         recipe, launch = self._run.recipe, self._server.launch
@@ -109,16 +141,8 @@ class ArmChecks:
             else:
                 self._run.add_check(drawn.record, drawn.rows)
 
-    def _skip_untrustable_cells(self) -> None:
-        """Skipping one can bring up another, as measuring it would have."""
-        run, launch = self._run, self._server.launch.number
-        while reasons := {
-            key: reason
-            for key in run.record.pending_cells(self._arm)
-            if (reason := why_never_trusted(run.record, key, launch))
-        }:
-            for key, reason in reasons.items():
-                run.skip_cell(key, reason)
+    def _why_untrustable(self, key: CellKey) -> str | None:
+        return why_never_trusted(self._run.record, key, self._server.launch.number)
 
     def _leave_out_what_cannot_fit(self) -> None:
         """A probe that the server would refuse must not cost the arm its load."""
@@ -134,6 +158,13 @@ class ArmChecks:
                 reason=f"the server holds {longest:,} tokens, too few for the long probe",
             )
             self._run.add_check(skipped)
+
+    def _leave_out_what_crashes(self) -> None:
+        long = self._examination.long_prompt
+        crash = fatal_check(self._run.record, self._arm, f"logits-{LONG}", GREEDY_LONG)
+        if long and crash:
+            self._examination = replace(self._examination, prompts=self._examination.short_prompts)
+            self._run.fail_check(self._server.launch, crash, len(long.token_ids))
 
     def _capture(self) -> None:
         record = self._run.record
@@ -153,7 +184,9 @@ class ArmChecks:
         examination = self._examination
         scoring = Scoring(self._check, examination.reference, self._client, other=examination.setup)
         for blank in self._run.record.unscored:
-            with step(f"Scoring {blank.name} of arm {blank.arm}"):
+            # To it, the scoring of another's tokens is a prefill like those of its own checks.
+            like = f"logits-{LONG}" if blank.name.endswith(LONG) else PREFILL
+            with step(f"Scoring {blank.name} of arm {blank.arm}"), during(check=like):
                 result = self._scored(scoring, blank)
             log.info("  %s", result.record.outcome)
             self._run.add_check(result.record, result.rows)

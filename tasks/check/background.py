@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from k3repro.core.check_records import LAPSED
 from k3repro.tasks.benchmark.answer import Dialect, Request
 from k3repro.tasks.benchmark.generate import GENERATE
 from k3repro.tasks.benchmark.load import Load
@@ -46,7 +47,7 @@ class Background:
                 yield
                 errors = (record.error for record in load.records if record.error)
                 cause = next(errors, "it ran out of requests" if ended.done() else None)
-                self.lapse = cause and f"the load beside it did not hold ({cause})"
+                self.lapse = cause and f"{LAPSED} ({cause})"
             finally:
                 load.stop()
         ended.result()

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
-from k3repro.core.check_records import CheckRecord
+from k3repro.core.check_records import DECODE, LONG, CheckRecord
 from k3repro.core.check_specs import Relation
+from k3repro.core.crashes import during
 from k3repro.core.records import WeightsRecord
 from k3repro.core.reference import Noise, Pass, Probe, Reference, Setup
 from k3repro.tasks.check.client import Ask
@@ -17,9 +18,10 @@ def captured_reference(examination: Examination, model: str, weights: WeightsRec
     """One request at a time. Every position is teacher-forced, so none depends on a cache."""
     client, probes = examination.client, []
     for prompt in examination.prompts:
-        ids = client.send(Ask(prompt.name, prompt.token_ids, prompt.decode_tokens)).token_ids
-        client.forget()
-        positions = score(client, prompt.name, ids, prompt.first, examination.top_k)
+        with during(check=LONG if prompt is examination.long_prompt else DECODE):
+            ids = client.send(Ask(prompt.name, prompt.token_ids, prompt.decode_tokens)).token_ids
+            client.forget()
+            positions = score(client, prompt.name, ids, prompt.first, examination.top_k)
         probe = Probe(
             name=prompt.name,
             token_ids=ids,

@@ -4,18 +4,23 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from k3repro.core.check_records import ALONG_REFERENCE as ALONG_REFERENCE
+from k3repro.core.check_records import DECODE as DECODE
+from k3repro.core.check_records import GREEDY as GREEDY
+from k3repro.core.check_records import GREEDY_LONG as GREEDY_LONG
+from k3repro.core.check_records import LONG as LONG
+from k3repro.core.check_records import PREFILL as PREFILL
+from k3repro.core.check_records import SAMPLED as SAMPLED
+from k3repro.core.check_records import UNDER_LOAD as UNDER_LOAD
 from k3repro.core.check_records import CheckRecord, Evidence
 from k3repro.core.check_specs import LogitCheck
+from k3repro.core.crashes import during
 from k3repro.core.progress import log, step
 from k3repro.tasks.check.background import Background
 from k3repro.tasks.check.client import Unsupported
 from k3repro.tasks.check.examination import Examination
 from k3repro.tasks.check.scoring import Result, Scoring
 
-PREFILL, DECODE, LONG = "logits-prefill", "logits-decode", "logits-long"
-ALONG_REFERENCE = "tokens-reference"
-GREEDY, GREEDY_LONG, SAMPLED = "tokens-greedy", "tokens-long", "tokens-sampled"
-UNDER_LOAD = "-load"
 _NO_SCORER = "no server without speculation scores its tokens"
 
 Drawn = Evidence | Result
@@ -54,7 +59,7 @@ class Suite:
 
     def _draw(self, asked: Examination, suffix: str, forget: bool = False) -> Iterator[Drawn]:
         def draw(name: str, method: Callable[[str], Evidence]) -> Drawn:
-            with step(f"Checking {name + suffix}"):
+            with step(f"Checking {name + suffix}"), during(check=name + suffix):
                 try:
                     if forget:
                         asked.client.forget()
@@ -95,7 +100,7 @@ class Suite:
                 scoring = Scoring(
                     self.check, reference, self.examination.client, self.gives_logprobs
                 )
-                with step(f"Scoring {name}"):
+                with step(f"Scoring {name}"), during(check=name):
                     result = scoring.result(self._skipped(name, None).record, drawn)
                 drawn = with_length(result, drawn, self.examination)
         log.info("  %s: %s", drawn.record.name, drawn.record.outcome)
@@ -116,4 +121,6 @@ def with_length(result: Result, evidence: Evidence, examination: Examination) ->
     if not lengths and evidence.name in (LONG, GREEDY_LONG) and examination.long_prompt:
         lengths = [len(examination.long_prompt.token_ids)]
     update = {"context_tokens": max(lengths, default=None)}
+    if not evidence.incomplete:  # Or it would seem to speak for that load until it is judged.
+        update["concurrency"] = evidence.concurrency
     return replace(result, record=result.record.model_copy(update=update))

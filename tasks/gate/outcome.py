@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from k3repro.core.progress import step
 from k3repro.core.records import RunRecord, Status
-from k3repro.core.trust import failures, with_trust
+from k3repro.core.trust import OWED_SINCE_RULES, failures, outstanding, with_trust
 from k3repro.warehouse.cell_file import read_requests
 from k3repro.warehouse.folder import RunFolder
 
@@ -27,5 +27,8 @@ def gated(run: RunRecord, folder: RunFolder, stopped_as: Status | None) -> RunRe
         )
         gates = run_gates([run_subject(run, ran_to_its_end=stopped_as is None), *cells])
     run = with_trust(run.model_copy(update={"gates": tuple(gates)}))
-    status = stopped_as or ("quarantined" if failures(run) else "valid")
-    return run.model_copy(update={"status": status, "finished_at": datetime.now(UTC)})
+    status, error = stopped_as or ("quarantined" if failures(run) else "valid"), run.error
+    if status == "valid" and run.rules_version >= OWED_SINCE_RULES and (owed := outstanding(run)):
+        status, error = "failed", f"checks could not be made: {'; '.join(owed)}"
+    update = {"status": status, "error": error, "finished_at": datetime.now(UTC)}
+    return run.model_copy(update=update)

@@ -76,6 +76,7 @@ class KnownFailure(_Entry):
     within_lines: int | None = None
     role: Literal["cause", "symptom", "echo"] = "cause"
     any_weights: bool = False
+    memory: bool = False
     advice: str
     changes: tuple[Change, ...] = ()
 

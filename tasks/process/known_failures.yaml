@@ -9,6 +9,7 @@
 #               `echo` is also what a rank says when another has failed, so after any error it
 #               explains nothing.
 # any_weights   It does not depend on the weights' values, so a shakedown that meets it stops a run.
+# memory        It is want of memory, which a heavier load would meet too.
 # advice        True of every recipe.
 # changes       Candidates, the best first. tasks/serve/remedies.py works each out for the failing
 #               arm, and offers it only if it changes that arm's launch and the recipe still fits.
@@ -69,6 +70,7 @@
     - &fewer-streams {derive: fewer-streams, to: leave out the top concurrency}
 
 - name: a full KV cache
+  memory: true
   line: '^RuntimeError: (Prefill out|Decode out|Out) of memory\. Try to lower your batch size'
   any_weights: true
   advice: The server admitted more requests than its cache could hold.
@@ -80,6 +82,7 @@
   advice: End the other processes, which nvidia-smi or amd-smi lists, and run again.
 
 - name: out of GPU memory
+  memory: true
   line: >-
     (^([\w.]*(Error|Exception)|what\(\)):|terminated with exception:).*(\b(CUDA|HIP)(
     error:|\]:)? out of memory|(cuda|hip)ErrorOutOfMemory|CUBLAS_STATUS_ALLOC_FAILED)|[Aa]borting
@@ -118,6 +121,7 @@
     - {put: env, name: SGLANG_SET_CPU_AFFINITY, value: "0", to: pin nothing}
 
 - name: a process killed, most likely for want of host memory
+  memory: true
   line: >-
     (crashed with exit code|died during initialization \(exit code:) -9\b|Detected \d+
     oom[-_]kill event|Out of memory: Killed process

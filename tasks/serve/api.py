@@ -9,7 +9,7 @@ from typing import Any
 
 import httpx
 
-from k3repro.core.errors import ServerError
+from k3repro.core.errors import ServerError, Stalled
 
 _FLUSH_WAIT_S = 30
 
@@ -34,6 +34,13 @@ class Api:
             return False
         return True
 
+    def answers(self) -> bool:
+        try:
+            self.server_info(timeout_s=2)
+        except ServerError:
+            return False
+        return True
+
     def server_info(self, timeout_s: float | None = None) -> dict[str, Any]:
         """This goes through the scheduler, so an answer also shows that the scheduler lives."""
         return self._json("GET", "/server_info", timeout_s=timeout_s)
@@ -44,7 +51,7 @@ class Api:
             self._request("POST", f"/flush_cache?timeout={wait_s}", None, wait_s + self.timeout_s)
         except ServerError as error:
             busy = "; it must have no other client" if "answered 400" in str(error) else ""
-            raise ServerError(f"{error}{busy}") from None
+            raise type(error)(f"{error}{busy}") from None
 
     def generate(self, body: dict[str, object]) -> dict[str, Any]:
         return self._json("POST", "/generate", body)
@@ -89,7 +96,7 @@ class Api:
                 verify=tls_context() if self.url.startswith("https:") else False,
             )
         except httpx.TimeoutException:
-            raise ServerError(f"{path} gave no answer in {timeout_s:g} s") from None
+            raise Stalled(f"{path} gave no answer in {timeout_s:g} s") from None
         except httpx.HTTPError as error:
             raise ServerError(f"{path} failed: {error}") from None
         if response.status_code != 200:

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from k3repro.core.errors import BadInput, ServerError
@@ -77,6 +79,16 @@ def attached_server(run: Run, arm: str) -> Server:
     info = api.server_info()
     run.set_server_info(launch, None, info)
     return Server(launch, api, info)
+
+
+@contextmanager
+def watched(server: Server) -> Iterator[Server]:
+    """A failure in the block says whether the endpoint has gone, which no log of ours shows."""
+    try:
+        yield server
+    except ServerError as error:
+        error.ending = error.ending or (None if server.api.answers() else "died")
+        raise
 
 
 def _read_info(recipe: Recipe) -> dict[str, Any]:

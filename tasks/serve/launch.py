@@ -179,21 +179,17 @@ def _explained(api: Api, ranks: Ranks, recipe: Recipe, arm: str) -> Iterator[Non
     try:
         yield
     except ServerError as error:
-        if not ranks.has_died() and not _answers(api):
+        is_silent = not ranks.has_died() and not api.answers()
+        if is_silent:
             ranks.has_died(within_s=min(DYING_S, api.timeout_s))
         cause, diagnosis = ranks.explain()
         message = f"{cause}\n  Seen as: {error}" if cause else str(error)
         logs = "".join(f"\n  Server log: {path}" for path in ranks.log_paths)
         # An arm that is meant to die needs no mending.
         remedies = [] if recipe.arms[arm].expect_failure else remedies_for(diagnosis, recipe, arm)
-        raise LaunchFailure(message + logs, diagnosis, remedies) from error
+        failure = LaunchFailure(message + logs, diagnosis, remedies)
+        failure.activity = error.activity
+        failure.ending = "died" if ranks.has_died() else "stalled" if is_silent else error.ending
+        raise failure from error
     finally:
         log.info("Stopping the server")
-
-
-def _answers(api: Api) -> bool:
-    try:
-        api.server_info(timeout_s=2)
-    except ServerError:
-        return False
-    return True

@@ -41,6 +41,9 @@ class LaunchFailure(ServerError):
     ) -> None:
         super().__init__(message + _as_advice(remedies))
         self.diagnosis, self.remedies = diagnosis or Diagnosis(), tuple(remedies)
+        explanation = self.diagnosis.explanation
+        self.out_of_memory = bool(explanation and explanation.memory)
+        self.recurs = self.diagnosis.holds_for_any_weights and not self.out_of_memory
 
 
 def remedies_for(diagnosis: Diagnosis, recipe: Recipe, arm: str) -> list[Remedy]:

@@ -7,7 +7,7 @@ from prefect.cache_policies import NO_CACHE
 
 from k3repro.core.records import WeightsRecord
 from k3repro.tasks.provision.engine import Engine
-from k3repro.tasks.serve.endpoint import attached_server
+from k3repro.tasks.serve.endpoint import attached_server, watched
 from k3repro.tasks.serve.launch import running_server
 from k3repro.tasks.serve.page_cache import read_on_every_node
 from k3repro.tasks.serve.server import Server
@@ -24,5 +24,5 @@ def warm_nodes(weights: WeightsRecord, site: Site) -> None:
 def launch(run: Run, arm: str, engine: Engine | None, site: Site, until: ExitStack) -> Server:
     """Start an arm's server, which is stopped when `until` closes. An endpoint is left running."""
     if engine is None or run.recipe.server.endpoint:
-        return attached_server(run, arm)
+        return until.enter_context(watched(attached_server(run, arm)))
     return until.enter_context(running_server(run, arm, engine, site))

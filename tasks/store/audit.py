@@ -9,7 +9,7 @@ from k3repro.analysis.bundles.raw_files import cell_problems, disagreements
 from k3repro.analysis.bundles.repeating import LOCK, RECIPE, locked_packages, recipe_document
 from k3repro.analysis.bundles.shareable import identity_of
 from k3repro.core.identity import differences
-from k3repro.core.records import IMPORTED, RunRecord
+from k3repro.core.records import IMPORTED, RULES_VERSION, RunRecord
 from k3repro.core.reference import read_reference
 from k3repro.environments.packages import read_lock
 from k3repro.tasks.gate.outcome import gated
@@ -48,6 +48,8 @@ def _shape_problems(run: RunRecord) -> Iterator[str]:
     recipe, launches = run.recipe, {launch.number: launch.arm for launch in run.launches}
     if not run.shared or run.status == "running" or not run.finished_at:
         yield "its record is not that of a closed run, as `k3repro export` writes it"
+    if not 1 <= run.rules_version <= RULES_VERSION:
+        yield f"it was judged by rules {run.rules_version}, which only a later k3repro can apply"
     keys = [cell.key for cell in run.cells]
     if len(set(keys)) < len(keys) or len({(c.launch, c.name) for c in run.checks}) < len(
         run.checks
@@ -64,8 +66,9 @@ def _shape_problems(run: RunRecord) -> Iterator[str]:
     else:
         pairs = [(cell.launch, cell.key.arm) for cell in run.cells]
         pairs += [(check.launch, check.arm) for check in run.checks]
+        pairs += [(crash.launch, crash.arm) for crash in run.crashes]
         if any(launches.get(number) != arm for number, arm in pairs):
-            yield "a cell or a check belongs to no launch of its arm"
+            yield "a cell, a check or a crash belongs to no launch of its arm"
 
 
 def _identity_problems(run: RunRecord) -> Iterator[str]:

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from k3repro.analysis.accuracy_work import longest_prompt_tokens
 from k3repro.analysis.bundles.raw_files import disagreements, is_of_format_1, table_problems
+from k3repro.core.agenda import fatal_check
 from k3repro.core.check_records import CheckRecord, PositionRecord
 from k3repro.core.check_specs import LogitCheck
 from k3repro.core.records import RunRecord
@@ -63,6 +64,10 @@ def _answer_problems(
     folder: RunFolder, run: RunRecord, check: CheckRecord, where: str
 ) -> Iterator[str]:
     if not check.rows_in and check.observed is None and check.outcome == "skipped":
+        return
+    if (check.name, check.outcome, check.rows_in) == (verdicts.RETRIEVAL, "failed", None):
+        if not fatal_check(run, check.arm, check.name):
+            yield f"{where}: it has no answers, and no crashes to account for that"
         return
     if check.name == verdicts.PAIRED:
         options = list(_pairings(folder, run, check))

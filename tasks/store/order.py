@@ -1,16 +1,16 @@
 """What the user asked to run: a recipe with its saved locks, or a run to resume."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from k3repro.analysis.budget import require_enough
 from k3repro.core.errors import BadInput
 from k3repro.core.identity import recipe_parts
 from k3repro.core.paths import home_dir
-from k3repro.core.records import RunRecord
+from k3repro.core.records import Dropped, RunRecord, SkippedCell
 from k3repro.core.spec_base import duration_s
-from k3repro.core.specs import Recipe
+from k3repro.core.specs import Recipe, Workload
 from k3repro.environments.catalog import DEFAULT_RECIPE
 from k3repro.environments.loader import load_recipe, with_overrides
 from k3repro.environments.pins import read_pins, with_pins
@@ -22,6 +22,8 @@ from k3repro.warehouse.folder import RunFolder, find_run
 class Order:
     recipe: Recipe
     resume: RunFolder | None = None
+    dropped: tuple[Dropped, ...] = ()
+    """What a resumed run need not measure. Its recipe keeps them, and so its fingerprint."""
 
 
 def read_order(
@@ -40,14 +42,47 @@ def read_order(
         spec = load_recipe(recipe or DEFAULT_RECIPE, overrides)
         require_enough(spec)
         return Order(with_pins(spec, saved))
-    folder = find_run(home_dir(), resume)
+    folder = find_run(home_dir(), resume, own=True)
     stored = resumable_record(folder)
     spec = load_recipe(recipe, overrides) if recipe else with_overrides(stored.recipe, overrides)
+    dropped = tuple(_dropped(stored.recipe, spec))
+    spec = spec.model_copy(update={"workloads": _restored(stored.recipe, spec)})
     old, new = recipe_parts(stored.recipe, stored.machine), recipe_parts(spec, stored.machine)
     if old != new:
         raise changed_fingerprint(folder.run_id, old, new)
-    require_enough(spec, stored)
-    return Order(with_pins(spec, saved), folder)
+    require_enough(spec, _without(stored, dropped))
+    return Order(with_pins(spec, saved), folder, dropped)
+
+
+def _restored(stored: Recipe, asked: Recipe) -> dict[str, Workload]:
+    """The workloads that were asked for, with what they only leave out put back."""
+    workloads = stored.workloads | asked.workloads
+    for name, whole in stored.workloads.items():
+        lists = {key: getattr(whole, key) for key in ("concurrency", "rate", "headline")}
+        if all(set(getattr(workloads[name], key)) <= set(old) for key, old in lists.items()):
+            workloads[name] = workloads[name].model_copy(update=lists)
+    return workloads
+
+
+def _dropped(stored: Recipe, asked: Recipe) -> Iterator[Dropped]:
+    for name, whole in stored.workloads.items():
+        if name not in asked.workloads:
+            yield Dropped(workload=name)
+            continue
+        kept = asked.workloads[name].concurrency or asked.workloads[name].rate
+        for level in whole.concurrency or whole.rate:
+            if level not in kept:
+                yield Dropped(workload=name, level=level)
+        # A climb or a search must not go on past a top that the user has lowered.
+        if kept and max(kept) < max(whole.concurrency or whole.rate, default=0):
+            yield Dropped(workload=name, above=max(kept))
+
+
+def _without(run: RunRecord, dropped: Sequence[Dropped]) -> RunRecord:
+    pending = (key for arm in run.recipe.arms for key in run.pending_cells(arm))
+    gone = (key for key in pending if any(one.covers(key) for one in dropped))
+    skipped = (SkippedCell(key=key, reason="") for key in gone)
+    return run.model_copy(update={"skipped_cells": (*run.skipped_cells, *skipped)})
 
 
 def resumable_record(folder: RunFolder) -> RunRecord:

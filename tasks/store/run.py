@@ -11,7 +11,9 @@ from pydantic import JsonValue
 
 from k3repro.analysis.budget import Budget
 from k3repro.core import identity
+from k3repro.core.agenda import why_given_up
 from k3repro.core.check_records import UNSCORED, Evidence
+from k3repro.core.crashes import Crash
 from k3repro.core.errors import BadInput, ServerError, StorageError
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.files import write_atomically
@@ -23,6 +25,7 @@ from k3repro.core.records import (
     UNGATED,
     CellRecord,
     CheckRecord,
+    Dropped,
     EngineRecord,
     FixRecord,
     LaunchRecord,
@@ -36,6 +39,7 @@ from k3repro.core.reference import Reference, write_reference
 from k3repro.core.secrets import redact_json, redact_text
 from k3repro.core.specs import CellKey, Recipe
 from k3repro.core.telemetry import Sample
+from k3repro.tasks.store.relaunch import crash_of, why_not_relaunch
 from k3repro.warehouse.cell_file import write_cell
 from k3repro.warehouse.check_file import CheckRows, write_check_rows
 from k3repro.warehouse.folder import RunFolder
@@ -53,6 +57,8 @@ class Run:
         """Whether it may write. A resumed run does not until its fingerprint is known to match."""
         self.watchers: list[Callable[[RunRecord], None]] = []
         """Each is given the record whenever a change to it has been stored."""
+        self._crash: ServerError | None = None
+        """What ended the last launch, if it was a crash."""
 
     @property
     def recipe(self) -> Recipe:
@@ -183,24 +189,43 @@ class Run:
         skipped = SkippedCell(key=key, reason=reason)
         self._change(skipped_cells=(*self.record.skipped_cells, skipped))
 
+    def skip_cells(self, arm: str, why: Callable[[CellKey], str | None]) -> None:
+        """Skipping one can bring up another, as measuring it would have."""
+        while found := {key: text for key in self.record.pending_cells(arm) if (text := why(key))}:
+            for key, reason in found.items():
+                self.skip_cell(key, reason)
+
+    def drop(self, dropped: Sequence[Dropped]) -> None:
+        if dropped:
+            self._change(dropped=tuple(dict.fromkeys([*self.record.dropped, *dropped])))
+
+    def fail_check(self, launch: LaunchRecord, crash: Crash, tokens: int) -> None:
+        """A long check that the server does not outlive, and that so speaks against long cells."""
+        assert crash.check is not None
+        check = CheckRecord(
+            arm=launch.arm,
+            launch=launch.number,
+            name=crash.check,
+            outcome="failed",
+            reason=f"the server went down twice in it ({crash.cause})",
+            context_tokens=tokens,
+        )
+        self.add_check(check)
+
     def arms_to_launch(self) -> Iterator[str]:
-        """The pending ones, each when its turn has come and if the budget has room for it."""
+        """The pending ones in turn, and each again after a crash, if the budget has room."""
         for arm in self.recipe.arm_order:
-            if arm not in self.record.pending_arms:
-                continue
-            reason = self.budget.why_not_launch(self.record, arm)
-            if reason is None:
+            relaunches = 0
+            while self._is_pending(arm) and self._has_time_for(arm, again=relaunches > 0):
+                self._crash = None
                 yield arm
-            elif arm == self.recipe.scoring_arm and self.record.unscored:
-                # Were the run to finish, the other arms' cells could never become trusted.
-                self._add_error(f"arm {arm}, which scores the others: {reason} for its load")
-            else:
-                while pending := self.record.pending_cells(arm):
-                    self.skip_cell(pending[0], reason)
+                if not self._may_relaunch(arm, relaunches):
+                    break
+                relaunches += 1
 
     @contextmanager
     def surviving_failure_of(self, arm: str) -> Iterator[None]:
-        """Record a failure of this arm's server, and let the next arm run."""
+        """Record a failure of this arm's server, and let the run go on."""
         try:
             yield
         except ServerError as error:
@@ -211,9 +236,40 @@ class Run:
             if expected and expected in cause:
                 log.info("Arm %s failed as expected: %s", arm, cause)
                 self.add_expected_failure(arm, seen=cause)
-                return
-            log.warning("Arm %s failed: %s", arm, message)
-            self._add_error(f"arm {arm}: {message}")
+            elif not expected and (crash := crash_of(self.record.launches[-1], error, cause)):
+                log.warning("Arm %s %s %s: %s", arm, crash.kind, crash.where, message)
+                self._crash = error
+                self._change(crashes=(*self.record.crashes, crash))
+            else:
+                log.warning("Arm %s failed: %s", arm, message)
+                self._add_error(f"arm {arm}: {message}")
+
+    def _is_pending(self, arm: str) -> bool:
+        self.skip_cells(arm, lambda key: why_given_up(self.record, key))
+        return arm in self.record.pending_arms
+
+    def _has_time_for(self, arm: str, again: bool) -> bool:
+        reason = self.budget.why_not_launch(self.record, arm)
+        if reason is None:
+            return True
+        # Were the run to finish, the cells that wait for its checks could never become trusted.
+        if arm == self.recipe.scoring_arm and self.record.awaits_scorer:
+            self._add_error(f"arm {arm}, which scores the others: {reason} for its load")
+        elif self.record.owes_checks(arm):
+            self._add_error(f"arm {arm}, which lacks checks: {reason} for its load")
+        else:
+            self.skip_cells(arm, lambda _: reason)
+        return False
+
+    def _may_relaunch(self, arm: str, relaunches: int) -> bool:
+        if self._crash is None or not self._is_pending(arm):
+            return False
+        if reason := why_not_relaunch(self.record, relaunches, self._crash.recurs):
+            log.warning("Arm %s is not launched again, since %s.", arm, reason)
+            self._add_error(f"arm {arm}: {self.record.launches[-1].error}")
+            return False
+        log.info("Arm %s is launched again, for what it lacks.", arm)
+        return True
 
     def _add_error(self, message: str) -> None:
         self._change(error="\n".join(filter(None, (self.record.error, message))))

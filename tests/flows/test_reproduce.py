@@ -83,21 +83,9 @@ def test_a_failed_server_is_explained_and_the_next_arm_runs(run_flow, toy):
     assert record.status == "failed"
     for launch in record.launches[:-1]:
         assert causes[launch.arm] in launch.error
-    assert trusted(record) == {("baseline", "sweep")}
-    assert alive(engine_pids(toy.parent)) == []
-
-
-@pytest.mark.parametrize(
-    ("survived", "where"),
-    [(0, "one request of 900 in and 4 out failed"), (1, "in cell baseline/in900")],
-)
-def test_a_death_on_a_long_prompt_is_named_and_keeps_finished_cells(run_flow, toy, survived, where):
-    crash = f"server.flags={{crash-input-tokens: 900, crash-after: {survived}}}"
-    record = run_flow(toy, *more_workloads(900, 20), crash)
-    assert record.status == "failed"
-    for part in ("torch.OutOfMemoryError: HIP out of memory", "mem-fraction-static", where):
-        assert part in record.error
-    assert len(record.cells) == 1
+    # Only a server that has been ready is worth another launch.
+    assert [launch.arm for launch in record.launches] == [*causes, "stall", "baseline"]
+    assert [(crash.arm, crash.kind) for crash in record.crashes] == [("stall", "stalled")] * 2
     assert trusted(record) == {("baseline", "sweep")}
     assert alive(engine_pids(toy.parent)) == []
 
@@ -178,7 +166,7 @@ def test_a_signal_stops_the_server_and_stores_the_run(prefect_api, toy, home, nu
     assert alive(engine_pids(toy.parent)) == []
     assert (
         query(home, "SELECT status, trusted FROM runs JOIN cells USING (run_id)").rows
-        == [("interrupted", True)] * 2
+        == [("interrupted", False)] * 2
     )
     output = toy.with_name("run.log").read_text()
     assert "--resume" in output
@@ -190,7 +178,7 @@ def test_after_sigkill_in_cell_3_of_5_two_are_kept_and_resume_runs_three(run_flo
         process.kill()
         wait_until(lambda: not alive(engine_pids(toy.parent)))
     listed = json.loads(k3repro("list", "--json").stdout)["runs"]
-    assert [(run["status"], run["trusted"]) for run in listed] == [("interrupted", 2)]
+    assert [(run["status"], run["trusted"]) for run in listed] == [("interrupted", 0)]
     folder = find_run(home, "latest")
     before = {path: path.read_bytes() for path in folder.path.rglob("*") if path.is_file()}
 

@@ -73,7 +73,7 @@ def measure_while(fill_disk):
     with pytest.raises(StorageError, match="No space left") as caught:  # noqa: SIM117
         with open_run(recipe(), MACHINE) as run:
             run.set_engine(ENGINE)
-            run.add_check(check())
+            run.add_check(check().model_copy(update={"name": "logits-decode"}))
             fill_disk(run)
             run.add_cell(cell(), REQUESTS)
     assert str(run.folder.path) in str(caught.value)

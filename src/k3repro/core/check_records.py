@@ -12,7 +12,14 @@ EXPECTED_FAILURE = "expected-failure"
 UNSCORED = "the last arm has not scored this output"
 IN_THE_SCORING = "in the scoring, "
 """It begins the reason of a check whose evidence the scorer could not judge."""
-_LONG_CONTEXT_CHECKS = ("retrieval", "logits-long", "tokens-long")
+LAPSED = "the load beside it did not hold"
+
+PREFILL, DECODE, LONG = "logits-prefill", "logits-decode", "logits-long"
+ALONG_REFERENCE = "tokens-reference"
+GREEDY, GREEDY_LONG, SAMPLED = "tokens-greedy", "tokens-long", "tokens-sampled"
+UNDER_LOAD = "-load"
+ACCURACY, PAIRED, RETRIEVAL = "accuracy", "accuracy-paired", "retrieval"
+LONG_CONTEXT_CHECKS = (RETRIEVAL, LONG, GREEDY_LONG)
 
 
 class CheckRecord(Record):
@@ -48,7 +55,7 @@ class CheckRecord(Record):
     @property
     def is_long(self) -> bool:
         """It speaks of long requests only. One stored without its length speaks of its arm."""
-        return self.name in _LONG_CONTEXT_CHECKS and bool(self.context_tokens)
+        return self.name in LONG_CONTEXT_CHECKS and bool(self.context_tokens)
 
     @property
     def fails_its_arm(self) -> bool:
@@ -59,6 +66,11 @@ class CheckRecord(Record):
         """A right answer to a question shows too little of the output to trust a server by."""
         about_tokens = self.name.startswith(("logits-", "tokens-")) and "sampled" not in self.name
         return self.outcome == "passed" and about_tokens
+
+    @property
+    def streams_beside(self) -> int:
+        """The load that it speaks for."""
+        return 0 if (self.reason or "").startswith(LAPSED) else self.concurrency or 0
 
     @property
     def is_unjudged(self) -> bool:

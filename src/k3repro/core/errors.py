@@ -2,6 +2,12 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from k3repro.core.crashes import Activity
+
+Ending = Literal["died", "stalled"]
 
 
 class K3ReproError(Exception):
@@ -30,6 +36,19 @@ class InfrastructureError(K3ReproError):
 
 class ServerError(InfrastructureError):
     """One arm's server failed. The next arm can still run."""
+
+    activity: "Activity | None" = None
+    ending: Ending | None = None
+    """None if the server still answers, and so has only refused something."""
+    out_of_memory = False
+    recurs = False
+    """Its log shows a cause that lies in the build or the settings, and not in chance."""
+
+
+class Stalled(ServerError):
+    """The server took a request, and sent nothing for too long."""
+
+    ending = "stalled"
 
 
 class SettingsAtFault(InfrastructureError):

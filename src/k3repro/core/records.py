@@ -13,11 +13,13 @@ from k3repro.core.cell_records import ClientUsage as ClientUsage
 from k3repro.core.cell_records import PowerMetrics as PowerMetrics
 from k3repro.core.cell_records import RequestRecord as RequestRecord
 from k3repro.core.cell_records import SkippedCell as SkippedCell
+from k3repro.core.check_records import ACCURACY, PAIRED, UNSCORED
 from k3repro.core.check_records import EXPECTED_FAILURE as EXPECTED_FAILURE
-from k3repro.core.check_records import UNSCORED
 from k3repro.core.check_records import CheckRecord as CheckRecord
+from k3repro.core.crashes import Crash
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.files import json_sha256
+from k3repro.core.owed_checks import owed_by_arm
 from k3repro.core.record_base import Outcome as Outcome
 from k3repro.core.record_base import Record as Record
 from k3repro.core.schedule import Seen, planned_cells
@@ -179,6 +181,18 @@ class Provenance(Record):
     """The options of `import` that a verdict still needs."""
 
 
+class Dropped(Record):
+    """What `--resume` left out of a workload: one level, all that are higher, or everything."""
+
+    workload: str
+    level: float | None = None
+    above: float | None = None
+
+    def covers(self, key: CellKey) -> bool:
+        is_high = self.above is None or (key.level or 0) > self.above
+        return key.workload == self.workload and self.level in (None, key.level) and is_high
+
+
 def without_failed_fixes(recipe: Recipe, probes: Iterable[ProbeRecord]) -> Recipe:
     """The recipe as it is launched: a fix that failed takes its flags and variables along."""
     arms = dict(recipe.arms)
@@ -217,6 +231,8 @@ class RunRecord(Record):
     checks: tuple[CheckRecord, ...] = ()
     gates: tuple[GateRecord, ...] = ()
     fallbacks: tuple[FallbackRecord, ...] = ()
+    crashes: tuple[Crash, ...] = ()
+    dropped: tuple[Dropped, ...] = ()
 
     @property
     def finished(self) -> bool:
@@ -249,13 +265,28 @@ class RunRecord(Record):
     @property
     def pending_arms(self) -> list[str]:
         shown = {check.arm for check in self.checks if check.name == EXPECTED_FAILURE}
-        to_score = {self.recipe.scoring_arm} if self.unscored else set()
+        scorer = self.recipe.scoring_arm if self.awaits_scorer else None
         return [
             arm
-            for arm in self.recipe.arm_order
-            if (self.pending_cells(arm) or self.recipe.arms[arm].expect_failure or arm in to_score)
-            and arm not in self.wrong_arms | shown
+            for arm, spec in ((arm, self.recipe.arms[arm]) for arm in self.recipe.arm_order)
+            if arm not in self.wrong_arms | shown
+            and (
+                spec.expect_failure
+                or arm == scorer
+                or self.pending_cells(arm)
+                or self.owes_checks(arm)
+            )
         ]
+
+    def owes_checks(self, arm: str) -> bool:
+        """Whether its cells wait for a check that only a launch of its own can make."""
+        return bool({*owed_by_arm(self).get(arm, ())} - {PAIRED})
+
+    @property
+    def awaits_scorer(self) -> bool:
+        """Whether an arm's tokens or answers have yet to be held to the last arm's."""
+        owed = owed_by_arm(self).values()
+        return bool(self.unscored) or any(PAIRED in one and ACCURACY not in one for one in owed)
 
     @property
     def unscored(self) -> list[CheckRecord]:

@@ -139,6 +139,8 @@ class Server(Settings):
     startup_timeout_s: Seconds = 3600
     stall_timeout_s: Seconds = 300
     """How long a server with requests in flight may send nothing."""
+    relaunches: int = Field(5, ge=0, le=100)
+    """How often an arm's server is launched again after a crash."""
 
 
 class Arm(Settings):

@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 
 from k3repro.core.check_records import UNSCORED
+from k3repro.core.owed_checks import owed_by_arm, owed_checks, streams_to_check
 from k3repro.core.records import UNCHECKED, CellRecord, CheckRecord, GateRecord, RunRecord
 from k3repro.core.workloads import CellKey
 
+OUTSTANDING = "checks that the recipe asks for are outstanding"
+OWED_SINCE_RULES = 2
 SHORT_PROBE_REACH = 8
 """How many times its own length a short probe vouches for, when a long check is in doubt.
 
@@ -25,8 +28,9 @@ def _exclusion(run: RunRecord, cell: CellRecord) -> str | None:
     for gate in run.gates:
         if gate.outcome == "failed" and gate.cell in (None, cell.key):
             return f"gate {gate.name} failed"
-    checks = [check for check in run.checks if check.arm == cell.key.arm]
-    # A check speaks for the server that it saw, not for a later launch of the same arm.
+    arm = cell.key.arm
+    checks = [check for check in run.checks if check.arm == arm]
+    # Each launch passes the idle checks itself. The others may come from any launch of its arm.
     own = [check for check in checks if check.launch == cell.launch]
 
     def bears_on_cell(doubt: CheckRecord) -> bool:
@@ -40,6 +44,8 @@ def _exclusion(run: RunRecord, cell: CellRecord) -> str | None:
     doubts = [*(check for check in own if check.is_unjudged), *_scorers_failures(run, own)]
     if not any(check.vouches for check in own) or any(map(bears_on_cell, doubts)):
         return UNCHECKED
+    if run.rules_version >= OWED_SINCE_RULES and owed_checks(run, arm, streams_to_check(cell)):
+        return OUTSTANDING
     return None
 
 
@@ -104,6 +110,11 @@ def failures(run: RunRecord) -> list[str]:
     return [_describe_check(check) for check in run.checks if check.outcome == "failed"] + [
         _describe_gate(gate) for gate in run.gates if gate.outcome == "failed"
     ]
+
+
+def outstanding(run: RunRecord) -> list[str]:
+    """One line for each arm whose cells lack checks."""
+    return [f"arm {arm} lacks {', '.join(owed)}" for arm, owed in owed_by_arm(run).items()]
 
 
 def _describe_check(check: CheckRecord) -> str:

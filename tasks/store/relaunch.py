@@ -1,0 +1,40 @@
+"""Whether a server's failure was a crash, and whether another launch could get further."""
+
+from datetime import UTC, datetime
+
+from k3repro.core.check_records import LONG_CONTEXT_CHECKS
+from k3repro.core.crashes import Activity, Crash
+from k3repro.core.errors import ServerError
+from k3repro.core.records import LaunchRecord, RunRecord
+
+
+def crash_of(launch: LaunchRecord, error: ServerError, cause: str) -> Crash | None:
+    """A server that never became ready, or that only refused a request, would do so again."""
+    if not error.ending or (launch.startup_s is None and not error.activity):
+        return None
+    return Crash(
+        arm=launch.arm,
+        launch=launch.number,
+        at=datetime.now(UTC),
+        kind=error.ending,
+        cause=cause,
+        out_of_memory=error.out_of_memory,
+        **vars(error.activity or Activity()),
+    )
+
+
+def why_not_relaunch(run: RunRecord, relaunches: int, recurs: bool) -> str | None:
+    """After the run's last crash. A cell or a long check can be left out, and nothing else can."""
+    crash = run.crashes[-1]
+    if run.recipe.server.endpoint:
+        return "k3repro did not start its server"
+    if not crash.cell and crash.check not in LONG_CONTEXT_CHECKS:
+        if recurs:
+            return "it would fail in the same way"
+        earlier = [one for one in run.crashes[:-1] if one.arm == crash.arm][-1:]
+        got_further = any(cell.launch == crash.launch for cell in run.cells)
+        if earlier and earlier[0].where == crash.where and not got_further:
+            return f"it went down twice {crash.where}"
+    if relaunches >= run.recipe.server.relaunches:
+        return f"server.relaunches allows {run.recipe.server.relaunches}"
+    return None
