@@ -1,6 +1,7 @@
 """Running the real commands, and watching their processes."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -34,11 +35,20 @@ def duckdb_client(home, sql):
     return json.loads(done.stdout or "[]")
 
 
+def as_from_a_terminal():
+    """For a child that a test signals. `nohup` and `&` ignore signals, and children inherit that."""
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN and os.getpgrp() != os.getpid():
+        os.setpgid(0, 0)  # The real hang-up, which goes to the job's group, must still miss it.
+    numbers = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+    for number in numbers:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+
+
 @contextmanager
 def background(argv, log, **options):
     """A process that gets SIGTERM when the block ends."""
-    # A shell starts background jobs with SIGINT ignored, and children would inherit that.
-    options.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    options.setdefault("preexec_fn", as_from_a_terminal)
     with log.open("w") as output:
         process = subprocess.Popen(
             list(map(str, argv)),

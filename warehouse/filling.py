@@ -51,6 +51,15 @@ def insert_runs(
     return damaged
 
 
+def damaged_row(run_id: str, reason: str) -> Row:
+    return {"run_id": as_text(run_id), "reason": as_text(reason)}
+
+
+def as_text(name: str) -> str:
+    """A folder's name may be any bytes, and DuckDB takes only UTF-8."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 def append(db: duckdb.DuckDBPyConnection, schema: str, tables: Tables) -> None:
     for table, rows in tables.items():
         if rows:
@@ -80,7 +89,7 @@ def _read(
             record = folder.read(quickly=True)
         except DamagedRun as error:
             damaged[folder.run_id] = str(error)
-            batch.rows["damaged_runs"].append({"run_id": folder.run_id, "reason": str(error)})
+            batch.rows["damaged_runs"].append(damaged_row(folder.run_id, str(error)))
             continue
         root = glob.escape(str(folder.path))
         for table, names in folder.quickest_names(record).items():

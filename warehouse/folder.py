@@ -5,16 +5,18 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+from pyarrow import ArrowException
 from pydantic import ValidationError
 
 from k3repro.core.check_records import Evidence
-from k3repro.core.errors import BadInput, DamagedRun, suggestion
+from k3repro.core.errors import BadInput, DamagedRun, K3ReproError, suggestion
 from k3repro.core.files import file_sha256, remove_partials, write_atomically
+from k3repro.core.possible import impossible_values
 from k3repro.core.progress import log
 from k3repro.core.records import FORMAT_VERSION, CellRecord, CheckRecord, LaunchRecord, RunRecord
 from k3repro.core.specs import CellKey
@@ -99,7 +101,7 @@ class RunFolder:
     @property
     def is_sealed(self) -> bool:
         """The manifest is written last, and removed first when a run is resumed."""
-        return self.manifest_path.exists()
+        return os.path.exists(self.manifest_path)  # noqa: PTH110 (pathlib raises if it may not look)
 
     def write(self, record: RunRecord) -> None:
         write_atomically(self.record_path, record.model_dump_json(indent=1).encode())
@@ -154,10 +156,12 @@ class RunFolder:
         except ValidationError as error:
             key = ".".join(map(str, error.errors()[0]["loc"]))
             raise self.damaged(f"run.json has no usable {key}") from None
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, ArithmeticError, RecursionError):
             raise self.damaged(
                 "run.json or manifest.json is not the JSON that was written"
             ) from None
+        if problem := next(impossible_values(record), None):
+            raise self.damaged(problem)
         return record
 
     def read_cell(self, path: Path) -> CellRecord:
@@ -165,7 +169,7 @@ class RunFolder:
         try:
             cell_file.read_requests(path)
             return cell_file.read_cell(path)
-        except (OSError, ValueError, KeyError, TypeError):
+        except (OSError, ValueError, KeyError, TypeError, ArrowException):
             raise self.damaged(f"{path.name} is not a whole cell file") from None
 
     def read_evidence(self, check: CheckRecord) -> Evidence:
@@ -209,6 +213,25 @@ class RunFolder:
     def damaged(self, cause: str) -> DamagedRun:
         return DamagedRun(f"run folder {self.path} cannot be used: {cause}")
 
+    def cause_in(self, message: str) -> str:
+        """Of what `damaged` made, for a folder whose place means nothing to the user."""
+        return message.removeprefix(str(self.damaged("")))
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Around work on this run alone, whose unforeseen failure is then the run's."""
+        try:
+            yield
+        except (K3ReproError, OSError, MemoryError):
+            raise
+        except Exception as error:
+            raise self.damaged(failure_of(error)) from error
+
+
+def failure_of(error: BaseException) -> str:
+    first_line = str(error).partition("\n")[0][:200]
+    return f"it holds a value that cannot be stored or used ({type(error).__name__}: {first_line})"
+
 
 def _pack_name(view: str) -> str:
     return f"{_PACKED}/{view}.parquet"
@@ -230,6 +253,15 @@ def run_folders(home: Path) -> list[RunFolder]:
     except FileNotFoundError:
         return []
     return [RunFolder(home / "runs" / name) for name in names if not name.startswith(".")]
+
+
+def readable_runs(folders: Iterable[RunFolder]) -> Iterator[RunRecord]:
+    """A warning names each of the others."""
+    for folder in folders:
+        try:
+            yield folder.read()
+        except DamagedRun as error:
+            log.warning("Set aside: %s", error)
 
 
 def newest_first(folders: Iterable[RunFolder]) -> list[RunFolder]:

@@ -27,9 +27,9 @@ def read_heading(record_path: Path) -> Heading:
     stated = _stated(record_path)
     shared = stated.get("shared") is True
     started_s = _seconds(stated.get("started_at"))
-    if started_s is None:
-        started_s = _seconds(record_path.parent.name[:15].replace("-", "T") + "Z")
-    if started_s is None or (shared and started_s > time.time()):
+    if not shared:  # An id that was made here begins with the start, too.
+        started_s = max(started_s, _seconds(record_path.parent.name[:15].replace("-", "T") + "Z"))
+    elif started_s > time.time():
         started_s = -math.inf  # Or a stranger's wrong clock would make it the newest for years.
     return Heading(str(stated.get("origin", "measured")), shared, started_s)
 
@@ -45,8 +45,8 @@ def _stated(path: Path) -> dict[str, object]:
     return found
 
 
-def _seconds(text: object) -> float | None:
+def _seconds(text: object) -> float:
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         if (moment := datetime.fromisoformat(str(text))).tzinfo:
             return moment.timestamp()
-    return None
+    return -math.inf

@@ -1,10 +1,16 @@
-"""Read-only SQL on the warehouse."""
+"""A user's SQL on the warehouse, whose tables it cannot change.
+
+It is no sandbox: `COPY ... TO` writes a file, and scripts rely on that.
+"""
 
 import re
 import shutil
 import tempfile
+import threading
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +20,8 @@ from k3repro.core.errors import BadInput, suggestion
 from k3repro.warehouse.database import NO_DOWNLOADS, warehouse_path
 from k3repro.warehouse.saved import parameters
 from k3repro.warehouse.saved import saved_queries as saved_queries
+
+_STOPPING_S = 2
 
 
 @dataclass(frozen=True)
@@ -25,8 +33,14 @@ class Result:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
 
-def query(home: Path, sql_or_name: str, given: Mapping[str, str] | None = None) -> Result:
-    """`given` holds the values of the query's `$name` parameters."""
+def query(
+    home: Path,
+    sql_or_name: str,
+    given: Mapping[str, str] | None = None,
+    *,
+    warehouse: Path | None = None,
+) -> Result:
+    """`given` holds its `$name` parameters. `warehouse` is a file in place of the home's own."""
     sql = sql_or_name.strip()
     values: dict[str, str | None] = dict(given or {})
     if re.fullmatch(r"[\w-]*", sql):
@@ -38,16 +52,56 @@ def query(home: Path, sql_or_name: str, given: Mapping[str, str] | None = None) 
             remedy = suggestion(key, known) if known else "it takes none"
             raise BadInput(f'the query {name} has no parameter "{key}"; {remedy}')
         values = dict.fromkeys(known) | values
-    with reading(warehouse_path(home)) as db:
+    try:
+        return _Query(warehouse or warehouse_path(home), sql, values).result()
+    except duckdb.Error as error:
+        raise BadInput(f"the query failed: {str(error).strip()}") from None
+
+
+class _Query:
+    """It runs in a thread: on the main one, DuckDB sees a signal late or not at all."""
+
+    def __init__(self, path: Path, sql: str, values: Mapping[str, str | None]) -> None:
+        self._path, self._sql, self._values = path, sql, values
+        self._db: duckdb.DuckDBPyConnection | None = None
+        self._answer: Future[Result] = Future()
+
+    def result(self) -> Result:
+        thread = threading.Thread(target=self._work, daemon=True)
         try:
-            relation = db.sql(sql, params=values or None)
-            if relation is None:
-                return Result([], [])
-            # Projecting gives a repeated column a name of its own, so that JSON loses none.
-            relation = relation.project("*")
-            return Result(relation.columns, relation.fetchall())
-        except duckdb.Error as error:
-            raise BadInput(f"the query failed: {str(error).strip()}") from None
+            thread.start()
+            # The signal may reach one of DuckDB's threads, which does not end an endless wait.
+            while not wait([self._answer], 0.1).done:
+                pass
+        except BaseException:
+            self._stop()
+            raise
+        return self._answer.result()
+
+    def _stop(self) -> None:
+        """One that is deep in a single function hears nothing, and is left to the exit."""
+        deadline = time.monotonic() + _STOPPING_S
+        while not wait([self._answer], 0.02).done and time.monotonic() < deadline:
+            if self._db:
+                with suppress(duckdb.Error):
+                    self._db.interrupt()
+
+    def _work(self) -> None:
+        try:
+            with reading(self._path) as self._db:
+                found = self._fetch(self._db)
+        except BaseException as error:
+            self._answer.set_exception(error)
+        else:
+            self._answer.set_result(found)
+
+    def _fetch(self, db: duckdb.DuckDBPyConnection) -> Result:
+        relation = db.sql(self._sql, params=self._values or None)
+        if relation is None:
+            return Result([], [])
+        # Projecting gives a repeated column a name of its own, so that JSON loses none.
+        relation = relation.project("*")
+        return Result(relation.columns, relation.fetchall())
 
 
 @contextmanager

@@ -6,8 +6,7 @@ from pathlib import Path
 from k3repro.analysis.conclusions import candidate_runs
 from k3repro.core.claims import Publication
 from k3repro.core.records import RunRecord
-from k3repro.tasks.store.closing import close_abandoned, refresh_warehouse
-from k3repro.warehouse.database import warehouse_path
+from k3repro.tasks.store.closing import close_abandoned, current_warehouse
 from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import reading
 
@@ -19,6 +18,5 @@ def chosen_runs(
     if names:
         close_abandoned(home)
         return [folder.read() for folder in dict.fromkeys(find_run(home, name) for name in names)]
-    refresh_warehouse(home)
-    with reading(warehouse_path(home)) as db:
+    with current_warehouse(home) as path, reading(path) as db:
         return candidate_runs(home, db, publications, imported)

@@ -1,6 +1,8 @@
 """Closing a run's folder, whether the run ended well, broke, or was killed long ago."""
 
 import contextlib
+import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from k3repro.analysis.conclusions import Conclusions
@@ -42,7 +44,7 @@ def close_abandoned(home: Path) -> None:
     """Close every run that is unsealed although no process holds it."""
     _undo_killed_import(home)
     for folder in run_folders(home):
-        if folder.is_sealed or not folder.record_path.exists():
+        if folder.is_sealed or not os.access(folder.record_path, os.R_OK):
             continue
         # A damaged folder is named by the warehouse, and a read-only home is only being read.
         with (
@@ -71,12 +73,39 @@ def _close_abandoned(folder: RunFolder) -> None:
         close_early(folder, record, "interrupted", "it was killed before it could close")
     except StorageError as error:
         log.warning("%s", error)
+    except Exception as error:  # Every command comes here, so no record may stop it.
+        log.warning("Run %s cannot be closed, and stays as it is: %r", folder.run_id, error)
 
 
 def refresh_warehouse(home: Path, *, from_scratch: bool = False) -> database.Contents:
     """Close abandoned runs, update the warehouse, and name each folder that had to be left out."""
     close_abandoned(home)
     contents = database.update(home, from_scratch=from_scratch, derived=Conclusions(home))
+    _name_damaged(contents)
+    return contents
+
+
+@contextlib.contextmanager
+def current_warehouse(home: Path) -> Iterator[Path]:
+    """A file to read that has every run, even if the home is read-only or its disk is full."""
+    path = database.warehouse_path(home)
+    with contextlib.ExitStack() as stack:
+        try:
+            refresh_warehouse(home)
+        except StorageError as error:
+            try:
+                path, contents = stack.enter_context(database.stand_in(home, Conclusions(home)))
+            except StorageError:
+                if not os.access(path, os.R_OK):
+                    raise error from None
+                log.warning("The newest runs may be missing: %s", error)
+            else:
+                if os.access(home, os.W_OK):
+                    log.warning("%s", error)
+                _name_damaged(contents)
+        yield path
+
+
+def _name_damaged(contents: database.Contents) -> None:
     for problem in contents.damaged.values():
         log.warning("Left out of the warehouse: %s", problem)
-    return contents

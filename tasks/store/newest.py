@@ -1,15 +1,13 @@
 """The runs that stand for each system, when the user names none."""
 
-import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from k3repro.core.errors import BadInput, DamagedRun
+from k3repro.core.errors import BadInput
 from k3repro.core.records import RunRecord
 from k3repro.tasks.store.choosing import chosen_runs
-from k3repro.tasks.store.closing import refresh_warehouse
-from k3repro.warehouse.database import warehouse_path
-from k3repro.warehouse.folder import RunFolder, run_folders
+from k3repro.tasks.store.closing import current_warehouse
+from k3repro.warehouse.folder import RunFolder, readable_runs, run_folders
 from k3repro.warehouse.query import reading
 
 _NEWEST = "SELECT run_id FROM newest_runs WHERE origin = 'measured' OR $1 ORDER BY run_id"
@@ -23,11 +21,6 @@ def named_or_newest(home: Path, names: Sequence[str], imported: bool = False) ->
         return runs
     if not run_folders(home):
         return []
-    refresh_warehouse(home)
-    with reading(warehouse_path(home)) as db:
+    with current_warehouse(home) as path, reading(path) as db:
         found = db.execute(_NEWEST, [imported]).fetchall()
-    runs = []
-    for (run_id,) in found:
-        with contextlib.suppress(DamagedRun):
-            runs.append(RunFolder(home / "runs" / run_id).read())
-    return runs
+    return list(readable_runs(RunFolder(home / "runs" / run_id) for (run_id,) in found))

@@ -1,13 +1,14 @@
 """Choosing the runs of a report, and writing its two files."""
 
-import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from k3repro.analysis.report.contents import compose
 from k3repro.analysis.report.markdown import FIRST_LINE, as_markdown
 from k3repro.analysis.report.page import as_html
 from k3repro.analysis.report.subject import Subject
+from k3repro.analysis.setting_aside import from_usable
 from k3repro.analysis.summary import report_path
 from k3repro.analysis.verdicts.publications import load_publications
 from k3repro.core.claims import Publication
@@ -17,7 +18,7 @@ from k3repro.core.progress import log
 from k3repro.core.records import RunRecord
 from k3repro.environments.price_lists import DEFAULT, price_lists
 from k3repro.tasks.store.choosing import chosen_runs
-from k3repro.warehouse.folder import run_folders
+from k3repro.warehouse.folder import newest_first, run_folders
 from k3repro.warehouse.nights import read_nights
 
 
@@ -26,7 +27,7 @@ def reported_runs(
 ) -> list[RunRecord]:
     """Those that are named, or else the newest, with its peers on other systems."""
     found = chosen_runs(home, names, publications)
-    if names or not (newest := _newest(home)):
+    if names or not (newest := _newest(home, publications)):
         return found if names else []
     peers = [run for run in found if run.recipe.model.name == newest.recipe.model.name]
     peers.sort(key=lambda run: (any(c.trusted for c in run.cells), run.started_at), reverse=True)
@@ -36,12 +37,16 @@ def reported_runs(
     return list(by_system.values())
 
 
-def _newest(home: Path) -> RunRecord | None:
-    """Of those that k3repro measured, and that have ended."""
-    for folder in reversed(run_folders(home)):
-        with contextlib.suppress(DamagedRun):
+def _newest(home: Path, publications: list[Publication]) -> RunRecord | None:
+    """Of those that k3repro measured, that have ended, and that can be reported."""
+    for folder in newest_first(run_folders(home)):
+        try:
             if folder.is_sealed and (run := folder.read()).origin == "measured":
+                with folder.blamed():
+                    compose(Subject([run], publications, price_lists(home)[DEFAULT]))
                 return run
+        except DamagedRun as error:
+            log.warning("Set aside: %s", error)
     return None
 
 
@@ -58,16 +63,23 @@ def write_own_report(home: Path, run: RunRecord) -> Path | None:
     return path
 
 
-def write_report(subject: Subject, path: Path) -> Path:
-    """Returns the path of the Markdown summary, which lies beside the page."""
+def write_report(subject: Subject, path: Path, *, named: bool = True) -> Path:
+    """Returns the path of the Markdown summary, which lies beside the page.
+
+    Unless the user `named` the runs, one that cannot be reported is left out.
+    """
     summary = path.with_suffix(".md")
     if path.suffix.lower() == ".md":
         raise BadInput(f"{path}: name the HTML file; the Markdown summary is written beside it")
     if summary.exists() and not (summary.is_file() and _is_a_summary(summary)):
         raise BadInput(f"the summary would replace {summary}, which is none; name another file")
-    report = compose(subject)
-    write_atomically(path, as_html(report).encode(errors="replace"))
-    write_atomically(summary, as_markdown(report).encode(errors="replace"))
+
+    def written(runs: list[RunRecord]) -> dict[Path, str]:
+        report = compose(replace(subject, stored=runs))
+        return {path: as_html(report), summary: as_markdown(report)}
+
+    for file, text in from_usable(written, subject.stored, named=named).items():
+        write_atomically(file, text.encode(errors="replace"))
     return summary
 
 

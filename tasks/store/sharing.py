@@ -1,14 +1,16 @@
 """Exporting, verifying and importing bundles."""
 
-from dataclasses import dataclass
+import contextlib
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from k3repro.analysis.bundles.archive import sealed_record, unpack, write_archive
 from k3repro.analysis.bundles.contents import bundle_files
 from k3repro.core.errors import BadInput, DamagedRun
+from k3repro.core.possible import impossible_values
 from k3repro.core.records import RunRecord
-from k3repro.tasks.store.admitting import Imported, admit, staging
+from k3repro.tasks.store.admitting import Imported, admit, staging, why_unusable
 from k3repro.tasks.store.audit import audit
 from k3repro.warehouse.folder import RunFolder
 
@@ -33,8 +35,14 @@ def export_run(folder: RunFolder, path: Path) -> None:
 
 
 def verify_bundle(path: Path) -> Verification:
+    """What passes here can be imported."""
     with TemporaryDirectory(prefix="k3repro-verify-") as scratch:
-        return _verified(path, Path(scratch))
+        runs = Path(scratch) / "runs"
+        found = _verified(path, runs)
+        if found.run and not found.problems:
+            problem = why_unusable(RunFolder(runs / found.run_id), found.run)
+            return replace(found, problems=[problem] if problem else [])
+        return found
 
 
 def import_bundle(home: Path, path: Path) -> Imported:
@@ -56,6 +64,10 @@ def _verified(path: Path, runs: Path) -> Verification:
     if altered:
         problems = [f"{name} does not match its hash" for name in altered]
         return Verification(folder.run_id, None, problems)
+    with contextlib.suppress(OSError, ValueError):  # The next step says why it is no record.
+        stated = RunRecord.model_validate_json(folder.record_path.read_bytes())
+        if problems := list(impossible_values(stated)):
+            return Verification(folder.run_id, stated, problems)
     run = sealed_record(path, folder)
     return Verification(folder.run_id, run, audit(folder, run))
 

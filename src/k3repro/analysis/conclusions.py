@@ -1,6 +1,5 @@
 """The warehouse's rows that come from analysis and from the user's own files in the home."""
 
-import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,15 +7,15 @@ import duckdb
 
 from k3repro.analysis.host_settings import host_setting_rows
 from k3repro.analysis.regression.rows import night_rows, nights_stamp
+from k3repro.analysis.setting_aside import from_usable
 from k3repro.analysis.verdicts.judging import own_verdicts, verdicts
 from k3repro.analysis.verdicts.publications import load_publications
 from k3repro.core.claims import Publication
-from k3repro.core.errors import DamagedRun
 from k3repro.core.files import json_sha256
 from k3repro.core.records import RunRecord
 from k3repro.environments.price_lists import price_lists
 from k3repro.warehouse.database import Derived
-from k3repro.warehouse.folder import RunFolder
+from k3repro.warehouse.folder import RunFolder, readable_runs
 from k3repro.warehouse.rows import Row
 
 _CANDIDATES = Path(__file__).with_name("verdicts").joinpath("candidates.sql").read_text()
@@ -44,7 +43,8 @@ class Conclusions(Derived):
 
     def home_rows(self, db: duckdb.DuckDBPyConnection) -> dict[str, list[Row]]:
         runs = candidate_runs(self._home, db, self._publications)
-        across_runs = [one for one in verdicts(runs, self._publications) if one.other_run_id]
+        found = from_usable(lambda usable: verdicts(usable, self._publications), runs)
+        across_runs = [one for one in found if one.other_run_id]
         return {
             "claims": [row for one in self._publications for row in _claim_rows(one)],
             "verdicts": [vars(one) for one in across_runs],
@@ -61,11 +61,8 @@ def candidate_runs(
 ) -> list[RunRecord]:
     """The newest runs of each kind that the claims could be about."""
     models = [publication.model for publication in publications]
-    runs = []
-    for (run_id,) in db.execute(_CANDIDATES, [models, imported]).fetchall():
-        with contextlib.suppress(DamagedRun):
-            runs.append(RunFolder(home / "runs" / run_id).read())
-    return runs
+    found = db.execute(_CANDIDATES, [models, imported]).fetchall()
+    return list(readable_runs(RunFolder(home / "runs" / run_id) for (run_id,) in found))
 
 
 def _claim_rows(publication: Publication) -> Iterator[Row]:

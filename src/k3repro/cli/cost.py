@@ -55,6 +55,7 @@ def cost(
     from k3repro.analysis.cost.offers import Target
     from k3repro.analysis.cost.pricing import costs
     from k3repro.analysis.cost.tables import cost_notes, cost_tables
+    from k3repro.analysis.setting_aside import from_usable
     from k3repro.analysis.verdicts.publications import load_publications
     from k3repro.cli.output import print_json, print_table, print_text
     from k3repro.core.paths import home_dir
@@ -67,7 +68,12 @@ def cost(
         listed = {n: p.model_copy(update={"utilisation": utilisation}) for n, p in listed.items()}
     publications = load_publications(home_dir())
     records = named_or_newest(home_dir(), runs, imported)
-    found = costs(records, publications, listed, Target(ttft_ms, stream_tok_s), against)
+    target = Target(ttft_ms, stream_tok_s)
+    found = from_usable(
+        lambda usable: costs(usable, publications, listed, target, against),
+        records,
+        named=bool(runs),
+    )
     used = {price.accelerator for price in found.prices}
     for name, price in listed.items():
         if price.source == "--price" and name not in used:

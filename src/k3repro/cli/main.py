@@ -3,9 +3,11 @@
 Command modules import the library inside their functions, so that `--help` answers at once.
 """
 
+import contextlib
 import json
 import logging
 import os
+import select
 import signal
 import sys
 from types import FrameType
@@ -77,18 +79,44 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # nohup has asked to ignore a hang-up.
             signal.signal(number, _terminate)
-    sys.exit(_exit_code())
+    exit_code = _exit_code()
+    # Python would try once more to write what is buffered, and exit with 120.
+    for descriptor in _closed_outputs():
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    sys.exit(exit_code)
+
+
+def _closed_outputs() -> list[int]:
+    """Those whose reader has gone, as `head` does."""
+    outputs = select.poll()
+    for descriptor in (1, 2):
+        outputs.register(descriptor, 0)
+    return [one for one, events in outputs.poll(0) if events & (select.POLLERR | select.POLLHUP)]
 
 
 def _terminate(number: int, _frame: FrameType | None) -> None:
     raise Terminated(number)
 
 
+def _invoke() -> int:
+    try:
+        exit_code = int(cli.main(prog_name="k3repro", standalone_mode=False) or 0)
+    except SystemExit as stop:
+        # Click and Rich answer a closed pipe with exit code 1, which would read as a failed gate.
+        if isinstance(stop.__context__, BrokenPipeError) or _closed_outputs():
+            raise BrokenPipeError from None
+        raise
+    if sys.stdout:
+        sys.stdout.flush()
+    return exit_code
+
+
 def _exit_code() -> int:
     try:
-        return int(cli.main(prog_name="k3repro", standalone_mode=False) or 0)
+        return _invoke()
     except click.ClickException as error:
-        error.show()
+        with contextlib.suppress(OSError):
+            error.show()
         return error.exit_code
     except K3ReproError as error:
         return _fail(str(error), error.exit_code)
@@ -96,6 +124,8 @@ def _exit_code() -> int:
         return _fail("interrupted", 128 + signal.SIGINT)
     except Terminated as stop:
         return _fail(f"stopped by {signal.Signals(stop.number).name}", 128 + stop.number)
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         return _fail(f"{where}{error.strerror or error}", InfrastructureError.exit_code)
@@ -111,7 +141,8 @@ def _fail(message: str, exit_code: int) -> int:
     from k3repro.core.secrets import redact_text
 
     message = redact_text(message)
-    click.echo(f"error: {message}", err=True)
-    if "--json" in sys.argv:
-        click.echo(json.dumps({"error": message, "exit_code": exit_code}))
+    with contextlib.suppress(OSError):  # If nobody can be told, the exit code still says why.
+        click.echo(f"error: {message}", err=True)
+        if "--json" in sys.argv:
+            click.echo(json.dumps({"error": message, "exit_code": exit_code}))
     return exit_code

@@ -41,7 +41,7 @@ def report(
     listed, publications = comparable_prices(home, price_list, prices), load_publications(home)
     records = reported_runs(home, runs, publications)
     subject = Subject(records, publications, listed, read_nights(home))
-    summary = write_report(subject, path)
+    summary = write_report(subject, path, named=bool(runs))
     print_mapping({"report": str(path), "summary": str(summary)}, as_json)
 
 

@@ -47,7 +47,8 @@ def show(run: str, as_json: bool) -> None:
 
     folder = find_run(home_dir(), run)
     close_abandoned(home_dir())
-    print_run(folder.read(), folder.path, as_json)
+    with folder.blamed():
+        print_run(folder.read(), folder.path, as_json)
 
 
 def _assignments(_context: object, _option: object, texts: tuple[str, ...]) -> dict[str, str]:
@@ -77,7 +78,10 @@ def _assignments(_context: object, _option: object, texts: tuple[str, ...]) -> d
 )
 @options.as_json
 def query(sql: str | None, given: dict[str, str], form: str, as_json: bool) -> None:
-    """Run SQL or a saved query on the warehouse. With neither, list the saved queries."""
+    """Run SQL or a saved query on the warehouse. With neither, list the saved queries.
+
+    The SQL cannot change the warehouse's tables. It has your rights to files: COPY writes one.
+    """
     from k3repro.cli.output import print_result
     from k3repro.warehouse.query import Result
     from k3repro.warehouse.saved import parameters, saved_queries
@@ -113,20 +117,12 @@ def rebuild(as_json: bool) -> None:
 
 
 def _query(sql_or_name: str, given: dict[str, str] | None = None) -> "Result":
-    from k3repro.core.errors import StorageError
     from k3repro.core.paths import home_dir
-    from k3repro.core.progress import log
-    from k3repro.tasks.store.closing import refresh_warehouse
-    from k3repro.warehouse.database import warehouse_path
+    from k3repro.tasks.store.closing import current_warehouse
     from k3repro.warehouse.query import query as run_query
 
-    try:
-        refresh_warehouse(home_dir())
-    except StorageError as error:
-        if not warehouse_path(home_dir()).exists():
-            raise
-        log.warning("The newest runs may be missing: %s", error)
-    return run_query(home_dir(), sql_or_name, given)
+    with current_warehouse(home_dir()) as path:
+        return run_query(home_dir(), sql_or_name, given, warehouse=path)
 
 
 COMMANDS = (list_, show, query, rebuild)

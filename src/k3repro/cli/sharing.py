@@ -33,7 +33,10 @@ _OUTCOMES = {
 )
 @options.as_json
 def export(run: str, output: Path | None, as_json: bool) -> None:
-    """Write a closed run as one bundle. It holds no secrets, user names or host names."""
+    """Write a closed run as one bundle. It holds no secrets, user names or host names.
+
+    Here `latest` is your own newest run.
+    """
     from k3repro.analysis.bundles.repeating import to_supply
     from k3repro.cli.output import print_json, print_text
     from k3repro.core.paths import home_dir
@@ -41,11 +44,12 @@ def export(run: str, output: Path | None, as_json: bool) -> None:
     from k3repro.tasks.store.sharing import export_run
     from k3repro.warehouse.folder import find_run
 
-    folder = find_run(home_dir(), run)
+    folder = find_run(home_dir(), run, own=True)
     close_abandoned(home_dir())
     path = output or Path(f"{folder.run_id}.zip")
-    export_run(folder, path)
-    supply = to_supply(folder.read())
+    with folder.blamed():
+        supply = to_supply(folder.read())
+        export_run(folder, path)
     if as_json:
         print_json({"run_id": folder.run_id, "path": str(path), "to_supply": supply})
         return

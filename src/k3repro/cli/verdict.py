@@ -42,6 +42,7 @@ def verdict(
 
     Without RUN, each figure comes from the newest run that measured it in full.
     """
+    from k3repro.analysis.setting_aside import from_usable
     from k3repro.analysis.verdicts.judging import verdicts
     from k3repro.analysis.verdicts.publications import load_publications
     from k3repro.analysis.verdicts.tables import verdict_notes, verdict_table
@@ -54,7 +55,12 @@ def verdict(
     records = chosen_runs(home_dir(), runs, publications, imported)
     if not imported and (foreign := [run.run_id for run in records if run.origin == "imported"]):
         raise BadInput(f"run {foreign[0]} is another tool's; add --imported to judge by it")
-    found = verdicts(records, publications, tolerance, imported, named=bool(runs))
+    named = bool(runs)
+    found = from_usable(
+        lambda usable: verdicts(usable, publications, tolerance, imported, named),
+        records,
+        named=named,
+    )
     if as_json:
         print_json([vars(one) for one in found])
         return
