@@ -8,8 +8,10 @@ from pathlib import Path
 from k3repro.core.check_specs import COMPUTED_REFERENCES, NAMED_DATASETS, SELF_REFERENCE, is_url
 from k3repro.core.errors import BadInput, suggestion
 from k3repro.core.specs import Hardware, Recipe
+from k3repro.core.withheld import revealed
 from k3repro.environments import catalog
 from k3repro.environments.catalog import Kind
+from k3repro.environments.credentials import with_credentials_withheld
 from k3repro.environments.data_files import with_file_facts
 from k3repro.environments.inheritance import is_another_deployment, outdated, without_outdated
 from k3repro.environments.shorthands import written_out
@@ -55,9 +57,11 @@ def with_overrides(recipe: Recipe, overrides: Sequence[str]) -> Recipe:
 
 def _override(tree: Node, overrides: Sequence[str]) -> Recipe:
     for layer, override in enumerate(overrides, start=1):
-        tree = replace(_apply(tree, _parse_override(override, layer), ()), where=tree.where)
+        tree = replace(
+            _apply(tree, _parse_override(revealed(override), layer), ()), where=tree.where
+        )
     tree = with_file_facts(_with_corpus(without_outdated(tree)))
-    return validate(_with_json_flags(_without_stale_sources(tree)))
+    return with_credentials_withheld(validate(_with_json_flags(_without_stale_sources(tree))))
 
 
 def _with_corpus(tree: Node) -> Node:

@@ -13,6 +13,7 @@ from k3repro.core.secrets import holds_secret
 from k3repro.core.spec_base import duration_s
 from k3repro.core.specs import Recipe
 from k3repro.environments import catalog
+from k3repro.environments.credentials import override_holds_credential
 from k3repro.environments.loader import load_recipe
 from k3repro.environments.tree import Node, parse_file
 from k3repro.environments.validation import validate_as
@@ -58,6 +59,12 @@ class Matrix:
                 (*path, "pool"),
                 "a run in a work pool needs a way back; add `exchange: FOLDER` to the matrix, "
                 "or give --exchange",
+            )
+        if any(map(override_holds_credential, entry.overrides)):
+            raise self.refusal(
+                (*path, "overrides"),
+                "one holds a credential, and Prefect would store it; pass a variable by name, as "
+                "in server.env.NAME=${NAME}, or put the setting in a recipe's file",
             )
         limit_s = _seconds(self.tree, (*path, "time_limit"), entry.time_limit)
         return Planned(name, entry, self._recipe(path, entry), limit_s)

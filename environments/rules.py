@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from k3repro.core.check_specs import SELF_REFERENCE, is_url
-from k3repro.core.secrets import holds_secret, is_secret_name
+from k3repro.core.recipe_secrets import layers
 from k3repro.core.specs import Recipe, Settings, Workload
+from k3repro.environments.credentials import credential_problems
 from k3repro.environments.workload_rules import (
     MOST_PROMPT_TOKENS_IN_A_CELL as MOST_PROMPT_TOKENS_IN_A_CELL,
 )
@@ -21,7 +22,6 @@ SPARE_TOKENS = 2
 SPARE_AFTER_PROMPT = 7
 LARGEST_COMPUTED = 200 * 10**9
 
-_NO_SECRETS = "a recipe is stored with its results, so it must hold no secret"
 _OWN_FLAGS = {
     "model": "model.repo or model.path",
     "model-path": "model.repo or model.path",
@@ -53,7 +53,8 @@ class Conflict:
 def conflicts(recipe: Recipe) -> Iterator[Conflict]:
     yield from _part_conflicts(recipe)
     yield from _deployment_conflicts(recipe)
-    for path, settings in _layers(recipe).items():
+    yield from (_conflict(message, path) for message, path in credential_problems(recipe))
+    for path, settings in layers(recipe).items():
         yield from _setting_conflicts(path, settings)
     for name, workload in recipe.workloads.items():
         yield from _workload_conflicts(recipe, ("workloads", name), workload)
@@ -61,17 +62,6 @@ def conflicts(recipe: Recipe) -> Iterator[Conflict]:
 
 def _conflict(message: str, *paths: KeyPath) -> Conflict:
     return Conflict(message, paths)
-
-
-def _layers(recipe: Recipe) -> dict[KeyPath, Settings]:
-    layers: dict[KeyPath, Settings] = {
-        ("environment",): recipe.environment,
-        ("server",): recipe.server,
-    }
-    for name, arm in recipe.arms.items():
-        layers |= {("arms", name, "fixes", fix): settings for fix, settings in arm.fixes.items()}
-        layers["arms", name] = arm
-    return layers
 
 
 def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
@@ -115,8 +105,6 @@ def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
             yield _conflict(f"there is no file {file}", path)
     if logits and is_url(logits.reference):
         path = ("checks", "logits", "reference")
-        if holds_secret(logits.reference):
-            yield _conflict(f"{_NO_SECRETS}; download the file, and give its path", path)
         if not logits.reference_sha256:
             yield _conflict("a URL needs the file's hash beside it, as reference_sha256", path)
 
@@ -126,11 +114,6 @@ def _deployment_conflicts(recipe: Recipe) -> Iterator[Conflict]:
         yield _conflict("this is not an IPv4 address", ("server", "host"))
     if recipe.budget is not None and recipe.budget_s is None:
         yield _conflict("write it with a unit, as in 5h, 90m or 1h30m", ("budget",))
-    if holds_secret(recipe.server.endpoint or ""):
-        yield _conflict(f"{_NO_SECRETS}; use K3REPRO_API_KEY", ("server", "endpoint"))
-    for option in recipe.environment.container_options:
-        if any(is_secret_name(word) for word in option.split("=")[:-1]) or holds_secret(option):
-            yield _conflict(_NO_SECRETS, ("environment", "container_options"))
     for arm in recipe.arms:
         if (gpus := recipe.settings(arm).world_size) % recipe.nodes:
             yield _conflict(
@@ -153,19 +136,11 @@ def _setting_conflicts(path: KeyPath, settings: Settings) -> Iterator[Conflict]:
             pattern = r"[a-z0-9][a-z0-9-]*" if group == "flags" else r"[A-Za-z_][A-Za-z0-9_]*"
             if not re.fullmatch(pattern, name) or "\0" in str(value):
                 yield _conflict("this cannot be passed to a program", (*path, group, name))
-            elif _is_secret(name, str(value)):
-                remedy = "remove it (a Hugging Face token is read from HF_TOKEN in your shell)"
-                yield _conflict(f"{_NO_SECRETS}; {remedy}", (*path, group, name))
             elif problem := simulation_problem(name):
                 yield _conflict(problem, (*path, group, name))
     for name in sorted(settings.flags.keys() & _OWN_FLAGS.keys()):
         remedy = f"use {_OWN_FLAGS[name]}" if _OWN_FLAGS[name] else "remove it"
         yield _conflict(f"k3repro manages this flag itself; {remedy}", (*path, "flags", name))
-
-
-def _is_secret(name: str, value: str) -> bool:
-    switch = value.lower() in ("0", "1", "true", "false")
-    return (is_secret_name(name) and not switch) or holds_secret(value)
 
 
 def _workload_conflicts(recipe: Recipe, path: KeyPath, workload: Workload) -> Iterator[Conflict]:
@@ -211,10 +186,10 @@ def _length_limits(recipe: Recipe) -> Iterator[tuple[KeyPath, int]]:
 
 def _flag_values(recipe: Recipe, flag: str) -> Iterator[tuple[KeyPath, int]]:
     """Each arm's whole-number value of a flag, with the key that gives it."""
-    layers = _layers(recipe)
+    found = layers(recipe)
     for arm in recipe.arms:
         value = recipe.settings(arm).flags.get(flag)
         if isinstance(value, int):
-            order = [path for path in layers if path[0] != "arms" or path[1] == arm]
-            source = next(path for path in reversed(order) if flag in layers[path].flags)
+            order = [path for path in found if path[0] != "arms" or path[1] == arm]
+            source = next(path for path in reversed(order) if flag in found[path].flags)
             yield (*source, "flags", flag), value

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from types import NoneType, UnionType
-from typing import TypeVar, get_args, get_origin
+from typing import TypeVar, cast, get_args, get_origin
 
-from pydantic import ValidationError
+from pydantic import JsonValue, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from k3repro.core.errors import BadInput, suggestion
+from k3repro.core.secrets import is_secret_name, redact_json
 from k3repro.core.specs import FixName, Recipe, Spec
 from k3repro.environments.rules import conflicts
 from k3repro.environments.tree import Node
@@ -18,12 +19,17 @@ MOST_PROBLEMS = 10
 
 AnySpec = TypeVar("AnySpec", bound=Spec)
 
+_DATE = "a date as year-month-day, such as 2026-08-01"
 _EXPECTED = {
     "int_type": "a whole number",
     "float_type": "a number",
     "finite_number": "a finite number",
     "bool_type": "true or false",
     "string_type": "text",
+    "date_type": _DATE,
+    "date_parsing": _DATE,
+    "date_from_datetime_parsing": _DATE,
+    "date_from_datetime_inexact": _DATE,
     "list_type": "a list, such as [1, 8]",
     "dict_type": "lines of `key: value`",
     "model_type": "lines of `key: value`",
@@ -120,12 +126,18 @@ def _describe(spec: type[Spec], tree: Node, error: ErrorDetails) -> str:
         return f'{node.where}: {key}: expected a concurrency or "peak", got {_shown(node)}'
     if "flags" in location[: depth - 1]:
         return f"{node.where}: {key}: expected text, a finite number, true, false or a list of them"
-    template = _EXPECTED.get(error["type"])
-    expected = template.format(**error.get("ctx", {})) if template else error["msg"]
+    if location[-2:-1] == ("env",) and is_secret_name(str(location[-1])):
+        return f"{node.where}: {key}: expected text"
+    if not (template := _EXPECTED.get(error["type"])):  # Pydantic's own words are a sentence.
+        return (
+            f"{node.where}: {key}: {error['msg'].removeprefix('Value error, ')}, got {_shown(node)}"
+        )
+    expected = template.format(**error.get("ctx", {}))
     return f"{node.where}: {key}: expected {expected}, got {_shown(node)}"
 
 
 def _shown(node: Node) -> str:
     typed = node.text and not isinstance(node.value, str)
-    text = node.text if typed else json.dumps(node.plain(), ensure_ascii=False)
-    return str(text) if len(str(text)) <= 60 else f"{str(text)[:57]}..."
+    plain = redact_json(cast(JsonValue, node.plain()))  # Before a cut could disguise a credential.
+    text = str(node.text) if typed else json.dumps(plain, ensure_ascii=False)
+    return text if len(text) <= 60 else f"{text[:57]}..."

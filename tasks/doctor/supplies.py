@@ -13,9 +13,10 @@ from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.core.paths import cache_dir, home_dir
 from k3repro.core.progress import format_size
 from k3repro.core.specs import LogitCheck, Model, Recipe
+from k3repro.environments.credentials import lost_values
 from k3repro.tasks.accuracy.exam import load_exam
 from k3repro.tasks.check.reference import other_revision, reference_before_weights
-from k3repro.tasks.doctor.findings import Finding, examine
+from k3repro.tasks.doctor.findings import Finding, examine, problem
 from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.provision import generated, weights
 from k3repro.tasks.provision.container import ContainerRuntime, working_tool
@@ -50,7 +51,9 @@ def supply_findings(recipe: Recipe, nodes: Sequence[Node]) -> list[Finding]:
     # Together, so that a machine with no network waits for one time-out and not for several.
     with ThreadPoolExecutor() as pool:
         findings = list(pool.map(lambda item: examine(*item), checks))
+    lost = lost_values(recipe) if recipe.needs_engine else ()
     return [
+        *(problem("recipe", BadInput(cause)) for cause in lost),
         *findings,
         *warnings,
         examine("disk for results", partial(_disk, home_dir(), "K3REPRO_HOME", 2 * RESERVE_BYTES)),

@@ -17,12 +17,16 @@ import select
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import psutil
 
 PR_SET_CHILD_SUBREAPER = 36
 CLEANUP_TIMEOUT_S = 60
+HIDDEN_VARIABLE = "K3REPRO_KEEPER_SECRET"
+"""A JSON list of credentials that the command is given, and that must not reach its log."""
+_LONGEST_HELD_BYTES = 2**20
 
 
 def main(command: list[str], grace_s: float, cleanup: list[str], on_eof: bool) -> int:
@@ -30,12 +34,20 @@ def main(command: list[str], grace_s: float, cleanup: list[str], on_eof: bool) -
     signalled: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: signalled.append(received))
+    hidden = [os.fsencode(value) for value in json.loads(os.environ.pop(HIDDEN_VARIABLE, "[]"))]
     try:
-        stdin = subprocess.PIPE if on_eof else subprocess.DEVNULL
-        child = subprocess.Popen(command, stdin=stdin, start_new_session=True)
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE if on_eof else subprocess.DEVNULL,
+            stdout=subprocess.PIPE if hidden else None,
+            stderr=subprocess.STDOUT if hidden else None,
+            start_new_session=True,
+        )
     except OSError as error:
         print(f"OSError: {command[0]} could not be started: {error.strerror}")
         return 127
+    copier = threading.Thread(target=_copy_without, args=(hidden, child), daemon=True)
+    copier.start()
 
     while child.poll() is None and not signalled and not select.select([0], [], [], 0.05)[0]:
         pass
@@ -53,7 +65,24 @@ def main(command: list[str], grace_s: float, cleanup: list[str], on_eof: bool) -
     child.kill()
     status = child.wait()
     _end_descendants()
+    copier.join(CLEANUP_TIMEOUT_S)
     return status if status >= 0 else 128 - status
+
+
+def _copy_without(hidden: list[bytes], child: "subprocess.Popen[bytes]") -> None:
+    """Whole lines at a time, since a credential may arrive in two pieces."""
+    held, is_open = b"", child.stdout is not None
+    while child.stdout and is_open:
+        arrived = os.read(child.stdout.fileno(), 2**16)
+        held, is_open = held + arrived, bool(arrived)
+        for value in hidden:
+            held = held.replace(value, b"[redacted]")
+        end = max(held.rfind(b"\n"), held.rfind(b"\r")) + 1 if is_open else len(held)
+        if len(held) > _LONGEST_HELD_BYTES:
+            end = max(end, len(held) - max(map(len, hidden)))
+        with contextlib.suppress(OSError):  # On a full disk the server must still not block.
+            os.write(1, held[:end])
+        held = held[end:]
 
 
 def _end_descendants() -> None:

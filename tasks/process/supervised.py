@@ -11,8 +11,10 @@ from pathlib import Path
 
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.progress import log
-from k3repro.core.secrets import redact_text
+from k3repro.core.secrets import redact_text, remembered
+from k3repro.core.withheld import revealed
 from k3repro.tasks.process import leftovers
+from k3repro.tasks.process.keeper import HIDDEN_VARIABLE
 
 _KEEPER = Path(__file__).with_name("keeper.py")
 _KILL_WAIT_S = 120
@@ -29,7 +31,7 @@ class Command:
     """What it sets, over `inherited`."""
     cleanup: Sequence[str] = ()
     """Run when the command has ended, for what is not among its descendants."""
-    inherited: Mapping[str, str] = field(default_factory=dict)
+    inherited: Mapping[str, str] = field(default_factory=dict, repr=False)
     stops_on_eof: bool = False
     """Whether the end of its standard input stops it better than SIGTERM does."""
 
@@ -67,10 +69,15 @@ def supervised(
     `holding` are lock descriptors that stay held until then, even if this process is killed.
     """
     log_path.parent.mkdir(parents=True, exist_ok=True)
+    argv = list(map(revealed, keeper_argv(command, grace_s)))
+    env = {**command.inherited, **command.env}
+    given = "\0".join([*argv, *env.values()])
+    if any(value in given for value in remembered()):
+        env[HIDDEN_VARIABLE] = json.dumps(remembered())
     with leftovers.registered(command.cleanup) as entry, log_path.open("ab") as output:
         keeper = subprocess.Popen(
-            keeper_argv(command, grace_s),
-            env={**command.inherited, **command.env, **entry.marker},
+            argv,
+            env={**env, **entry.marker},
             cwd=log_path.parent,
             stdin=subprocess.PIPE,
             stdout=output,

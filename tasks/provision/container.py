@@ -130,6 +130,7 @@ class ContainerRuntime:
             argv += self._device_options()
         argv += self._mount_options(invocation)
         argv += [f"--env={key}={value}" for key, value in invocation.env.items()]
+        argv += [f"--env={key}" for key in invocation.passed]
         argv += [*self._environment.container_options, "--entrypoint=sh", self.image]
         argv += [
             "-c",

@@ -12,8 +12,9 @@ from k3repro.core.errors import InfrastructureError
 from k3repro.core.paths import cache_dir
 from k3repro.core.progress import step
 from k3repro.core.records import EngineRecord
-from k3repro.core.secrets import is_secret_name, redact_text
+from k3repro.core.secrets import is_credential, redact_text
 from k3repro.core.specs import Environment
+from k3repro.core.withheld import is_withheld, real_variables, was_passed
 from k3repro.environments.packages import normalised
 from k3repro.environments.rules import simulation_problem
 from k3repro.tasks.process.diagnosis import cause_of_exit
@@ -62,11 +63,14 @@ class Engine:
         writes: Sequence[Path] = (),
         uses_gpus: bool = False,
     ) -> Command:
-        env = {**ENGINE_ENV, **env}
+        """A withheld variable is only inherited, so its value is in nothing that is shown."""
+        passed = [key for key, value in env.items() if is_withheld(key, value)]
+        shown = {key: value for key, value in {**ENGINE_ENV, **env}.items() if key not in passed}
         invocation = Invocation(
-            module, arguments, self.plugin.folder, name, env, reads, writes, uses_gpus
+            module, arguments, self.plugin.folder, name, shown, reads, writes, uses_gpus, passed
         )
-        return self.runtime.command(invocation)
+        command = self.runtime.command(invocation)
+        return replace(command, inherited={**command.inherited, **real_variables(env)})
 
     def call(
         self,
@@ -152,7 +156,7 @@ def _inspect(engine: Engine) -> EngineRecord:
         variables={
             name: redact_text(value)
             for name, value in found["variables"].items()
-            if not is_secret_name(name)
+            if not is_credential(name, value) and not was_passed(name)
         },
         unverified=pins.unverified,
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from k3repro.core.secrets import holds_secret, is_secret_name
+from k3repro.core.secrets import holds_secret, is_credential
 from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.process.supervised import Command
 
@@ -27,6 +27,8 @@ class Invocation:
     writes: Sequence[Path] = ()
     """Folders that it needs, at the same paths as here."""
     uses_gpus: bool = False
+    passed: Sequence[str] = ()
+    """Variables that it takes from the environment in which its command starts."""
 
 
 @dataclass(frozen=True)
@@ -57,5 +59,5 @@ def environment_without_secrets() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if not is_secret_name(name) and not holds_secret(value)
+        if not is_credential(name, value) and not holds_secret(value)
     }

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from k3repro.core.secrets import REDACTED
 from k3repro.core.specs import Flags, Recipe
 from k3repro.tasks.process.ports import LOOPBACK
 from k3repro.tasks.process.supervised import Command
@@ -121,8 +122,9 @@ def as_arguments(flags: Flags) -> list[str]:
             arguments += [f"--{name}", *map(str, value)]
         elif value is True:
             arguments.append(f"--{name}")
-        elif str(value).startswith("-"):
-            arguments.append(f"--{name}={value}")  # Or it would be read as another flag.
+        elif str(value).startswith("-") or REDACTED in str(value):
+            # Or it would be read as another flag. What was withheld is found again by this word.
+            arguments.append(f"--{name}={value}")
         else:
             arguments += [f"--{name}", str(value)]
     return arguments

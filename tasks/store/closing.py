@@ -12,6 +12,7 @@ from k3repro.core.progress import log
 from k3repro.core.records import RunRecord, Status
 from k3repro.tasks.gate.outcome import gated
 from k3repro.tasks.store.admitting import staging
+from k3repro.tasks.store.logs import redact_logs
 from k3repro.warehouse import database
 from k3repro.warehouse.folder import RunFolder, run_folders
 
@@ -20,6 +21,7 @@ def seal(folder: RunFolder, record: RunRecord) -> None:
     folder.reserve_path.unlink(missing_ok=True)
     try:
         folder.write(record)
+        redact_logs(folder.progress_log.parent)
         folder.seal()
     except OSError as error:
         raise StorageError(

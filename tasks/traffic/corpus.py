@@ -9,6 +9,8 @@ import httpx
 from k3repro.core.errors import BadInput, DownloadError
 from k3repro.core.files import file_sha256, write_atomically
 from k3repro.core.paths import cache_dir
+from k3repro.core.secrets import REDACTED
+from k3repro.core.withheld import is_lost, revealed
 from k3repro.core.workloads import Corpus
 from k3repro.environments.passages import parse_passages
 from k3repro.environments.saved_text import LARGEST_BYTES, read_bytes
@@ -32,7 +34,7 @@ def fetch_corpus(corpus: Corpus) -> Path:
         return path
     if not corpus.url:
         raise BadInput(f"corpus {corpus.name} has neither a path nor a url; give it one")
-    suffix = PurePosixPath(urlsplit(corpus.url).path).suffix
+    suffix = PurePosixPath(urlsplit(corpus.url.replace(REDACTED, "")).path).suffix
     path = cache_dir() / "corpora" / f"{corpus.sha256}{suffix}"
     return fetch_pinned(corpus.url, corpus.sha256, path, _KEY)
 
@@ -56,10 +58,14 @@ def corpus_passages(corpus: Corpus) -> list[str]:
 
 
 def _download(url: str, key: str, largest_bytes: int) -> bytes:
+    if is_lost(url):
+        raise BadInput(
+            f"the credential in {url} was not stored; --set the URL again, or {key}=FILE"
+        )
     data = bytearray()
     try:
         with httpx.stream(
-            "GET", url, timeout=_TIMEOUT_S, follow_redirects=True, verify=tls_context()
+            "GET", revealed(url), timeout=_TIMEOUT_S, follow_redirects=True, verify=tls_context()
         ) as response:
             if response.status_code != 200:
                 raise httpx.HTTPError(f"status {response.status_code}")

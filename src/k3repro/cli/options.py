@@ -56,5 +56,11 @@ def writable(name: str) -> Path:
 
 
 def with_endpoint(overrides: Sequence[str], endpoint: str | None) -> list[str]:
-    """`--endpoint` is one more override, so it is stored and resumed like any other."""
-    return [*overrides, *([f"server.endpoint={json.dumps(endpoint)}"] if endpoint else [])]
+    """`--endpoint` is one more override, so it is stored and resumed like any other.
+
+    They become a flow's parameters, so any credential in them is withheld.
+    """
+    from k3repro.environments.credentials import shown_overrides
+
+    given = [f"server.endpoint={json.dumps(endpoint)}"] if endpoint else []
+    return shown_overrides([*overrides, *given])

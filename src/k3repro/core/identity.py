@@ -75,7 +75,7 @@ def identify(
             for name, value in engine.variables.items()
             if name.startswith(_HASHED_VARIABLES)
         }
-    return Identity(fingerprint=json_sha256(parts), series=json_sha256(series), parts=parts)
+    return Identity.of(parts)
 
 
 def as_measured(identity: Identity, arms: Collection[str]) -> dict[str, JsonValue]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import JsonValue, ValidationInfo, model_validator
 
 from k3repro.core.cell_records import UNGATED as UNGATED
 from k3repro.core.cell_records import CellMetrics as CellMetrics
@@ -20,16 +20,21 @@ from k3repro.core.crashes import Crash
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.files import json_sha256
 from k3repro.core.owed_checks import owed_by_arm
+from k3repro.core.recipe_secrets import without
 from k3repro.core.record_base import Outcome as Outcome
 from k3repro.core.record_base import Record as Record
 from k3repro.core.schedule import Seen, planned_cells
 from k3repro.core.specs import CellKey, FixName, Recipe, Settings
+from k3repro.core.stored_secrets import cleared, stored_credentials, values_of
 
 FORMAT_VERSION = 3
 RULES_VERSION = 2
 """Of the gates, the schedule that they hold a run to, and trust. See docs/storage.md."""
 IMPORTED = "another tool measured it, and nothing checked it"
 UNCHECKED = "its server's output was never checked"
+AS_STORED = {"as_stored": True}
+"""The validation context that reads a record with whatever credentials its file holds."""
+_NOT_IN_SERIES = ("engine", "plugin", "fix_states", "image", "variables")
 
 Status = Literal["running", "valid", "quarantined", "failed", "interrupted"]
 
@@ -168,6 +173,11 @@ class Identity(Record):
     series: str
     parts: dict[str, JsonValue]
 
+    @classmethod
+    def of(cls, parts: dict[str, JsonValue]) -> "Identity":
+        series = {name: part for name, part in parts.items() if name not in _NOT_IN_SERIES}
+        return cls(fingerprint=json_sha256(parts), series=json_sha256(series), parts=parts)
+
 
 class Provenance(Record):
     """Of another tool's results. Where it gave nothing, the run holds only a placeholder."""
@@ -233,6 +243,24 @@ class RunRecord(Record):
     fallbacks: tuple[FallbackRecord, ...] = ()
     crashes: tuple[Crash, ...] = ()
     dropped: tuple[Dropped, ...] = ()
+
+    @model_validator(mode="after")
+    def _without_credentials(self, info: ValidationInfo) -> "RunRecord":
+        """Earlier releases stored some. Read from a file, a run has none, wherever it is shown."""
+        if info.mode != "json" or info.context == AS_STORED:
+            return self
+        found = stored_credentials(self.recipe)
+        values = values_of(found)
+        changes = {
+            name: cleared(name, value, values)
+            for name, value in vars(self).items()
+            if name not in ("recipe", "machine", "cells", "gates")
+        }
+        old, new = self.identity, changes["identity"]
+        if old and new != old and Identity.of(old.parts) == old:
+            changes["identity"] = Identity.of(new.parts)
+        changes["recipe"] = without(self.recipe, found)
+        return self.model_copy(update={k: v for k, v in changes.items() if v != getattr(self, k)})
 
     @property
     def finished(self) -> bool:

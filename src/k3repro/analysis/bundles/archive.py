@@ -14,7 +14,7 @@ from k3repro.analysis.bundles.contents import optional_names, required_names
 from k3repro.analysis.bundles.parquet_size import decoded_bytes
 from k3repro.core.errors import BadInput, DamagedRun
 from k3repro.core.files import file_sha256, replacing
-from k3repro.core.records import RunRecord
+from k3repro.core.records import AS_STORED, RunRecord
 from k3repro.warehouse.folder import RunFolder
 
 BUNDLE_VERSION = 1
@@ -85,7 +85,7 @@ def sealed_record(path: Path, folder: RunFolder) -> RunRecord:
     """Of an unpacked bundle, which must hold its run's files and no others."""
     names = {str(p.relative_to(folder.path)) for p in folder.path.rglob("*") if p.is_file()}
     try:
-        run = RunRecord.model_validate_json(folder.record_path.read_bytes())
+        run = RunRecord.model_validate_json(folder.record_path.read_bytes(), context=AS_STORED)
         plain = all(map(_MEMBER.fullmatch, [*required_names(run), *optional_names(run)]))
     except (OSError, ValueError):
         cause = "its run.json is no run's record, or needs a newer k3repro"
@@ -98,10 +98,11 @@ def sealed_record(path: Path, folder: RunFolder) -> RunRecord:
         raise BadInput(f"{path}: refused, because it lacks {min(lacking)}")
     folder.seal()
     try:
-        return folder.read()
+        folder.read()
     except DamagedRun as error:
         cause = str(error).partition("cannot be used: ")[2]
         raise BadInput(f"{path}: refused, because {cause}") from None
+    return run  # As it was written, since the bundle's other files must agree with it.
 
 
 def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:

@@ -2,17 +2,27 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from k3repro.analysis.bundles.repeating import CUDA_LOCK, LOCK, RECIPE, REFERENCE, repeat_files
+from k3repro.analysis.bundles.repeating import (
+    CUDA_LOCK,
+    LOCK,
+    RECIPE,
+    REFERENCE,
+    repeat_files,
+    repeatable_recipe,
+)
 from k3repro.analysis.bundles.scrubbing import Scrubber
 from k3repro.analysis.bundles.shareable import scrubber_for, shareable
-from k3repro.core.records import RunRecord
+from k3repro.core.records import AS_STORED, RunRecord
 from k3repro.core.reference import Reference, read_reference
+from k3repro.core.secrets import redact_json
+from k3repro.core.stored_secrets import stored_credentials, values_of
 from k3repro.warehouse.folder import RunFolder
 
 _TEXT_COLUMNS = ("error", "expected", "answer", "text")
@@ -31,17 +41,36 @@ def optional_names(run: RunRecord) -> list[str]:
 def bundle_files(folder: RunFolder, run: RunRecord) -> Iterator[tuple[str, bytes]]:
     """In the order of their names. A run that came in a bundle is passed on as it came."""
     names = {*required_names(run), *(n for n in optional_names(run) if (folder.path / n).exists())}
+    stored = RunRecord.model_validate_json(folder.record_path.read_bytes(), context=AS_STORED)
+    known = values_of(stored_credentials(stored.recipe))
     if run.shared:
-        yield from ((name, (folder.path / name).read_bytes()) for name in sorted(names))
+        yield from ((name, _passed_on(folder, name, run, stored, known)) for name in sorted(names))
         return
     infos = [folder.path / name for name in names if name.startswith("server_info/")]
     infos += filter(Path.exists, [folder.progress_log])  # It names every node.
-    scrubber = scrubber_for(run, (path.read_text(errors="replace") for path in infos))
+    scrubber = scrubber_for(run, (path.read_text(errors="replace") for path in infos), known)
     shared = shareable(run, scrubber)
     made = repeat_files(run, shared) if run.origin == "measured" else {}
     made[folder.record_path.name] = shared.model_dump_json(indent=1)
     for name in sorted(names | made.keys()):
         yield name, made[name].encode() if name in made else _scrubbed(folder.path / name, scrubber)
+
+
+def _passed_on(
+    folder: RunFolder, name: str, run: RunRecord, stored: RunRecord, known: set[str]
+) -> bytes:
+    """As it came, less any credential that an earlier release let into the bundle."""
+    data = (folder.path / name).read_bytes()
+    if name == RECIPE and run.recipe != stored.recipe:
+        return repeatable_recipe(run).encode()
+    if name == folder.record_path.name and run.model_dump_json() != stored.model_dump_json():
+        return run.model_dump_json(indent=1).encode()
+    if name.startswith("server_info/"):
+        with suppress(ValueError, RecursionError):  # Nothing has checked that it is JSON.
+            info = json.loads(data)
+            if (after := redact_json(info, known)) != info:
+                return json.dumps(after, indent=1).encode()
+    return data
 
 
 def _scrubbed(path: Path, scrubber: Scrubber) -> bytes:

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 
 from pydantic import JsonValue
 
-from k3repro.core.secrets import REDACTED, is_secret_name, redact_text
+from k3repro.core.secrets import REDACTED, follows_secret_flag, is_credential, redact_text
 
 PATH = "[path]"
 NAME = "[name]"
@@ -29,7 +29,7 @@ _WORD = r"[^\s'\"`<>()\[\]{},;]"
 _HOST = r"[A-Za-z0-9][\w.-]*\w"
 _URL = re.compile(
     rf"(?P<scheme>\b(?!file:|unix:|ipc:)[a-z][a-z0-9]{{1,9}}://)(?:[^\s/]*@)?"
-    rf"(?P<host>\[[\da-fA-F:.]+\]|[\w.-]+){_WORD}*"
+    rf"(?P<host>\[[\da-fA-F:.]+\]|[\w.-]+)(?:{_WORD}|{re.escape(REDACTED)})*"
 )
 _PATH = re.compile(
     rf"(?:\b(?:file|unix|ipc)://|(?<![\w\]/.~-])~[\w.-]*|(?<![\w\]/.~-]))(?:/(?:(?![/:]){_WORD})+)+"
@@ -39,12 +39,13 @@ _ADDRESS = re.compile(
     re.IGNORECASE,
 )
 _DOMAIN = re.compile(
-    r"(?<![\w.-])(?:[\w.+-]+@)?(?:[a-z0-9-]+\.)+"
+    r"(?<![\w.-])(?:[\w.+-]{1,64}@)?(?:[a-z0-9-]+\.)+"
     r"(?:com|net|org|edu|gov|ai|io|cloud|internal|local|lan|corp|cluster|example)(?![\w(-]|\.\w)",
     re.IGNORECASE,
 )
-_TOKEN = re.compile(r"\b(?:hf_|ghp_|sk-)[A-Za-z0-9_-]{20,}")
-_ASSIGNMENT = re.compile(r"(?<![\w-])(?P<name>[\w-]+)=(?P<value>[^\s'\",]+)")
+_WORD_OF_A_NAME = re.compile(r"(?<![^\W_]|\[)[^\W_]+")
+_NAME_ENDS = re.compile(r"(?![A-Za-z0-9\]])")
+_LONGEST_NAME = 253
 # Where a name stands that was not this machine's: a run may be exported from another.
 _NAMES = re.compile(
     "|".join(
@@ -63,23 +64,48 @@ _NAMES = re.compile(
 
 
 class Scrubber:
-    def __init__(self, evidence: Iterable[str] = (), labels: Collection[str] = ()) -> None:
-        """Names are learnt from `evidence`. `labels` stay, even if a host is called the same."""
+    def __init__(
+        self,
+        evidence: Iterable[str] = (),
+        labels: Collection[str] = (),
+        known: Collection[str] = (),
+    ) -> None:
+        """Names are learnt from `evidence`. `labels` stay, even if a host is called the same.
+
+        `known` are credentials, which go wherever they stand.
+        """
+        self._known = known
         names = {*_own_names()}
         for text in evidence:
             names |= {name for groups in _NAMES.findall(text) for name in groups}
         kept = {word.casefold() for word in (*_NOBODY, *PUBLIC_HOSTS, *labels)}
         names = {name for name in names if name.casefold() not in kept and name[:1].isalpha()}
         names |= {name.partition(".")[0] for name in names}
-        words = sorted((n for n in names if len(n) > 2 and n.casefold() not in kept), key=len)
-        either = "|".join(map(re.escape, reversed(words))) or "(?!)"
-        self._names = re.compile(rf"(?<![a-z0-9\[])(?:{either})(?![a-z0-9\]])", re.IGNORECASE)
+        self._names = {n.lower() for n in names if 2 < len(n) <= _LONGEST_NAME} - kept
+        self._lengths: dict[str, dict[int, None]] = {}
+        """Of the names that begin with each word, the longest first."""
+        for name in sorted(self._names, key=len, reverse=True):
+            if word := _WORD_OF_A_NAME.match(name):
+                self._lengths.setdefault(word[0], {})[len(name)] = None
 
     def text(self, text: str) -> str:
-        text = _URL.sub(_url, _TOKEN.sub(REDACTED, redact_text(text)))
-        text = _PATH.sub(_path, _ASSIGNMENT.sub(_assignment, text))
+        text = _URL.sub(_url, redact_text(text, self._known))
+        text = _PATH.sub(_path, text)
         text = _DOMAIN.sub(_domain, _ADDRESS.sub(_address, text))
-        return self._names.sub(NAME, text)
+        return self._without_names(text)
+
+    def _without_names(self, text: str) -> str:
+        """Looked up word by word, so that many names cost no more than few."""
+        kept, position = [], 0
+        for word in _WORD_OF_A_NAME.finditer(text):
+            start = word.start()
+            for length in self._lengths.get(word[0].lower(), ()) if start >= position else ():
+                end = start + length
+                if text[start:end].lower() in self._names and _NAME_ENDS.match(text, end):
+                    kept += [text[position:start], NAME]
+                    position = end
+                    break
+        return "".join([*kept, text[position:]])
 
     def path(self, path: str) -> str:
         """Of a value that is known to be one, and so may hold spaces."""
@@ -89,14 +115,15 @@ class Scrubber:
         """Keys stay as they are."""
         if isinstance(value, dict):
             return {
-                key: REDACTED if is_secret_name(key) and isinstance(item, str) else self.json(item)
+                key: REDACTED
+                if isinstance(item, str) and is_credential(key, item)
+                else self.json(item)
                 for key, item in value.items()
             }
         if isinstance(value, list):
-            flags = [str(item) for item in ("", *value)]
             return [
-                REDACTED if flag.startswith("--") and is_secret_name(flag) else self.json(item)
-                for flag, item in zip(flags, value, strict=False)
+                REDACTED if follows_secret_flag(before, item) else self.json(item)
+                for before, item in zip(["", *value], value, strict=False)
             ]
         return self.text(value) if isinstance(value, str) else value
 
@@ -120,10 +147,6 @@ def _path(match: re.Match[str]) -> str:
     if is_route or match[0].startswith(tuple(f"/{folder}/" for folder in _PUBLIC_FOLDERS)):
         return match[0]
     return f"{PATH}/{parts[-1]}"
-
-
-def _assignment(match: re.Match[str]) -> str:
-    return f"{match['name']}={REDACTED}" if is_secret_name(match["name"]) else match[0]
 
 
 def _address(match: re.Match[str]) -> str:

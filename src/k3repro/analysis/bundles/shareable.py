@@ -1,7 +1,7 @@
 """A run's record as others may see it. Figures and the user's own labels stay as they are."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from k3repro.analysis.bundles.scrubbing import HOST, PUBLIC_HOSTS, Scrubber
@@ -36,11 +36,14 @@ _RECIPE_PATHS = (
 )
 
 
-def scrubber_for(run: RunRecord, more_evidence: Iterable[str] = ()) -> Scrubber:
+def scrubber_for(
+    run: RunRecord, more_evidence: Iterable[str] = (), known: Collection[str] = ()
+) -> Scrubber:
     recipe = run.recipe
     labels = [run.machine.accelerator, recipe.hardware.vendor, *recipe.arms, *recipe.workloads]
     record = run.model_dump(exclude={"cells", "gates", "identity"})
-    return Scrubber([str(record), *more_evidence], [*labels, recipe.model.name, "sglang", "aiter"])
+    labels += [recipe.model.name, "sglang", "aiter"]
+    return Scrubber([str(record), *more_evidence], labels, known)
 
 
 def shareable(run: RunRecord, scrubber: Scrubber) -> RunRecord:
