@@ -16,7 +16,7 @@ DEFAULT = "default"
 
 _SHIPPED = Path(__file__).with_name("prices")
 _SUFFIXES = (".yaml", ".yml", ".json")
-_OVERRIDE = re.compile(r"\s*([^=]*[^=\s])\s*=\s*(\d{1,9}(?:\.\d{1,9})?)\s*([A-Za-z]{3})?\s*")
+_OVERRIDE = re.compile(r"\s*+([^=]++)=\s*+(\d{1,9}(?:\.\d{1,9})?)\s*+([A-Za-z]{3})?\s*")
 
 Prices = dict[str, Price]
 """By accelerator, in upper case."""
@@ -124,7 +124,7 @@ def _parse(override: str, currency: str) -> Price:
     if not found or not float(found[2]):
         raise BadInput(f"--price {override}: write it as MI355X=2.50 or MI355X=2.18EUR, a GPU-hour")
     return Price(
-        accelerator=found[1].upper()[:100],
+        accelerator=found[1].strip().upper()[:100],
         per_gpu_hour=float(found[2]),
         currency=(found[3] or currency).upper(),
         source="--price",

@@ -13,11 +13,13 @@ from k3repro.core.errors import BadInput
 from k3repro.environments.saved_text import LARGEST_BYTES
 
 MOST_ROWS = 100_000
+# With those that hold nothing, or the header again. Blank lines are not counted.
+_MOST_ROWS_READ = 3 * MOST_ROWS
 _MOST_TITLE_LINES = 30
 _DELIMITERS = ",;\t|"
 _FENCES = re.compile(r"\A```\w*\n(.*)^```\s*\Z", re.DOTALL | re.MULTILINE)
-_JSON_START = re.compile(r'(?:\s|(?:#|//).*\n)*+(\{\s*"|\[\s*[\[{"\]])')
-_BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a]|(?:#|//).*)*+")
+_JSON_START = re.compile(r'(?:\s++|(?:#|//).*\n)*+(\{\s*"|\[\s*[\[{"\]])')
+_BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a]++|(?:#|//).*)*+")
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,11 @@ def parse_table(
         delimiter, header_line = _find_header(path, text, is_header, expected)
         found = _csv_rows(path, text, delimiter, header_line)
     rows: list[Row] = []
-    for row in found:
-        if len(rows) == MOST_ROWS:
+    for count, row in enumerate(found):
+        if (row.cells and len(rows) == MOST_ROWS) or count == _MOST_ROWS_READ:
             raise BadInput(f"{row.where}: more than the limit of {MOST_ROWS:,} rows; use a part")
-        rows.append(row)
+        if row.cells:
+            rows.append(row)
     if not rows:
         raise BadInput(f"{path}: it has no rows; expected {expected}")
     return Table(rows, delimiter)
@@ -86,8 +89,7 @@ def _json_rows(path: Path, text: str) -> Iterator[Row]:
     for where, value in json_values(path, text):
         if not isinstance(value, dict):
             raise BadInput(f'{where}: expected an object, such as {{"name": 1}}')
-        if (row := _row(where, list(map(column_name, value)), list(value.values()))).cells:
-            yield row
+        yield _row(where, list(map(column_name, value)), list(value.values()))
 
 
 def _find_header(
@@ -102,13 +104,10 @@ def _find_header(
 
 
 def _csv_rows(path: Path, text: str, delimiter: str, header_line: int) -> Iterator[Row]:
-    csv.field_size_limit(LARGEST_BYTES)
-    body = io.StringIO(text.split("\n", header_line)[-1].rstrip("\x1a"))
-    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
-    names = [column_name(cell) for cell in next(reader)]
-    lines_read = reader.line_num
-    for cells in reader:
-        where, lines_read = f"{path}:{header_line + lines_read + 1}", reader.line_num
+    records = _records(text.split("\n", header_line)[-1].rstrip("\x1a"), delimiter)
+    names = [column_name(cell) for cell in next(records)[1]]
+    for line, cells in records:
+        where = f"{path}:{header_line + line}"
         if "".join(cells[len(names) :]).strip():
             raise BadInput(
                 f"{where}: it has {len(cells)} cells and the header {len(names)}; "
@@ -116,8 +115,21 @@ def _csv_rows(path: Path, text: str, delimiter: str, header_line: int) -> Iterat
             )
         row = _row(where, names, cells)
         # Files that were joined have their header more than once.
-        if row.cells and any(column_name(str(cell)) != name for name, cell in row.cells.items()):
-            yield row
+        is_header = all(column_name(str(cell)) == name for name, cell in row.cells.items())
+        yield Row(where, {}) if is_header else row
+
+
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each with the line on which it begins. Any number of empty lines is passed in one step."""
+    csv.field_size_limit(LARGEST_BYTES)
+    body, empty = io.StringIO(text), re.compile(rf"[\s{delimiter}]*")
+    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
+    skipped = 0
+    while (gap := empty.match(text, body.tell())) and gap.end() < len(text):
+        if lines := gap[0].count("\n"):
+            skipped += lines
+            body.seek(gap.start() + gap[0].rindex("\n") + 1)
+        yield skipped + reader.line_num + 1, next(reader)
 
 
 def _row(where: str, names: Sequence[str], values: Sequence[object]) -> Row:

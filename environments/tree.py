@@ -14,6 +14,7 @@ from k3repro.environments.saved_text import decode, read_bytes
 LARGEST_FILE_BYTES = 256 * 1024
 MOST_VALUES = 20_000
 DEEPEST = 20
+_MOST_CHARACTERS = 8 * LARGEST_FILE_BYTES
 
 _TAG = "tag:yaml.org,2002:"
 
@@ -98,7 +99,7 @@ class _Parser:
     def __init__(self, source: str, folder: Path, layer: int, numbered: bool) -> None:
         self._source, self._folder, self._layer, self._numbered = source, folder, layer, numbered
         self._yaml = YAML(typ="safe", pure=True)
-        self._values = 0
+        self._values = self._characters = 0
 
     def parse(self, text: str) -> Node:
         try:
@@ -135,6 +136,9 @@ class _Parser:
         if isinstance(node, nodes.SequenceNode):
             items = [self._convert(item, item.start_mark.line, depth + 1) for item in node.value]
             return replace(blank, value=items)
+        self._characters += len(node.value)
+        if self._characters > _MOST_CHARACTERS:
+            raise BadInput(f"{where}: more than {_MOST_CHARACTERS:,} characters, with its aliases")
         return replace(blank, value=self._scalar(node, where), text=node.value)
 
     def _mapping(self, node: nodes.MappingNode, depth: int) -> dict[str, Node]:

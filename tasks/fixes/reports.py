@@ -16,7 +16,9 @@ from k3repro.environments.rules import simulation_problem
 
 # AITER prints one of these, by its version, when it first runs the kernel. SGLang's own line about
 # padding proves nothing.
-_KERNEL_LOADED = {"mla-head-pad": re.compile(r"(?:LoadKernel|hipModuleLoad): .*?(mla_pfl_\w+)")}
+_KERNEL_LOADED = {
+    "mla-head-pad": re.compile(r"(?:LoadKernel|hipModuleLoad): .{0,500}?(mla_pfl_\w+)")
+}
 
 
 class _FixReport(Record):

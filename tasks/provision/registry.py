@@ -155,7 +155,7 @@ def _digest(client: httpx.Client, image: str, reference: Reference) -> str:
 def _token(client: httpx.Client, refusal: httpx.Response, reference: Reference) -> str | None:
     """An anonymous token to pull, if the registry gives those out."""
     scheme, _, rest = refusal.headers.get("WWW-Authenticate", "").partition(" ")
-    challenge = dict(re.findall(r'(\w+)="([^"]*)"', rest))
+    challenge = dict(re.findall(r'\b(\w+)="([^"]*)"', rest))
     realm = httpx.URL(challenge.get("realm", ""))
     local = refusal.url.scheme == "http" and _is_loopback(realm.host)
     if scheme.lower() != "bearer" or not (realm.scheme == "https" or local):

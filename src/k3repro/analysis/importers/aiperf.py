@@ -81,9 +81,8 @@ def csv_entry(text: str) -> dict[str, Any] | None:
     entry: dict[str, Any] = {}
     columns: list[str] = []
     separator = header["separator"]
-    rows = csv.reader(
-        io.StringIO(text[header.start() :]), delimiter=separator, skipinitialspace=True
-    )
+    lines = re.sub(rf"\n[\s{separator}]*\n", "\n", text[header.start() :])  # Less the empty ones.
+    rows = csv.reader(io.StringIO(lines), delimiter=separator, skipinitialspace=True)
     for row in rows:
         label, *cells = [cell.strip() for cell in row] or [""]
         parts = _LABEL.fullmatch(" ".join(label.casefold().split())[:200])
