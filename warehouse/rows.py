@@ -30,6 +30,12 @@ def table_rows(run: RunRecord) -> dict[str, list[Row]]:
         "gates": [vars(gate) | (vars(gate.cell) if gate.cell else {}) for gate in run.gates],
         "fixes": [fix.model_dump() for fix in run.fixes],
         "fallbacks": [one.model_dump() for one in fallbacks_of(run)],
+        "crashes": [
+            (vars(crash.cell) if crash.cell else {})
+            | vars(crash)
+            | {"crashed_at": as_utc(crash.at), "in_check": crash.check}
+            for crash in run.crashes
+        ],
     }
     if run.provenance:
         _blank_unknown(tables, run, run.provenance)
@@ -75,6 +81,7 @@ def _run_row(run: RunRecord) -> Row:
         "fingerprint": run.identity and run.identity.fingerprint,
         "series": run.identity and run.identity.series,
         "prompts_sha256": run.prompts_sha256,
+        "rules_version": run.rules_version,
     }
 
 

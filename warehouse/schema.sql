@@ -31,7 +31,8 @@ CREATE TABLE store.runs (
     k3repro_version VARCHAR,
     fingerprint VARCHAR,
     series VARCHAR,
-    prompts_sha256 VARCHAR
+    prompts_sha256 VARCHAR,
+    rules_version INTEGER
 );
 
 CREATE TABLE store.cells (
@@ -323,6 +324,22 @@ CREATE TABLE store.fallbacks (
     slows VARCHAR[],
     lines BIGINT,
     first_line VARCHAR
+);
+
+CREATE TABLE store.crashes (
+    run_id VARCHAR NOT NULL,
+    arm VARCHAR NOT NULL,
+    launch INTEGER,
+    crashed_at TIMESTAMP,
+    kind VARCHAR NOT NULL,
+    cause VARCHAR,
+    out_of_memory BOOLEAN,
+    workload VARCHAR,
+    concurrency INTEGER,
+    rate DOUBLE,
+    repeat INTEGER,
+    alone BOOLEAN,
+    in_check VARCHAR
 );
 
 CREATE TABLE store.host_settings (

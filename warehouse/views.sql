@@ -10,6 +10,7 @@ CREATE VIEW answers AS SELECT * FROM store.answers;
 CREATE VIEW gates AS SELECT * FROM store.gates;
 CREATE VIEW fixes AS SELECT * FROM store.fixes;
 CREATE VIEW fallbacks AS SELECT * FROM store.fallbacks;
+CREATE VIEW crashes AS SELECT * FROM store.crashes;
 CREATE VIEW host_settings AS SELECT * FROM store.host_settings;
 CREATE VIEW claims AS SELECT * FROM home.claims;
 CREATE VIEW prices AS SELECT * FROM home.prices;

@@ -20,7 +20,7 @@ UNPROVEN = FixRecord(
         ({"recipe": load_recipe("cpu-k3-mini")}, "weights are random"),
         (
             {"recipe": records.recipe("checks.accuracy={}")},
-            "accuracy check of arm baseline did not run",
+            "logits-decode, accuracy. Its cells keep their trust",
         ),
         (
             {

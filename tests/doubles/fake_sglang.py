@@ -10,6 +10,7 @@ import json
 import math
 import os
 import random
+import re
 import signal
 import sys
 import threading
@@ -19,6 +20,7 @@ from importlib import metadata
 from pathlib import Path
 
 VOCAB_SIZE = 1000
+OUT_OF_MEMORY = "torch.OutOfMemoryError: HIP out of memory. Tried to allocate 2.00 GiB"
 REPORTED = (
     "tp_size",
     "nnodes",
@@ -83,6 +85,11 @@ def add_cli_args(parser):
     parser.add_argument("--hold-input-tokens", type=int, help="prompts this long are held")
     parser.add_argument("--crash-input-tokens", type=int, help="prompts this long kill it")
     parser.add_argument("--crash-after", type=int, default=0, help="how many of them it survives")
+    parser.add_argument("--crash-streams", type=int, help="this many requests at once kill it")
+    parser.add_argument("--crash-check-tokens", type=int, help="unstreamed prompts this long do")
+    parser.add_argument("--crash-with", default=OUT_OF_MEMORY, help="what those two log")
+    parser.add_argument("--crash-file", type=Path, help="with it, they spend a byte of it to do so")
+    parser.add_argument("--crowd", type=int, default=2, help="the streams that make a crowd")
     parser.add_argument("--ttft-s", type=float, default=0.002)
     parser.add_argument("--gap-s", type=float, default=0.001)
     parser.add_argument("--chunk-tokens", type=int, default=1)
@@ -120,12 +127,21 @@ class Server(ThreadingHTTPServer):
             self.in_flight += 1
             self.held_tokens += tokens
             self.most_in_flight = max(self.most_in_flight, self.in_flight)
+            if self.in_flight == self.options.crash_streams:
+                self.crash_if_due()
         try:
             yield
         finally:
             with self.lock:
                 self.in_flight -= 1
                 self.held_tokens -= tokens
+
+    def crash_if_due(self):
+        if lives := self.options.crash_file:
+            if not lives.read_bytes():
+                return
+            lives.write_bytes(lives.read_bytes()[1:])
+        crash(self.options.crash_with)
 
     def log_batch(self, new_tokens=None):
         """The scheduler's line for a prefill of `new_tokens`, or else for a decode step."""
@@ -211,6 +227,11 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(
                 [self.sample(parameters) for parameters in request["sampling_params"]]
             )
+        longest = self.server.options.crash_check_tokens
+        if longest and not request.get("stream") and len(request.get("input_ids", ())) >= longest:
+            self.server.crash_if_due()
+        if "stop" in request["sampling_params"]:
+            return self.reply(self.answer(request))
         if request.get("return_logprob") and self.has("refuses-logprobs"):
             refusal = "DSpark speculative decoding does not support return_logprob yet."
             return self.reply({"error": {"message": refusal}}, 400)
@@ -231,12 +252,25 @@ class Handler(BaseHTTPRequestHandler):
                 self.server.options.pid_dir.with_name("renormalised").touch()
         return {"meta_info": {"completion_tokens": parameters["max_new_tokens"]}}
 
+    def answer(self, request):
+        """To the sums of `pupil.write_sums`, and to the retrieval probe."""
+        prompt = request.get("text") or "".join(map(chr, request["input_ids"]))
+        with self.server.holding(len(prompt)):
+            time.sleep(0.05)
+        if sums := re.findall(r"What is (\d+) \+ 1000", prompt):
+            text = f"#### {int(sums[-1]) + 1000 + self.has('wrong-answers')}"
+        else:
+            text = "\n".join(map(": ".join, re.findall(r"the (\w+ \w+) vault is (\d+)", prompt)))
+        return {"text": text, "meta_info": {"finish_reason": {"type": "stop"}}}
+
     def score(self, request):
         ids, parameters = request["input_ids"], request["sampling_params"]
         top_k, start = request.get("top_logprobs_num", 0), request.get("logprob_start_len", -1)
         meta = {"input_token_logprobs": [[None, ids[start], None]], "input_top_logprobs": [None]}
         meta |= {"output_token_logprobs": [], "output_top_logprobs": []}
-        crowded = self.has("wrong-in-a-crowd") and self.server.in_flight >= 2
+        crowded = (
+            self.has("wrong-in-a-crowd") and self.server.in_flight >= self.server.options.crowd
+        )
 
         def add(side, token, following, shift):
             shift -= 0.5 * crowded
@@ -287,7 +321,7 @@ class Handler(BaseHTTPRequestHandler):
                     time.sleep(0.02)
             alike = sum(len(body["input_ids"]) == len(ids) for body in server.bodies)
             if len(ids) == options.crash_input_tokens and alike > options.crash_after:
-                crash("torch.OutOfMemoryError: HIP out of memory. Tried to allocate 2.00 GiB")
+                crash(OUT_OF_MEMORY)
             while self.has("stall") and not server.closing:
                 time.sleep(0.02)
             self.send_tokens(request, cached, unlucky=number % 4 == 0)

@@ -11,7 +11,10 @@ _CHECKS_WITH_WORST = 3
 
 
 def checks_table(checks: Sequence[CheckRecord]) -> Table:
-    return Table("Checks", _COLUMNS, [_row(check) for check in checks]).without_empty_columns()
+    launches = {(check.arm, check.launch) for check in checks}
+    is_relaunched = len(launches) > len({arm for arm, _ in launches})
+    rows = [[*_row(check), str(check.launch) if is_relaunched else NOTHING] for check in checks]
+    return Table("Checks", [*_COLUMNS, "launch"], rows).without_empty_columns()
 
 
 def check_notes(checks: Sequence[CheckRecord]) -> list[str]:

@@ -12,7 +12,7 @@ from k3repro.core.estimates import Point, points
 from k3repro.core.metrics import dilution
 from k3repro.core.records import EXPECTED_FAILURE, ProbeRecord, RunRecord
 from k3repro.core.specs import CellKey, Recipe
-from k3repro.core.trust import failures
+from k3repro.core.trust import OWED_SINCE_RULES, failures, outstanding
 
 _SHOWN_FAILURES = 12
 _NOTABLE_REPETITION = 0.1
@@ -22,6 +22,7 @@ def run_notes(run: RunRecord) -> list[str]:
     if run.provenance:
         return imported_notes(run, run.provenance)
     parts = (
+        crash_notes,
         degraded_notes,
         _exclusions,
         _proof,
@@ -33,6 +34,16 @@ def run_notes(run: RunRecord) -> list[str]:
         _caveats,
     )
     return list(dict.fromkeys(note for part in parts for note in part(run)))
+
+
+def crash_notes(run: RunRecord) -> list[str]:
+    return [f"CRASH: the server of {crash}" for crash in run.crashes]
+
+
+def crash_count(run: RunRecord) -> str:
+    """For a heading. It is empty if there was none."""
+    count = len(run.crashes)
+    return f", after {count} server crash{'es' * (count > 1)}" if count else ""
 
 
 def degraded_notes(run: RunRecord) -> list[str]:
@@ -132,9 +143,9 @@ def _proof(run: RunRecord) -> Iterator[str]:
             "This run is only SELF-CONSISTENT: its output was held to its own last arm, so an "
             "error that all of its arms share would not show. Name a checks.logits.reference."
         )
-    loaded = {check.launch for check in run.checks if check.concurrency and check.vouches}
+    loaded = {check.arm for check in run.checks if check.concurrency and check.vouches}
     for cell in run.cells:
-        if cell.trusted and (cell.metrics.max_concurrency or 0) > 1 and cell.launch not in loaded:
+        if cell.trusted and (cell.metrics.max_concurrency or 0) > 1 and cell.key.arm not in loaded:
             yield f"Arm {cell.key.arm} was checked while idle, and not under load."
     yield from _missing_checks(run)
     for point in points(run):
@@ -145,12 +156,12 @@ def _proof(run: RunRecord) -> Iterator[str]:
 
 
 def _missing_checks(run: RunRecord) -> Iterator[str]:
-    checks = run.recipe.checks
+    if owed := outstanding(run):
+        yield f"Checks that the recipe asks for were not made: {'; '.join(owed)}."
+        if run.rules_version < OWED_SINCE_RULES and any(cell.trusted for cell in run.cells):
+            yield "Its cells keep their trust, since the rules that judged it did not need those."
     for arm in dict.fromkeys(cell.key.arm for cell in run.cells if cell.trusted):
         own = [check for check in run.checks if check.arm == arm]
-        for name, wanted in (("accuracy", checks.accuracy), ("retrieval", checks.retrieval)):
-            if wanted and not any(check.name == name for check in own):
-                yield f"The {name} check of arm {arm} did not run."
         long = [check for check in own if check.name.endswith("-long")]
         if long and not any(check.vouches for check in long):
             yield f"No long probe passed on arm {arm}, so its long prefills' output is unchecked."

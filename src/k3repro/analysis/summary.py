@@ -8,7 +8,7 @@ from typing import get_args
 
 from k3repro.analysis.check_tables import checks_table
 from k3repro.analysis.importers.showing import imported_heading, imported_system, imported_table
-from k3repro.analysis.notes import run_notes
+from k3repro.analysis.notes import crash_count, run_notes
 from k3repro.analysis.speed_tables import speed_tables
 from k3repro.analysis.table import Table as Table
 from k3repro.analysis.verdicts.judging import own_verdicts
@@ -35,7 +35,7 @@ def summarise(run: RunRecord, folder: Path) -> Summary:
     tables.append(verdict_table(found))
     untrusted = "" if any(cell.trusted for cell in run.cells) else ", with no trusted cell"
     return Summary(
-        heading=[f"Run {run.run_id}: {run.status}{untrusted}", setting(run)],
+        heading=[f"Run {run.run_id}: {run.status}{untrusted}{crash_count(run)}", setting(run)],
         tables=[table for table in tables if table.rows],
         notes=[*verdict_notes(found), *run_notes(run), *files],
     )

@@ -60,17 +60,19 @@ def fatal_check(run: RunRecord, arm: str, *names: str) -> Crash | None:
 
 
 def checks_at_once(run: RunRecord, arm: str, cap: int | None) -> int | None:
-    """The server's `cap`. Once a crowd may have crashed it, no more than a cell has held."""
-    if not any(crash.arm == arm and _was_crowded(crash) for crash in run.crashes):
-        return cap
+    """The most requests that a check may have in flight, given the server's own `cap`.
+
+    It stays halfway between the streams that a cell has held and a level that crashed the server,
+    or that is yet to be risked. After a crash of its own, it goes no further than a cell has.
+    """
     held = max((streams_to_check(cell) for cell in run.cells if cell.key.arm == arm), default=0)
-    return max(1, min(held, cap or held))
-
-
-def _was_crowded(crash: Crash) -> bool:
-    if crash.cell:
-        return not crash.alone and crash.cell.concurrency != 1
-    return crash.check not in (None, *LONG_CONTEXT_CHECKS)
+    crashes = [crash for crash in run.crashes if crash.arm == arm]
+    risky = [crash.cell.concurrency or 0 for crash in crashes if crash.cell and not crash.alone]
+    risky.append(max((key.concurrency or 0 for key in run.pending_cells(arm)), default=0))
+    limits = [(held + level) // 2 for level in risky if level > held > 0]
+    if any(crash.check not in (None, *LONG_CONTEXT_CHECKS) for crash in crashes):
+        limits.append(max(1, held))
+    return min(filter(None, (cap, *limits)), default=None)
 
 
 def _is_long(run: RunRecord, key: CellKey) -> bool:

@@ -113,7 +113,7 @@ def _ending(
     if run is None:
         return "infrastructure_failure", [error or "no run came back"]
     harms = {kind_of(finding.metric).harm for finding in findings if finding.alarm}
-    causes = [*filter(None, (run.error or error,)), *failures(run)]
+    causes = [*filter(None, (run.error or error,)), *failures(run), *map(str, run.crashes)]
     if any(check.outcome == "failed" for check in run.checks) or "wrong" in harms:
         return "wrong", causes
     if not causes and not any(cell.trusted for cell in run.cells):

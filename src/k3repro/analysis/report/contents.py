@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from k3repro.analysis.notes import crash_count
 from k3repro.analysis.report import run_sections, speed_sections
 from k3repro.analysis.report.blocks import Block, Section
 from k3repro.analysis.report.memory_section import memory_blocks
@@ -55,5 +56,5 @@ def _title(subject: Subject) -> str:
 def _line(run: RunRecord) -> str:
     trusted = f"{sum(cell.trusted for cell in run.cells)} of {len(run.cells)} cells trusted"
     team = f" Team: {run.recipe.team}." if run.recipe.team else ""
-    head = f"Run {run.run_id}: {run.status}, {trusted}. {setting(run)}."
+    head = f"Run {run.run_id}: {run.status}, {trusted}{crash_count(run)}. {setting(run)}."
     return f"{head}{team} {run.recipe.description}".strip()
