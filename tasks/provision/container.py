@@ -75,6 +75,14 @@ class ContainerRuntime:
         digest = environment.digest
         self.image = f"{repository(environment.image)}@{digest}" if digest else environment.image
 
+    @property
+    def volumes(self) -> dict[str, str]:
+        """Of compiled kernels, by their folders in the container."""
+        return {
+            folder: f"k3repro-jit-{json_sha256([self.image, folder])[:16]}"
+            for folder in self._environment.jit_paths
+        }
+
     def is_installed(self, node: Node) -> bool:
         return bool(self.local_digests(node))
 
@@ -180,8 +188,7 @@ class ContainerRuntime:
         for path in invocation.writes:
             yield _mount("type=bind", f"src={path}", f"dst={path}")
         # A new volume starts as a copy of the image's folder, so prebuilt kernels stay in place.
-        for folder in self._environment.jit_paths:
-            volume = f"k3repro-jit-{json_sha256([self.image, folder])[:16]}"
+        for folder, volume in self.volumes.items():
             yield _mount("type=volume", f"src={volume}", f"dst={folder}")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ from k3repro.tasks.provision.container import ContainerRuntime, likely_tool, wor
 from k3repro.tasks.provision.host import HostRuntime
 from k3repro.tasks.provision.plugin import PACKAGE, Plugin, stage_plugin
 from k3repro.tasks.provision.runtime import Invocation, Runtime
+from k3repro.tasks.provision.use_notes import IMAGES, VOLUMES, keys_of, note_use
 from k3repro.tasks.provision.venv import VenvRuntime
 
 # Long enough for a self-test that compiles its kernels. One that hangs must not hold a rental.
@@ -119,7 +121,19 @@ def describe_engine(
         runtime = ContainerRuntime(environment, tool, rdma=all(node.has_rdma for node in nodes))
     else:
         runtime = (VenvRuntime if environment.runtime == "venv" else HostRuntime)(environment)
+    if probe:
+        note_use(engine_keys(environment))
     return Engine(environment, runtime, stage_plugin(), nodes)
+
+
+def engine_keys(environment: Environment) -> set[str]:
+    """Of all that `prune` must leave for this engine."""
+    if environment.runtime == "container":
+        stored = ContainerRuntime(environment, likely_tool(environment))
+        return {f"{IMAGES}/{stored.image}", *(f"{VOLUMES}/{v}" for v in stored.volumes.values())}
+    if environment.runtime == "venv":
+        return keys_of([VenvRuntime(environment).folder])
+    return keys_of([Path(shutil.which(environment.interpreter) or environment.interpreter)])
 
 
 def provision_engine(environment: Environment, nodes: Sequence[Node] = (Node(),)) -> Engine:

@@ -11,6 +11,7 @@ from k3repro.core.specs import Model, Recipe
 from k3repro.environments.catalog import ROOT
 from k3repro.tasks.provision import shards
 from k3repro.tasks.provision.engine import Engine, open_folder, scratch_folder
+from k3repro.tasks.provision.use_notes import keys_of, note_use
 
 _MODEL_FILES = ("config.json", "model.safetensors")
 _SNAPSHOT = Path("snapshots", "generated")
@@ -81,6 +82,7 @@ def made_folder(model: Model) -> Path:
 
 def generate_models(recipe: Recipe, engine: Engine) -> None:
     for model in filter(is_generated, recipe.models):
+        note_use(keys_of([_root_of(model)]))
         if not is_made(model):
             _generate(model, engine)
 

@@ -16,12 +16,14 @@ from k3repro.core.specs import Model, is_commit
 from k3repro.tasks.provision import generated, hub, hub_cache, shards
 from k3repro.tasks.provision.hashes import hash_files
 from k3repro.tasks.provision.hub_cache import folders_to_mount as folders_to_mount
+from k3repro.tasks.provision.use_notes import keys_of, note_use
 
 _VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "tiktoken.model", "vocab.json")
 
 
 def fetch_weights(model: Model, *, tokenizer: bool = True) -> WeightsRecord:
     """The same files give the same hash, from the hub or from a folder."""
+    note_use(model_keys(model))
     if folder := _users_folder(model, tokenizer):
         _inspect(folder, model, tokenizer)
         hashes = hash_files(shards.list_files(folder))
@@ -62,6 +64,7 @@ def inspect_folder(model: Model, *, tokenizer: bool = True) -> None:
 
 def fetch_metadata(model: Model, *, tokenizer: bool = True) -> Path:
     """A folder with the configuration, the tokenizer and the remote code. Shards may be absent."""
+    note_use(model_keys(model))
     folder = _users_folder(model, tokenizer)
     if folder is None:
         assert model.repo is not None
@@ -95,6 +98,16 @@ def local_folder(model: Model) -> Path:
         return _users_folder(model) or _own_snapshot(model)
     except BadInput:  # Doctor reports what is wrong with it.
         return Path(str(model.path))
+
+
+def model_keys(model: Model) -> set[str]:
+    """Of all that `prune` must leave for this model. A user's folder may link into the cache."""
+    if generated.is_generated(model):
+        return keys_of([generated.folder_of(model)])
+    if model.path is None:
+        return keys_of([hub_cache.own_root(model.repo)] if model.repo else [])
+    folder = local_folder(model)
+    return keys_of([folder, *folder.glob("*")])
 
 
 def model_files(folder: Path, *, tokenizer: bool = True) -> list[Path]:

@@ -23,6 +23,7 @@ from k3repro.cli import (
     cost,
     nightly,
     preparing,
+    prune,
     reference,
     report,
     results,
@@ -70,6 +71,7 @@ for _module in (
     compare,
     accept,
     sharing,
+    prune,
 ):
     for _command in _module.COMMANDS:
         cli.add_command(_command)
