@@ -6,30 +6,23 @@ it cannot load with only a log line.
 
 import json
 import logging
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import great_expectations as gx
-import pandas as pd
 from great_expectations.core import ExpectationValidationResult
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
 from k3repro.core.records import GateRecord
 from k3repro.expectations.frames import FRAMES, Subject
+from k3repro.expectations.pools import OWNER, joined, pooled, pools
 
 SUITES = Path(__file__).with_name("suites")
 
 _COLUMN_KEYS = ("column", "column_A", "column_B")
 _SHOWN_VALUES = 3
-# Each holds for several frames together only if it holds for every one of them.
-_ROW_BY_ROW = (
-    "expect_column_values_to_be_between",
-    "expect_column_pair_values_to_be_equal",
-    "expect_column_pair_values_a_to_be_greater_than_b",
-)
 
 
 @dataclass(frozen=True)
@@ -52,41 +45,28 @@ def run_gates(subjects: Iterable[Subject], folder: Path = SUITES) -> list[GateRe
     numbered = dict(enumerate(subjects))
     found: dict[int, list[GateRecord]] = {number: [] for number in numbered}
     for suite in suites:
-        for pool in _pools(suite, numbered):
+        for pool in pools(suite.expectations, suite.frame, numbered):
             judged = _validate_pool(suite, [numbered[number] for number in pool], batches)
             for number, gates in zip(pool, judged, strict=True):
                 found[number] += gates
     return records + [gate for gates in found.values() for gate in gates]
 
 
-def _pools(suite: _Suite, subjects: dict[int, Subject]) -> Iterable[list[int]]:
-    """Subjects whose rows may be validated as one frame.
-
-    An expectation takes as long on one row as on thousands, and a run has over a hundred cells.
-    """
-    row_by_row = all(
-        item["type"] in _ROW_BY_ROW and "mostly" not in item["kwargs"]
-        for item in suite.expectations
-    )
-    written = json.dumps(suite.expectations)
-    pools: dict[object, list[int]] = defaultdict(list)
-    for number, subject in subjects.items():
-        if (frame := subject.frames.get(suite.frame)) is None:
-            continue
-        terms = (*subject.conditions.items(), *subject.parameters.items())
-        alike = tuple((name, value) for name, value in terms if json.dumps(name) in written)
-        pools[alike if row_by_row and not frame.empty else number].append(number)
-    return pools.values()
-
-
 def _validate_pool(suite: _Suite, pool: Sequence[Subject], batches: Any) -> list[list[GateRecord]]:
-    """Each subject's records. A pool that fails is halved, until each failure stands alone."""
-    frame = pd.concat([subject.frames[suite.frame] for subject in pool], ignore_index=True)
-    gates = _validate(suite, pool[0], batches.get_batch({"dataframe": frame}))
-    if len(pool) > 1 and any(gate.outcome == "failed" for gate in gates):
-        halves = (pool[: len(pool) // 2], pool[len(pool) // 2 :])
-        return [own for half in halves for own in _validate_pool(suite, half, batches)]
-    return [[gate.model_copy(update={"cell": one.cell}) for gate in gates] for one in pool]
+    """Each subject's records. One that a pool's failure points at is validated again, alone."""
+    if len(pool) <= 1:
+        return [_validate(suite, subject, batches)[0] for subject in pool]
+    whole = joined(suite.expectations, suite.frame, pool)
+    gates, bad_rows = _validate(suite, whole, batches, as_pool=True)
+    if all(gate.outcome != "failed" for gate in gates):
+        return [[gate.model_copy(update={"cell": one.cell}) for gate in gates] for one in pool]
+    suspects = set(whole.frames[suite.frame][OWNER].iloc[bad_rows]) or set(range(len(pool)))
+    others = [one for place, one in enumerate(pool) if place not in suspects]
+    cleared = iter(_validate_pool(suite, others, batches))
+    return [
+        _validate(suite, one, batches)[0] if place in suspects else next(cleared)
+        for place, one in enumerate(pool)
+    ]
 
 
 def _load(folder: Path) -> tuple[list[_Suite], list[GateRecord]]:
@@ -118,26 +98,36 @@ def _gx_suite(name: str, expectations: list[dict[str, Any]]) -> gx.ExpectationSu
     return gx.ExpectationSuite(name=name, expectations=json.loads(json.dumps(expectations)))
 
 
-def _validate(suite: _Suite, subject: Subject, batch: Any) -> list[GateRecord]:
+def _validate(
+    suite: _Suite, subject: Subject, batches: Any, as_pool: bool = False
+) -> tuple[list[GateRecord], list[int]]:
+    """Its records, and for a pool the rows that broke an expectation."""
     gate = GateRecord(name=suite.name, cell=subject.cell, outcome="failed")
     try:
         applicable = [item for item in suite.expectations if _applies(item, subject)]
     except KeyError as error:
-        return [gate.model_copy(update={"reason": f"there is no condition {error}"})]
+        return [gate.model_copy(update={"reason": f"there is no condition {error}"})], []
     if not applicable:
         unmet = suite.expectations[0]["meta"]["when"]
         reason = f"it applies only where {unmet} holds"
-        return [gate.model_copy(update={"outcome": "skipped", "reason": reason})]
+        return [gate.model_copy(update={"outcome": "skipped", "reason": reason})], []
 
-    expectations = [*_guards(applicable), *applicable]
+    own = [pooled(item) or item for item in applicable] if as_pool else applicable
+    expectations = [*_guards(applicable), *own]
+    batch = batches.get_batch({"dataframe": subject.frames[suite.frame]})
     results = batch.validate(
-        _gx_suite(suite.name, expectations), expectation_parameters=dict(subject.parameters)
+        _gx_suite(suite.name, expectations),
+        expectation_parameters=dict(subject.parameters),
+        result_format="COMPLETE" if as_pool else "SUMMARY",
     ).results
-    if broken := [result for result in results if not result.success]:
-        return [gate.model_copy(update=_describe(result)) for result in broken]
+    broken = [result for result in results if not result.success]
+    if broken and as_pool:
+        return [gate], [n for one in broken for n in one.result.get("unexpected_index_list", ())]
+    if broken:
+        return [gate.model_copy(update=_describe(result)) for result in broken], []
     outcome = "passed" if len(results) == len(expectations) else "failed"
     counts = {"observed": f"{len(results)} expectations met", "limit": str(len(expectations))}
-    return [gate.model_copy(update={"outcome": outcome, **counts})]
+    return [gate.model_copy(update={"outcome": outcome, **counts})], []
 
 
 def _applies(expectation: dict[str, Any], subject: Subject) -> bool:
