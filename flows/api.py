@@ -1,33 +1,34 @@
 """The Prefect API that flows report to: the user's own, or one started here."""
 
 import os
-import shutil
-import sqlite3
-import sys
-import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
 
 import httpx
-import prefect
+from prefect import Flow
 from prefect.client.orchestration import get_client
-from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker
-from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.context import SyncClientContext
+from prefect.exceptions import PrefectException
+from prefect.settings import (
+    PREFECT_API_URL,
+    PREFECT_CLIENT_MAX_RETRIES,
+    PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED,
+    PREFECT_LOGGING_TO_API_ENABLED,
+    get_current_settings,
+    temporary_settings,
+)
 
 from k3repro.core.errors import BadInput, InfrastructureError
-from k3repro.core.files import replacing
-from k3repro.core.paths import cache_dir, home_dir
-from k3repro.core.progress import log, step
-from k3repro.tasks.process.diagnosis import cause_of_exit
+from k3repro.core.paths import home_dir
+from k3repro.core.progress import log
+from k3repro.flows.link import PATIENCE_S, deliver_or_drop, link_of
+from k3repro.flows.private_server import PrivateServer, private_server, starting_server
 from k3repro.tasks.process.leftovers import end_leftovers
-from k3repro.tasks.process.ports import LOOPBACK, free_ports, local_url, why_unavailable
-from k3repro.tasks.process.supervised import Command, supervised
+from k3repro.tasks.process.ports import local_url, why_unavailable
 
 _STARTUP_TIMEOUT_S = 300
-_DRAIN_TIMEOUT_S = 10
+_Result = TypeVar("_Result")
 
 
 def configured_url() -> str | None:
@@ -35,7 +36,8 @@ def configured_url() -> str | None:
 
 
 def is_reachable() -> bool:
-    with get_client(sync_client=True) as client:
+    impatient = temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0})
+    with impatient, get_client({"timeout": PATIENCE_S}, sync_client=True) as client:
         return client.api_healthcheck() is None
 
 
@@ -53,37 +55,57 @@ def require_server() -> None:
 @contextmanager
 def api_for_one_run() -> Iterator[None]:
     """The configured API if it answers, and otherwise one that lasts for the block."""
-    if url := configured_url():
-        if is_reachable():
-            yield
-            return
+    with ExitStack() as stack:
+        if not _use_configured():
+            url = stack.enter_context(private_server()).url_when_ready()
+            stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
+        stack.callback(deliver_or_drop, PATIENCE_S)
+        yield
+
+
+def call_regardless(
+    flow: Flow[..., _Result], arguments: Sequence[object], private: PrivateServer | None = None
+) -> _Result:
+    """Call a flow, which ends as it would have whatever becomes of Prefect's server.
+
+    `private` was started early, in case no other server is configured.
+    """
+    with ExitStack() as stack:
+        if not _use_configured():
+            private = private or stack.enter_context(private_server())
+            stack.enter_context(temporary_settings({PREFECT_API_URL: private.starting.url}))
+        elif private:
+            private.starting.process.ask_to_stop()
+            private = None
+        # That check would ask the server before there is a link.
+        stack.enter_context(
+            temporary_settings({PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED: False})
+        )
+        link = link_of(stack.enter_context(SyncClientContext()).client)
+        stack.callback(lambda: deliver_or_drop(0 if link.is_lost else PATIENCE_S))
+        try:
+            if private:
+                private.url_when_ready()
+        except InfrastructureError as error:
+            link.lose(error)
+        try:
+            if not link.is_lost:
+                return flow(*arguments)
+        except (httpx.HTTPError, PrefectException) as error:
+            if link.has_a_run:
+                raise
+            link.lose(error)
+        # No flow run could begin. Its tasks keep their own states, and so need no server.
+        with temporary_settings({PREFECT_LOGGING_TO_API_ENABLED: False}):
+            return flow.fn(*arguments)
+
+
+def _use_configured() -> bool:
+    if not (url := configured_url()):
+        return False
+    if not (reachable := is_reachable()):
         log.warning("Prefect at %s does not answer, so this run will not show there.", url)
-    # Prefect's own temporary server would outlive a run that is killed.
-    with tempfile.TemporaryDirectory(prefix="k3repro-prefect-") as folder:
-        (port,) = free_ports(1)
-        database = Path(folder) / "prefect.db"
-        # Migrating an empty database takes ten seconds, so the first run keeps the result.
-        blank = cache_dir() / "prefect" / f"blank-{prefect.__version__}.db"
-        if blank.exists():
-            shutil.copyfile(blank, database)
-        arguments = ["-m", "uvicorn", "--factory", "prefect.server.api.server:create_app"]
-        env = {
-            **{name: value for name, value in os.environ.items() if "DATABASE" not in name},
-            "PREFECT_HOME": folder,
-            "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
-            "PREFECT_UI_ENABLED": "false",
-            "PREFECT__SERVER_FINAL": "1",
-            "PREFECT__SERVER_EPHEMERAL": "1",  # No scheduler or other service polls beside a cell.
-        }
-        with _server([*arguments, "--no-access-log"], env, LOOPBACK, port, Path(folder) / "log", 0):
-            if not blank.exists():
-                _copy_live_database(database, blank)
-            yield
-
-
-def _copy_live_database(source: Path, target: Path) -> None:
-    with replacing(target) as partial, closing(sqlite3.connect(source)) as db:
-        db.execute("VACUUM INTO ?", [str(partial)])
+    return reachable
 
 
 @contextmanager
@@ -97,39 +119,15 @@ def local_server(host: str, port: int) -> Iterator[str]:
         )
     arguments = ["-m", "prefect", "server", "start"]
     log_path = home_dir() / "prefect-server.log"
-    with _server(arguments, dict(os.environ), host, port, log_path, 10) as url:
-        yield url
-
-
-@contextmanager
-def _server(
-    arguments: list[str], env: dict[str, str], host: str, port: int, log_path: Path, grace_s: float
-) -> Iterator[str]:
-    url = f"{local_url(host, port)}/api"
-    argv = [sys.executable, *arguments, "--host", host, "--port", str(port)]
-    command = Command(argv, env | {"PREFECT_API_URL": url})
-    # Prefect's client would send even loopback traffic to a proxy in the user's shell.
-    for name in ("no_proxy", "NO_PROXY"):
-        os.environ[name] = ",".join(filter(None, (os.environ.get(name), httpx.URL(url).host)))
-    with supervised(command, log_path, grace_s=grace_s) as process:
-        deadline = time.monotonic() + _STARTUP_TIMEOUT_S
-        with step("Starting Prefect"):
-            while not _answers(url):
-                if (status := process.wait(0.2)) is not None:
-                    raise InfrastructureError(f"Prefect's server {cause_of_exit(status, log_path)}")
-                if time.monotonic() > deadline:
-                    raise InfrastructureError(f"Prefect's server did not start; see {log_path}")
+    # Without these, `prefect deployment run --watch` shows no line of a run's log.
+    streaming = {
+        f"PREFECT_SERVER_LOGS_STREAM_{part}_ENABLED": "1" for part in ("OUT", "PUBLISHING")
+    }
+    env = streaming | dict(os.environ)
+    with starting_server(arguments, env, host, port, log_path, 10) as server:
+        server.wait_until_ready(_STARTUP_TIMEOUT_S)
         try:
-            with temporary_settings({PREFECT_API_URL: url}):
-                yield url
+            with temporary_settings({PREFECT_API_URL: server.url}):
+                yield server.url
         finally:
-            # What is still queued would otherwise be retried for a minute at exit.
-            for worker in (APILogWorker, EventsWorker):
-                worker.drain_all(timeout=_DRAIN_TIMEOUT_S, at_exit=False)
-
-
-def _answers(url: str) -> bool:
-    try:
-        return httpx.get(f"{url}/health", trust_env=False).status_code == 200
-    except httpx.HTTPError:
-        return False
+            deliver_or_drop(PATIENCE_S)

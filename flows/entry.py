@@ -14,7 +14,7 @@ from prefect.states import Completed, Failed
 from k3repro.core.errors import K3ReproError
 from k3repro.core.matrix import Job
 from k3repro.core.secrets import redact_text
-from k3repro.flows.outcome import progress_in_prefect
+from k3repro.flows.outcome import logs_in_prefect
 from k3repro.tasks.nightly.exchange import Exchange
 from k3repro.tasks.nightly.measuring import run_of
 from k3repro.tasks.nightly.steps import measure
@@ -27,7 +27,7 @@ _PULSE_S = 30
 def nightly_entry(job: Job, exchange: str) -> State[Any]:
     """Run one entry of a night, and leave its bundle in the exchange. The night starts this."""
     try:
-        with progress_in_prefect(), _pulsing():
+        with logs_in_prefect(), _pulsing():
             way_back = Exchange(exchange)
             way_back.require_expected(job)
             try:

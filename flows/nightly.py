@@ -11,7 +11,7 @@ from k3repro.core.errors import InfrastructureError, K3ReproError, UntrustedResu
 from k3repro.core.nightly import EntryOutcome
 from k3repro.environments.matrices import load_matrix
 from k3repro.flows.notifying import notify
-from k3repro.flows.outcome import progress_in_prefect
+from k3repro.flows.outcome import logs_in_prefect
 from k3repro.flows.results import results_of
 from k3repro.flows.turns import turn_of_this_night
 from k3repro.tasks.nightly.planning import plan_night
@@ -43,7 +43,7 @@ def nightly(
         matrix: A shipped matrix's name, or the path of a YAML file. The default is cpu.
         exchange: A shared folder or an object store's URL, in place of the matrix's own.
     """
-    with progress_in_prefect(), turn_of_this_night() as why_skipped:
+    with logs_in_prefect(), turn_of_this_night() as why_skipped:
         if why_skipped:
             return Completed(name="Skipped", message=why_skipped)
         night = plan_night(load_matrix(matrix, exchange))

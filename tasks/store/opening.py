@@ -20,6 +20,7 @@ from k3repro.tasks.process.machine_lock import holding_machine
 from k3repro.tasks.store.closing import close_abandoned, close_early
 from k3repro.tasks.store.order import resumable_record
 from k3repro.tasks.store.run import Run
+from k3repro.tasks.store.tracker import tracking
 from k3repro.warehouse import database
 from k3repro.warehouse.folder import RunFolder
 
@@ -40,7 +41,7 @@ def open_run(
         else:
             run = Run(*_create(home, recipe, machine, held), machine_lock)
         try:
-            with logging_to(_ProgressFile(run)):
+            with logging_to(_ProgressFile(run)), tracking(run):
                 if not resume:
                     run.open()
                 log.info("%s %s", "Resuming" if resume else "Run", run.folder.run_id)

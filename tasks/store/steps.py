@@ -1,5 +1,6 @@
 """Prefect tasks that store a run and report it."""
 
+import httpx
 from prefect import task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
@@ -34,5 +35,7 @@ def report(run: Run, record: RunRecord) -> None:
             key="k3repro-summary",
             description=f"Run {record.run_id}",
         )
+    except httpx.TransportError:
+        pass  # The run has had its one warning that Prefect's server is gone.
     except Exception as error:  # Prefect's server is no reason to fail a stored run.
         log.warning("The summary could not be sent to Prefect: %s", error)

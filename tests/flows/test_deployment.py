@@ -85,6 +85,9 @@ def test_a_quarantined_run_is_a_failed_flow_run(served, toy_built):
     assert done.returncode == 1
     assert state(served, flow_run)["type"] == "FAILED"
     assert "quarantined: gate exact-lengths failed" in state(served, flow_run)["message"]
+    printed = " ".join(done.stdout.split())
+    assert re.search(r"k3repro.run.failed \* run \S+ is quarantined: gate exact-lengths", printed)
+    assert "Progress: cell 1 of 1" in printed
     summary = summary_artifact(served, flow_run)
     assert "quarantined" in summary
     (report,) = re.findall(r"\[The full report\]\(file://(.*)\)", summary)

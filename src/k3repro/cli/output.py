@@ -16,8 +16,11 @@ import rich.table
 import rich.text
 from pydantic import BaseModel
 
+from k3repro.analysis.progress import running_summary
 from k3repro.analysis.summary import Table, summarise
 from k3repro.core.records import RunRecord
+from k3repro.tasks.store.tracker import read_progress
+from k3repro.warehouse.folder import RunFolder
 from k3repro.warehouse.query import Result
 
 _NUMBER = re.compile(r"-|-?[\d,.]+(e[-+]?\d+)?( ± [\d,.]+)?|")
@@ -26,10 +29,11 @@ _WRAPPED_FROM = 40
 
 
 def print_run(record: RunRecord, folder: Path, as_json: bool) -> None:
+    progress = read_progress(RunFolder(folder)) if record.status == "running" else None
     if as_json:
-        print_json(record.model_dump(mode="json") | {"path": str(folder)})
+        print_json(record.model_dump(mode="json") | {"path": str(folder), "progress": progress})
         return
-    summary = summarise(record, folder)
+    summary = running_summary(record, progress, folder) if progress else summarise(record, folder)
     print_text("\n" + "\n".join(summary.heading) + "\n")
     for table in summary.tables:
         print_table(table)

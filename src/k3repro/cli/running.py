@@ -1,6 +1,10 @@
 """The commands that start things: `run`, `shakedown` and `serve`."""
 
+import gc
+import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import click
 
@@ -16,6 +20,20 @@ exchange = click.option(
 def quieten_prefect() -> None:
     """Progress has its own lines, and Prefect would add a traceback to every failure."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    # These two would each report every batch that a dead server does not take.
+    os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
+    logging.raiseExceptions = False
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Imports leave no garbage, yet Python would search them for it: now, often, and at exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @click.command()
@@ -39,24 +57,31 @@ def run(
 
     RECIPE is a shipped name (see `k3repro list`) or a YAML file. The default is cpu-k3-mini.
     """
-    from k3repro.cli.output import print_run
-    from k3repro.core.paths import home_dir
-    from k3repro.tasks.doctor.preflight import preflight
-    from k3repro.tasks.store.order import read_order
-    from k3repro.warehouse.folder import find_run
+    from k3repro.flows.private_server import private_server
 
-    settings = options.with_endpoint(overrides, endpoint)
-    # The flow does this again. Here it answers without the seconds that Prefect takes to start.
-    preflight(read_order(recipe, settings, resume, budget).recipe, warn=False)
+    # The server takes about as long to start as all that is imported here.
+    with nullcontext() if os.environ.get("PREFECT_API_URL") else private_server() as private:
+        with _importing():
+            from k3repro.cli.output import print_run
+            from k3repro.core.paths import home_dir
+            from k3repro.tasks.doctor.preflight import preflight
+            from k3repro.tasks.store.order import read_order
+            from k3repro.warehouse.folder import find_run
 
-    quieten_prefect()
-    from k3repro.flows.api import api_for_one_run
-    from k3repro.flows.outcome import RunNotValid
-    from k3repro.flows.reproduce import reproduce
+        settings = options.with_endpoint(overrides, endpoint)
+        # The flow does this again. Here it answers without the seconds that Prefect takes.
+        preflight(read_order(recipe, settings, resume, budget).recipe, warn=False)
 
-    with api_for_one_run():
+        quieten_prefect()
+        with _importing():
+            import k3repro.expectations.runner  # noqa: F401  The gates would import it at the end.
+            from k3repro.flows.api import call_regardless
+            from k3repro.flows.outcome import RunNotValid
+            from k3repro.flows.reproduce import reproduce
+
+        arguments = (recipe, settings, resume, budget, not no_shakedown)
         try:
-            record, exit_code = reproduce(recipe, settings, resume, budget, not no_shakedown), 0
+            record, exit_code = call_regardless(reproduce, arguments, private), 0
         except RunNotValid as outcome:
             record, exit_code = outcome.record, outcome.exit_code
     print_run(record, find_run(home_dir(), record.run_id).path, as_json)

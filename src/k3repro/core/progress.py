@@ -33,9 +33,28 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
         log.removeHandler(handler)
 
 
+_step_listeners: list[Callable[[str], None]] = []
+
+
+@contextmanager
+def steps_told_to(listener: Callable[[str], None]) -> Iterator[None]:
+    """It is given a step's title before each of the step's lines, in the thread that logs it."""
+    _step_listeners.append(listener)
+    try:
+        yield
+    finally:
+        _step_listeners.remove(listener)
+
+
+def _tell(title: str) -> None:
+    for listener in tuple(_step_listeners):
+        listener(redact_text(title))
+
+
 @contextmanager
 def step(title: str, detail: Callable[[], str] = str) -> Iterator[None]:
     """Announce a step, and repeat it with its time and `detail()` for as long as it lasts."""
+    _tell(title)
     log.info(title)
     started = time.monotonic()
     done = threading.Event()
@@ -43,6 +62,7 @@ def step(title: str, detail: Callable[[], str] = str) -> Iterator[None]:
     def beat() -> None:
         # A half-hour load gets a line a minute, and a short step one every ten seconds.
         while not done.wait(min(60.0, max(HEARTBEAT_S, (time.monotonic() - started) / 5))):
+            _tell(title)
             elapsed = format_duration(time.monotonic() - started)
             log.info("  ... %s", "  ".join(filter(None, (elapsed, detail()))))
 
