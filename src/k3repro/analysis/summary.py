@@ -14,6 +14,7 @@ from k3repro.analysis.table import Table as Table
 from k3repro.analysis.verdicts.judging import own_verdicts
 from k3repro.analysis.verdicts.publications import load_publications
 from k3repro.analysis.verdicts.tables import verdict_notes, verdict_table
+from k3repro.core.inert import inert
 from k3repro.core.records import Outcome, RunRecord
 
 
@@ -91,7 +92,7 @@ def as_markdown(summary: Summary) -> str:
     title, *rest = map(escaped, summary.heading)
     blocks = [f"# {title}", *rest]
     for table in summary.tables:
-        blocks += [f"## {table.title}", markdown_table(table)]
+        blocks += [f"## {escaped(table.title)}", markdown_table(table)]
     return "\n\n".join([*blocks, *map(escaped, summary.notes)]) + "\n"
 
 
@@ -101,4 +102,4 @@ def markdown_table(table: Table) -> str:
 
 
 def escaped(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|#&~])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*_\[\]<>|#&~])", r"\\\1", inert(" ".join(text.split())))

@@ -113,6 +113,7 @@ def _report(
 ) -> int:
     from k3repro.analysis.check_tables import check_notes, checks_table
     from k3repro.cli.output import print_json, print_table, print_text
+    from k3repro.core.inert import inert
     from k3repro.core.secrets import redact_text
 
     failed = [check for check in checks if check.outcome == "failed"]
@@ -131,7 +132,7 @@ def _report(
         reasons = [f"{check.name} of {check.arm} failed: {check.reason}" for check in wrong]
         print_text("\n".join([*reasons, *check_notes(checks)]))
     if error:
-        click.echo(f"error: {error}", err=True)
+        click.echo(f"error: {inert(error)}", err=True)
     return exit_code
 
 

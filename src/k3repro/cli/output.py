@@ -18,13 +18,13 @@ from pydantic import BaseModel
 
 from k3repro.analysis.progress import running_summary
 from k3repro.analysis.summary import Table, summarise
+from k3repro.core.inert import inert
 from k3repro.core.records import RunRecord
 from k3repro.tasks.store.tracker import read_progress
 from k3repro.warehouse.folder import RunFolder
 from k3repro.warehouse.query import Result
 
 _NUMBER = re.compile(r"-|-?[\d,.]+(e[-+]?\d+)?( ± [\d,.]+)?|")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _WRAPPED_FROM = 40
 
 
@@ -41,7 +41,7 @@ def print_run(record: RunRecord, folder: Path, as_json: bool) -> None:
 
 
 def print_text(text: str) -> None:
-    click.echo(_printable(text))
+    click.echo(inert(text))
 
 
 def print_mapping(values: dict[str, str], as_json: bool) -> None:
@@ -73,23 +73,18 @@ def print_table(table: Table) -> None:
         cells = [row[index] for row in table.rows]
         prose = any(" " in cell and len(cell) > _WRAPPED_FROM for cell in cells)
         grid.add_column(
-            rich.text.Text(_printable(name)),
+            rich.text.Text(inert(name)),
             justify="right" if cells and all(map(_NUMBER.fullmatch, cells)) else "left",
             max_width=60 if prose else None,
             overflow="fold",
         )
     for row in table.rows:
-        grid.add_row(*(rich.text.Text(_printable(cell)) for cell in row))
+        grid.add_row(*(rich.text.Text(inert(cell)) for cell in row))
     console = rich.console.Console(width=1_000_000)
     if table.title:
-        console.print(rich.text.Text(table.title, style="bold"))
+        console.print(rich.text.Text(inert(table.title), style="bold"))
     console.print(grid)
     console.print()
-
-
-def _printable(text: str) -> str:
-    """An escape sequence in a stored name must not reach the terminal."""
-    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def _shown(value: object) -> str:
@@ -101,8 +96,9 @@ def _shown(value: object) -> str:
 
 
 def _csv_cell(value: object) -> object:
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
-        return f"'{value}"  # A spreadsheet would run it as a formula.
+    if isinstance(value, str):
+        is_formula = value.startswith(("=", "+", "-", "@", "\t", "\r"))  # To a spreadsheet.
+        return inert(f"'{value}" if is_formula else value)
     return str(value).lower() if isinstance(value, bool) else value
 
 

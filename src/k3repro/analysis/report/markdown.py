@@ -6,6 +6,7 @@ from k3repro.analysis.report.blocks import Block, Cards, Code, Detail, Lead, Not
 from k3repro.analysis.report.contents import Report
 from k3repro.analysis.summary import escaped, markdown_table
 from k3repro.analysis.table import Table
+from k3repro.core.inert import inert
 
 FIRST_LINE = "<!-- Written by k3repro report. -->"
 
@@ -36,4 +37,4 @@ def _parts(block: Block) -> Iterator[str]:
             yield from (part for _, table in block.rankings for part in _parts(table))
         case Code():
             # Indented, because the text could close a fence.
-            yield "\n".join(f"    {line}" for line in block.text.splitlines())
+            yield "\n".join(f"    {inert(line)}" for line in block.text.splitlines())

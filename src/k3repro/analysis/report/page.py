@@ -12,6 +12,7 @@ from k3repro.analysis.report.blocks import Charts
 from k3repro.analysis.report.contents import Report
 from k3repro.analysis.report.library import plotly_js, policy_hash
 from k3repro.analysis.table import Table
+from k3repro.core.inert import inert
 
 _SCRIPTS = ("prices.js", "charts.js")
 _NUMBER = re.compile(r"-|-?[\d,.]+(e[-+]?\d+|%)?( ± [\d,.]+| of \d+)?")
@@ -37,6 +38,7 @@ def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("k3repro.analysis.report"),
         autoescape=True,
+        finalize=_inert_if_text,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -49,6 +51,11 @@ def _templates() -> jinja2.Environment:
         "price_terms": _price_terms,
     }
     return templates
+
+
+def _inert_if_text(value: object) -> object:
+    """What is already markup, such as a script, is ours or has been through here."""
+    return inert(value) if type(value) is str else value
 
 
 def _column_kinds(table: Table) -> list[str]:
