@@ -91,6 +91,7 @@ def test_what_stands_beside_a_credential_stays():
         "docker://lmsysorg/sglang:v0.5@sha256:0123 image:tag@sha256:0123 http://h:80/a@b",
         "hf_hub_download_with_a_rather_long_name failed; Basic authentication is off",
         "KeyError: missing key: weight",
+        "--set seed: write it as KEY=VALUE, such as --set seed=1",
         "    ranked = sorted(rows, key=lambda row: row.score)",
     ],
 )

@@ -36,7 +36,7 @@ _ORDINARY_KINDS = re.compile(
 _LONGEST_NAME = 200
 # A switch, a version, the start of code or of a structure, or what stands in a credential's place.
 _NO_CREDENTIAL = re.compile(
-    r"|[01]|true|false|yes|no|on|off|none|null|\d+(\.\d+){1,3}|(?-i:\$\{\w+\}|\$[A-Z_]+|YOURS)"
+    r"|[01]|true|false|yes|no|on|off|none|null|\d+(\.\d+){1,3}|(?-i:\$\{\w+\}|\$[A-Z_]+|YOURS|VALUE)"
     rf"|lambda|[{{\[]|<redacted>|{re.escape(REDACTED)}",
     re.IGNORECASE,
 )
