@@ -88,7 +88,7 @@ def test_users_text_stays_text(k3repro, home):
         {"team": team, "n": -1.5, "x": None, "started_at": "2026-01-02T03:04:05"}
     ]
     rows = list(csv.reader(io.StringIO(k3repro("query", sql, "--format", "csv")[1])))
-    assert rows[1][:2] == [f"'{team}", "-1.5"]
+    assert rows[1][:2] == ["'" + team.replace("\x1b", "\\x1b"), "-1.5"]
     assert '=cmd|"[bold]x[/]",\\x1b[2J' in k3repro("query", sql)[1]
     markdown = as_markdown(summarise(records.run(error="<img src=x> [a](b)"), home))
     assert r"\<img src=x\> \[a\](b)" in markdown
