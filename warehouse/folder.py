@@ -14,7 +14,7 @@ from pyarrow import ArrowException
 from pydantic import ValidationError
 
 from k3repro.core.check_records import Evidence
-from k3repro.core.errors import BadInput, DamagedRun, K3ReproError, suggestion
+from k3repro.core.errors import BadInput, DamagedRun, InfrastructureError, suggestion
 from k3repro.core.files import file_sha256, remove_partials, write_atomically
 from k3repro.core.possible import impossible_values
 from k3repro.core.progress import log
@@ -25,6 +25,8 @@ from k3repro.warehouse.heading import read_heading
 from k3repro.warehouse.packing import pack
 
 _PACKED = "packed"
+NO_RUNS_FAULT = (InfrastructureError, OSError, MemoryError)
+"""Bad input is not among them: a stored recipe's flags can be that."""
 
 
 @dataclass(frozen=True)
@@ -222,7 +224,7 @@ class RunFolder:
         """Around work on this run alone, whose unforeseen failure is then the run's."""
         try:
             yield
-        except (K3ReproError, OSError, MemoryError):
+        except NO_RUNS_FAULT:
             raise
         except Exception as error:
             raise self.damaged(failure_of(error)) from error

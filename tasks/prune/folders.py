@@ -3,7 +3,8 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,21 +23,36 @@ REMOVING = ".removing"
 @dataclass(frozen=True)
 class Extent:
     size_bytes: int
+    shared_bytes: int
+    """Of those, in files that also have a name elsewhere, as uv gives them. Removal frees none."""
     changed_s: float | None
 
 
-def extent(root: Path) -> Extent:
+def extent(*roots: Path) -> Extent:
     """Blocks on the disk, with a file that has several names counted once."""
-    blocks, changed_s, pending = {}, None, [str(root)]
+    files, pending = {}, [*map(str, roots)]
+    names: Counter[tuple[int, int]] = Counter()
     while pending:
         path = pending.pop()
         with suppress(OSError):
             status = os.lstat(path)
-            blocks[status.st_dev, status.st_ino] = status.st_blocks
-            changed_s = max(changed_s or 0, status.st_mtime)
+            files[file := (status.st_dev, status.st_ino)] = status
+            names[file] += 1
             if stat.S_ISDIR(status.st_mode):
+                names[file] = status.st_nlink
                 pending += (f"{path}/{name}" for name in os.listdir(path))  # noqa: PTH208
-    return Extent(512 * sum(blocks.values()), changed_s)
+    return Extent(
+        size_bytes=512 * sum(one.st_blocks for one in files.values()),
+        shared_bytes=512 * sum(s.st_blocks for f, s in files.items() if names[f] < s.st_nlink),
+        changed_s=max((one.st_mtime for one in files.values()), default=None),
+    )
+
+
+def joint_extent(items: Sequence[Item]) -> Extent:
+    """Engines share most of their files, so their sizes cannot be added."""
+    folders = extent(*(item.path for item in items if item.path))
+    stored_bytes = sum(item.size_bytes or 0 for item in items if not item.path)
+    return replace(folders, size_bytes=folders.size_bytes + stored_bytes)
 
 
 def cache_items() -> Iterator[Item]:

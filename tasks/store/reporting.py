@@ -39,11 +39,12 @@ def reported_runs(
 
 def _newest(home: Path, publications: list[Publication]) -> RunRecord | None:
     """Of those that k3repro measured, that have ended, and that can be reported."""
+    prices = price_lists(home)[DEFAULT]
     for folder in newest_first(run_folders(home)):
         try:
             if folder.is_sealed and (run := folder.read()).origin == "measured":
                 with folder.blamed():
-                    compose(Subject([run], publications, price_lists(home)[DEFAULT]))
+                    compose(Subject([run], publications, prices))
                 return run
         except DamagedRun as error:
             log.warning("Set aside: %s", error)

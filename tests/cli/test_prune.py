@@ -103,6 +103,20 @@ def test_only_the_unused_of_the_kinds_asked_for_go(cache, home):
     assert (states(), run.read().status) == ({}, "valid")
 
 
+def test_a_file_with_several_names_counts_once_and_is_freed_with_its_last(cache, tmp_path):
+    first, second = (folder(cache / "engines" / name, "k3repro-built.json") for name in "ab")
+    kept_by_uv, only_theirs = (tmp_path / name for name in ("uv", "theirs"))
+    for path in (kept_by_uv, only_theirs):
+        path.write_bytes(os.urandom(10**6))
+        for built in (first, second):
+            os.link(path, built / path.name)
+    only_theirs.unlink()
+    assert prune("--days", 0, "--json")["unused_bytes"] == pytest.approx(2.1e6, abs=1e5)
+    assert "(1 MB of it shared" in prune("--days", 0)
+    done = prune("--remove", "engines", "--days", 0, "--yes", "--json")
+    assert done["freed_bytes"] == pytest.approx(1.1e6, abs=1e5)
+
+
 def test_nothing_goes_unless_the_user_agrees(cache, monkeypatch):
     old = engine(cache)
     with pytest.raises(BadInput, match="add --yes"):

@@ -148,6 +148,16 @@ def test_a_failure_that_nobody_foresaw_costs_only_its_run(
             assert "ZeroDivisionError" in err
 
 
+@pytest.mark.slow
+def test_a_stored_flag_that_would_be_bad_input_costs_only_its_run(k3repro, bad):
+    spoil(bad, {"recipe.server.flags.tp-size": "many"})
+    for arguments, expected in ((["report"], 0), (["report", BAD], 3)):
+        code, _, err = k3repro(*arguments)
+        assert (code, BAD in err, "tp-size" in err) == (expected, True, True), err
+    code, _, err = k3repro("cost", "--ttft-ms", "1e9", "--against", "nothing")
+    assert (code, BAD in err) == (2, False), err
+
+
 def test_a_failure_that_is_no_run_s_blames_none(k3repro, bad, monkeypatch):
     monkeypatch.setattr(pricing, "published_offers", lambda _: 1 / 0)
     code, _, err = k3repro("cost")

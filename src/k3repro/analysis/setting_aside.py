@@ -3,15 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from k3repro.core.errors import DamagedRun, K3ReproError
+from k3repro.core.errors import DamagedRun
 from k3repro.core.progress import log
 from k3repro.core.records import RunRecord
-from k3repro.warehouse.folder import failure_of
+from k3repro.warehouse.folder import NO_RUNS_FAULT, failure_of
 
 _Found = TypeVar("_Found")
 _Conclude = Callable[[list[RunRecord]], _Found]
-
-_NO_RUNS_FAULT = (K3ReproError, OSError, MemoryError)
 
 
 def from_usable(
@@ -19,11 +17,12 @@ def from_usable(
 ) -> _Found:
     """What the runs give, less each one that makes it fail, which a warning names.
 
-    A run that the user `named` is never left out: it is an error.
+    A run that the user `named` is never left out: it is an error. A failure that also comes
+    with no runs, as that of a bad option does, is raised as it is.
     """
     try:
         return conclude(list(runs))
-    except _NO_RUNS_FAULT:
+    except NO_RUNS_FAULT:
         raise
     except Exception:
         if not (unusable := _unusable(conclude, runs)):
@@ -53,8 +52,8 @@ def _unusable(conclude: _Conclude[object], runs: Sequence[RunRecord]) -> dict[st
 def _failure(conclude: _Conclude[object], runs: list[RunRecord]) -> Exception | None:
     try:
         conclude(runs)
-    except _NO_RUNS_FAULT:
-        return None  # Such as an option that names a run which is not among these.
+    except NO_RUNS_FAULT:
+        raise
     except Exception as error:
         return error
     return None

@@ -69,11 +69,14 @@ def cost(
     publications = load_publications(home_dir())
     records = named_or_newest(home_dir(), runs, imported)
     target = Target(ttft_ms, stream_tok_s)
-    found = from_usable(
-        lambda usable: costs(usable, publications, listed, target, against),
+    # Without --against, since a mistake in that is no run's fault.
+    records, found = from_usable(
+        lambda usable: (usable, costs(usable, publications, listed, target)),
         records,
         named=bool(runs),
     )
+    if against:
+        found = costs(records, publications, listed, target, against)
     used = {price.accelerator for price in found.prices}
     for name, price in listed.items():
         if price.source == "--price" and name not in used:

@@ -56,13 +56,14 @@ def _show(items: list["Item"], days: int, as_json: bool) -> None:
     from k3repro.analysis.table import Table
     from k3repro.cli.output import print_json, print_table, print_text
     from k3repro.core.paths import cache_dir, home_dir
+    from k3repro.tasks.prune.folders import joint_extent
     from k3repro.tasks.prune.survey import disk_usage
 
     usage, places = disk_usage(), {"cache": cache_dir(), "home": home_dir()}
     unused = [item for item in items if item.state == "unused"]
     if as_json:
         held = {"usage": [vars(one) for one in usage], "items": [*map(_as_dict, items)]}
-        print_json({**places, "unused_bytes": _bytes(unused), **held})
+        print_json({**places, "unused_bytes": joint_extent(unused).size_bytes, **held})
         return
     lines = [f"Unused: {_total(unused)}." if unused else "Nothing is unused."]
     words = dict.fromkeys(item.kind if item.goes_with_its_kind else item.name for item in unused)
@@ -88,10 +89,11 @@ def _remove(asked: Sequence[str], items: list["Item"], yes: bool, as_json: bool)
     from k3repro.core.errors import BadInput, InfrastructureError
     from k3repro.core.paths import home_dir
     from k3repro.core.progress import log, step
+    from k3repro.tasks.prune.folders import joint_extent
     from k3repro.tasks.prune.removal import chosen, remove
     from k3repro.tasks.store.closing import refresh_warehouse
 
-    going, removed, failed = chosen(asked, items), [], []
+    going, removed, failed, freed_bytes = chosen(asked, items), [], [], 0
     kept = [item for item in items if item.kind in asked and item not in going]
     if not as_json:
         for title, some in (("Staying", kept), ("To remove", going)):
@@ -105,8 +107,10 @@ def _remove(asked: Sequence[str], items: list["Item"], yes: bool, as_json: bool)
     for item in going:
         try:
             with step(f"Removing {item.name}"):
+                found = joint_extent([item])
                 remove(item)
             removed.append(item)
+            freed_bytes += found.size_bytes - found.shared_bytes
         except InfrastructureError as error:
             log.error("error: %s was not removed: %s", item.name, error)
             failed.append(_as_dict(item) | {"error": str(error)})
@@ -114,9 +118,11 @@ def _remove(asked: Sequence[str], items: list["Item"], yes: bool, as_json: bool)
         refresh_warehouse(home_dir())
     if as_json:
         outcome = {"removed": [*map(_as_dict, removed)], "kept": [*map(_as_dict, kept)]}
-        print_json({"removed_bytes": _bytes(removed), **outcome, "failed": failed})
+        print_json({"freed_bytes": freed_bytes, **outcome, "failed": failed})
     else:
-        print_text(f"Removed {_total(removed)}." if removed else "Nothing was removed.")
+        at_least = "at least " if any(item.size_bytes is None for item in removed) else ""
+        done = f"Removed {_count(removed)}, which freed {at_least}{_size(freed_bytes)}."
+        print_text(done if removed else "Nothing was removed.")
     return InfrastructureError.exit_code if failed else 0
 
 
@@ -146,13 +152,18 @@ def _used_at(item: "Item") -> str | None:
     return datetime.fromtimestamp(int(item.used_s), UTC).isoformat() if item.used_s else None
 
 
-def _bytes(items: Sequence["Item"]) -> int:
-    return sum(item.size_bytes or 0 for item in items)
+def _count(items: Sequence["Item"]) -> str:
+    return f"{len(items)} item{'s' * (len(items) != 1)}"
 
 
 def _total(items: Sequence["Item"]) -> str:
+    from k3repro.tasks.prune.folders import joint_extent
+
+    found = joint_extent(items)
     at_least = "at least " if any(item.size_bytes is None for item in items) else ""
-    return f"{len(items)} item{'s' * (len(items) != 1)} of {at_least}{_size(_bytes(items))}"
+    shared = f" ({_size(found.shared_bytes)} of it shared with other folders, such as uv's cache)"
+    total = f"{_count(items)} of {at_least}{_size(found.size_bytes)}"
+    return total + shared if found.shared_bytes else total
 
 
 def _size(size_bytes: int | None) -> str:

@@ -49,7 +49,7 @@ def export(run: str, output: Path | None, as_json: bool) -> None:
     path = output or Path(f"{folder.run_id}.zip")
     with folder.blamed():
         supply = to_supply(folder.read())
-        export_run(folder, path)
+    export_run(folder, path)
     if as_json:
         print_json({"run_id": folder.run_id, "path": str(path), "to_supply": supply})
         return
