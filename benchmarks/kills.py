@@ -1,7 +1,10 @@
 """SIGKILL at random points of running, storing, importing and rebuilding, with the fake engine.
 
+It then kills runs of two wrong servers at every point of their checks.
+
 It exits with 1 if a finished cell is lost, the warehouse does not open, an engine outlives the
-next start, or the work cannot be finished. The seed fixes the draws, but not the machine's timing.
+next start, the work cannot be finished, or a wrong server's cell is trusted. The seed fixes the
+draws, but not the machine's timing.
 
 Run it from the repository's root: python -m benchmarks.kills
 """
@@ -18,6 +21,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from benchmarks.kills_trials import Trials
+from benchmarks.kills_wrong import FAULTS, WrongServer
 from tests.doubles import fake_engine
 
 PHASES = ("running", "importing", "rebuilding", "storing") * 2 + ("running", "storing")
@@ -36,9 +40,9 @@ def isolate(folder: Path, cache: Path | None) -> None:
     }
 
 
-def report(trials: Trials, line: str) -> int:
-    faults = dict.fromkeys(trials.faults)
-    trials.faults.clear()
+def report(found: list[str], line: str) -> int:
+    faults = dict.fromkeys(found)
+    found.clear()
     print(f"{'FAIL' if faults else 'ok':4} {line}", *faults, sep="\n       ", flush=True)
     return len(faults)
 
@@ -49,19 +53,33 @@ def kill(trials: Trials, kills: int, plant_loss: bool) -> int:
         # A command that ended before its kill does not count.
         while not (landed := list(getattr(trials, phase)())):
             pass
-        violations += report(trials, f"{number:2} {phase:10} {landed[0]}")
+        violations += report(trials.faults, f"{number:2} {phase:10} {landed[0]}")
     if plant_loss:
         min(trials.ledger.home.glob("runs/*/cells/*/*.parquet")).unlink()
     trials.faults += trials.ledger.losses()
-    violations += report(trials, "every cell that was ever finished")
+    violations += report(trials.faults, "every cell that was ever finished")
     counts = ", ".join(f"{count} {phase}" for phase, count in Counter(phases).items())
     print(f"{kills} kills ({counts}); violations: {violations}")
+    return violations
+
+
+def kill_in_checks(folder: Path, recipe: Path, generator: random.Random, most: int | None) -> int:
+    kills = violations = 0
+    for fault in FAULTS:
+        server = WrongServer(folder, recipe, fault)
+        aims = list(server.aims(generator))
+        for aim in aims[-most:] if most else aims:
+            where = f'{fault}: at "{aim.kind}", number {aim.occurrence}'
+            violations += report(list(server.faults_after(aim)), where)
+            kills += 1
+    print(f"{kills} kills of wrong servers; violations: {violations}")
     return violations
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--last-checks", type=int, help="only so many points of a wrong server")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cache", type=Path, help="keeps the fake engine and Prefect's database")
     parser.add_argument("--plant-loss", action="store_true", help="delete a cell, to see it named")
@@ -76,8 +94,9 @@ def main() -> int:
             importlib.import_module(f"k3repro.{module}")
         gc.freeze()  # Or each command's collector would copy all of that memory.
         with api_for_one_run():
-            trials = Trials(folder, fake_engine.write_recipe(folder), random.Random(options.seed))
-            violations = kill(trials, options.kills, options.plant_loss)
+            recipe, generator = fake_engine.write_recipe(folder), random.Random(options.seed)
+            violations = kill(Trials(folder, recipe, generator), options.kills, options.plant_loss)
+            violations += kill_in_checks(folder, recipe, generator, options.last_checks)
     print(f"{sum(os.times()[:4]):.0f} s of CPU")
     return 1 if violations else 0
 

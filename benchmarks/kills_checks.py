@@ -70,6 +70,16 @@ def half_runs(home: Path) -> Iterator[str]:
                 yield f"{name} of run {folder.name} does not match the manifest"
 
 
+def wrongly_trusted(home: Path, status: str) -> Iterator[str]:
+    """In a home whose server was wrong, and whose runs should all have that status."""
+    for path in home.glob("runs/[!.]*/run.json"):
+        run = json.loads(path.read_text())
+        if run["status"] != status:
+            yield f"the run is {run['status']}, not {status}"
+        if trusted := sum(cell["excluded_by"] is None for cell in run["cells"]):
+            yield f"{trusted} cells of a wrong server are trusted, in a run that is {run['status']}"
+
+
 def survivors(processes: Iterable[psutil.Process]) -> Iterator[str]:
     """They are ended, so that the script leaves nothing behind."""
     for process in processes:

@@ -60,7 +60,7 @@ def _restored(stored: Recipe, asked: Recipe) -> dict[str, Workload]:
     for name, whole in stored.workloads.items():
         lists = {key: getattr(whole, key) for key in ("concurrency", "rate", "headline")}
         if all(set(getattr(workloads[name], key)) <= set(old) for key, old in lists.items()):
-            workloads[name] = workloads[name].model_copy(update=lists)
+            workloads[name] = workloads[name].model_copy(update=lists | {"sources": whole.sources})
     return workloads
 
 

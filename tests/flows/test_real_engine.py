@@ -1,12 +1,16 @@
 """Faults planted in the real SGLang."""
 
 import json
+import logging
 import shutil
 import struct
 
 import numpy as np
+import psutil
 import pytest
 
+from k3repro.analysis.notes import run_notes
+from k3repro.core.progress import logging_to
 from k3repro.environments.loader import load_recipe
 from tests.engines import ONE_THREAD, provision_with_reference
 
@@ -21,6 +25,31 @@ def flip_one_sign(shard, tensor):
     values = np.memmap(shard, "<u2", "r+", 8 + header_bytes + start, (end - start) // 2)
     values[np.argmax(values & 0x7FFF)] ^= 0x8000
     values.flush()
+
+
+class SchedulerKiller(logging.Handler):
+    """Kills this test's own scheduler once, as the cell at two streams begins."""
+
+    killed = False
+
+    def emit(self, record):
+        if not self.killed and record.getMessage().startswith("Measuring baseline/sweep c=2"):
+            family = psutil.Process().children(recursive=True)
+            (scheduler,) = (one for one in family if "sglang::scheduler" in str(one.cmdline()))
+            scheduler.kill()
+            self.killed = True
+
+
+def test_a_run_outlives_the_death_of_its_scheduler(run_flow, user_cache):
+    with logging_to(SchedulerKiller()):
+        record = run_flow("cpu-k3-mini", ONE_THREAD, "workloads.sweep.concurrency=[1, 2]")
+
+    assert (record.status, record.skipped_cells) == ("valid", ())
+    assert [(cell.launch, cell.trusted) for cell in record.cells] == [(1, True), (2, True)]
+    (crash,) = record.crashes
+    assert (crash.launch, crash.kind, crash.cell.concurrency) == (1, "died", 2)
+    assert "exit code -9" in crash.cause
+    assert f"CRASH: the server of {crash}" in run_notes(record)
 
 
 def test_one_perturbed_weight_fails_the_logit_checks(run_flow, user_cache, tmp_path):

@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from benchmarks.kills_checks import Ledger, half_runs, survivors
+from benchmarks.kills_checks import Ledger, half_runs, survivors, wrongly_trusted
 from k3repro.core.paths import cache_dir
 from k3repro.tasks.store.closing import refresh_warehouse
 from tests.doubles import records
@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 
 def test_three_kills_do_no_harm_and_a_planted_loss_is_named():
     argv = [sys.executable, "-m", "benchmarks.kills", "--kills=3", "--plant-loss"]
+    argv.append("--last-checks=1")
     done = subprocess.run([*argv, "--cache", cache_dir()], cwd=ROOT, capture_output=True, text=True)
     lines = done.stdout.splitlines()
     assert [line.split()[:3] for line in lines[:3]] == [
@@ -26,11 +27,14 @@ def test_three_kills_do_no_harm_and_a_planted_loss_is_named():
     ], done.stdout + done.stderr
     assert lines[4].endswith("sweep-c1-r1.parquet is lost or changed")
     assert (done.returncode, lines[5].rpartition("; ")[2]) == (1, "violations: 1")
+    assert lines[8] == "2 kills of wrong servers; violations: 0", done.stdout
 
 
 def test_each_check_notices_its_fault(home):
     refresh_warehouse(home)
     folder, ledger = records.stored(home), Ledger(home)
+    status, trust = wrongly_trusted(home, "quarantined")
+    assert "is valid" in status and "2 cells" in trust
     ledger.note_files()
     assert ["lacks" in fault for fault in ledger.warehouse_faults(up_to_date=True)] == [True] * 2
     (home / "warehouse.duckdb").write_bytes(b"half a file")
