@@ -16,7 +16,7 @@ _RECORD_TEXT = (
     "engine.variables",
     "engine.unverified",
     *("machine.nodes.*.settings", "machine.nodes.*.gpus.*.settings"),
-    "fallbacks.*.first_line",
+    *("fallbacks.*.first_line", "crashes.*.cause"),
     *(f"launches.*.{key}" for key in ("command", "env", "error")),
     *("probes.*.evidence", "probes.*.traceback", "fixes.*.evidence", "fixes.*.kernel"),
     *("skipped_cells.*.reason", "checks.*.reason", "checks.*.worst", "gates.*.reason"),
