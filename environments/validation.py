@@ -122,7 +122,8 @@ def _describe(spec: type[Spec], tree: Node, error: ErrorDetails) -> str:
         return f'{node.where}: unknown fix "{name}"; {suggestion(name, get_args(FixName))}'
     if location[-1] == "[key]":
         return f"{node.where}: {key}: a name has up to 64 letters, digits, dots, dashes or _"
-    if location[2:3] == ("headline",) and len(location) > 3:
+    is_settled_at = location[2:4] == ("repeats", "settle") and location[5:6] == ("at",)
+    if is_settled_at or (location[2:3] == ("headline",) and len(location) > 3):
         return f'{node.where}: {key}: expected a concurrency or "peak", got {_shown(node)}'
     if "flags" in location[: depth - 1]:
         return f"{node.where}: {key}: expected text, a finite number, true, false or a list of them"

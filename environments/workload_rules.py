@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+from k3repro.core.workloads import MOST_PROMPT_TOKENS_IN_A_CELL as MOST_PROMPT_TOKENS_IN_A_CELL
 from k3repro.core.workloads import Workload
 
-MOST_PROMPT_TOKENS_IN_A_CELL = 100_000_000
 MOST_REQUESTS_IN_A_CELL = 1_000_000
 
 Problem = tuple[str, tuple[str, ...]]
@@ -74,5 +74,12 @@ def _procedure_problems(workload: Workload) -> Iterator[Problem]:
         yield "a search needs an `slo` to meet", ("search",)
     if workload.search and levels < 2:
         yield "a search needs a lowest and a highest level, as in [1, 64]", ("search",)
-    if workload.soak_s and (levels > 1 or workload.repeats > 1):
+    if workload.soak_s and (levels > 1 or workload.least_repeats > 1):
         yield "a soak holds one level, and repeats it by itself", ("soak_s", "repeats")
+    if rule := workload.stopping:
+        if workload.search:
+            yield "a search repeats a level a fixed number of times", ("search", "repeats")
+        if rule.most < rule.least:
+            yield f"`most` is {rule.most}, and must not be below `least`", ("repeats",)
+        if any(one.up_to and one.up_to <= one.value for one in rule.settle):
+            yield "in `settle`, up_to must be above value", ("repeats",)

@@ -66,7 +66,7 @@ def cell_subject(
             "long_enough": headroom.judges_cpu(cell.metrics),
         },
         parameters={
-            "planned_requests": workload.requests_at(cell.key.concurrency, cell.key.rate),
+            "planned_requests": workload.requests_in(cell.key),
             "allowed_lag_ms": headroom.allowed_lag_ms(cell.metrics),
             "most_cpu_share": headroom.MOST_CPU_SHARE,
         },

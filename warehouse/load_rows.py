@@ -9,6 +9,7 @@ from k3repro.core.identity import differences
 from k3repro.core.likeness import changes, mean_of
 from k3repro.core.placeholders import has_lengths, known_shape, unknown_at
 from k3repro.core.records import RunRecord
+from k3repro.core.statistics import Bound, ratio_bound
 
 _BESIDE = ("stream_tok_s", "ttft_p50_ms", "accept_length", "power_w")
 _GAINED = ("output_tok_s", "stream_tok_s", "prefill_tok_s")
@@ -29,6 +30,7 @@ def load_rows(run: RunRecord, points: Sequence[Point]) -> Iterator[dict[str, obj
                 "output_tok_s_low": speed.low,
                 "output_tok_s_high": speed.high,
                 "degraded": point.degraded,
+                "lower_bound": point.is_lower_bound,
                 **{metric: mean_of(point, metric) for metric in _BESIDE},
                 **dict.fromkeys(unknown_at(run, point)),
             }
@@ -61,7 +63,14 @@ def gain_rows(run: RunRecord, points: Sequence[Point]) -> Iterator[dict[str, obj
                 degraded = names([*before.degradations, *after.degradations])
                 metrics = _GAINED if after.workload.output_tokens > 1 else ("prefill_tok_s",)
                 for change in changes(before, after, metrics):
-                    yield {**pair, **where, "load": load, "degraded": degraded, **vars(change)}
+                    bound = _bound(before, after, change.metric) if load == "peak" else None
+                    marks = {"degraded": degraded, "bound": bound}
+                    yield {**pair, **where, "load": load, **marks, **vars(change)}
+
+
+def _bound(before: Point, after: Point, metric: str) -> Bound | None:
+    bound = ratio_bound(after.is_lower_bound, before.is_lower_bound)
+    return "unknown" if bound and metric != "output_tok_s" else bound
 
 
 def _shared_loads(before: Point, after: Point) -> Iterator[str]:

@@ -103,4 +103,5 @@ def _estimate_rows(found: list[Point]) -> Iterator[Row]:
                     "peak": point.is_peak,
                     "most_within_slo": point.is_most_within_slo,
                     "degraded": point.degraded,
+                    "lower_bound": point.is_lower_bound,
                 }

@@ -132,7 +132,8 @@ CREATE TABLE store.estimates (
     scout BOOLEAN,
     peak BOOLEAN,
     most_within_slo BOOLEAN,
-    degraded VARCHAR
+    degraded VARCHAR,
+    lower_bound BOOLEAN
 );
 
 CREATE TABLE store.loads (
@@ -154,7 +155,8 @@ CREATE TABLE store.loads (
     ttft_p50_ms DOUBLE,
     accept_length DOUBLE,
     power_w DOUBLE,
-    degraded VARCHAR
+    degraded VARCHAR,
+    lower_bound BOOLEAN
 );
 
 CREATE TABLE store.gains (
@@ -173,7 +175,8 @@ CREATE TABLE store.gains (
     low DOUBLE,
     high DOUBLE,
     repeats INTEGER,
-    degraded VARCHAR
+    degraded VARCHAR,
+    bound VARCHAR
 );
 
 CREATE TABLE store.telemetry (
@@ -371,7 +374,8 @@ CREATE TABLE store.verdicts (
     accept_length DOUBLE,
     tolerance DOUBLE,
     reason VARCHAR,
-    degraded VARCHAR
+    degraded VARCHAR,
+    bound VARCHAR
 );
 
 -- What belongs to no one run.

@@ -28,12 +28,13 @@ FROM store.requests;
 
 CREATE VIEW loads AS
 SELECT
-    loads.* EXCLUDE (degraded), origin, started_at, recipe, team, model, accelerator, gpu_count,
+    loads.* EXCLUDE (degraded, lower_bound),
+    origin, started_at, recipe, team, model, accelerator, gpu_count,
     CASE
         WHEN gpu_count > 0 THEN concat(gpu_count, ' x ', accelerator)
         ELSE concat_ws(', ', accelerator, cpu_model)
     END AS hardware,
-    series, fingerprint, degraded
+    series, fingerprint, degraded, lower_bound
 FROM store.loads
 JOIN store.runs USING (run_id);
 

@@ -24,6 +24,15 @@ arms:
       mem-fraction-static: 0.86
     sources: {mem-fraction-static: assumed}
 
+workloads:
+  sweep: &claims
+    repeats:
+      settle:
+        - {arm: tuned, at: 1, metric: stream_tok_s, value: 90}
+        - {arm: tuned, at: peak, value: 498}
+    sources: {repeats: assumed}
+  sweep-text: *claims
+
 # Wafer's figures. Those without speculation take away the gains that it states for MI355X.
 # It gives no prefill time for B200, so the slowest that it gives is taken.
 expected:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from k3repro.analysis.forecast import Forecast
 from k3repro.analysis.memory import plan_memory
 from k3repro.analysis.memory_concerns import (
     Concern,
@@ -49,6 +50,8 @@ class Answer:
     price: Price | None
     cost: float | None
     assumptions: list[str]
+    hours_range: tuple[float, float] | None = None
+    cost_range: tuple[float, float] | None = None
 
 
 def make_answer(
@@ -75,6 +78,8 @@ def make_answer(
         price=price_of(recipe, prices),
         cost=timing.cost if timing else None,
         assumptions=_assumptions(recipe, timing, room, assumed_settings),
+        hours_range=timing.hours_range if timing else None,
+        cost_range=timing.cost_range if timing else None,
     )
 
 
@@ -98,7 +103,8 @@ def _assumptions(
     if timing:
         assumptions.append("expected speeds")
         if not recipe.server.endpoint:
-            assumptions.append(f"{format_duration(recipe.expected.load_s)} a load")
+            loads = map(format_duration, Forecast(recipe).loads_s(len(recipe.arms)))
+            assumptions.append(f"loads of {', '.join(dict.fromkeys(loads))}".replace(" 00 s", ""))
     if room:
         assumptions.append("day-0 memory use")
     if settings:

@@ -143,7 +143,10 @@ def _notes(recipe: Recipe) -> Iterator[str]:
             "`k3repro doctor` shows the verdicts for K3REPRO_FIXES, if you start them yourself."
         )
     if any(PEAK in workload.headline for workload in recipe.workloads.values()):
-        yield "A peak that is not at a headline level is repeated too, which the time leaves out."
+        yield (
+            "A sweep that still rises at its top level climbs on while the server has room, and a "
+            "level that may be the peak is repeated too. The time counts only what is expected."
+        )
     for name in filter(None, (loose_image(recipe), *map(loose_revision, recipe.models))):
         yield f"{name} can move. `k3repro lock` fixes it, and so does the first run."
     if recipe.environment.runtime == "host":

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import get_args
 
 from k3repro.analysis.budget import allot
-from k3repro.analysis.forecast import Forecast
+from k3repro.analysis.forecast import Course, Forecast
 from k3repro.core.prices import Price
 from k3repro.core.specs import CellKey, Recipe
 
@@ -27,33 +28,39 @@ class Timing:
     gpus: int
     price: Price | None
     cost: float | None
+    hours_range: tuple[float, float] | None = None
+    """If every level stops at its fewest repeats, and if none stops before its limit."""
+    cost_range: tuple[float, float] | None = None
 
 
 def plan_timing(recipe: Recipe, prices: Mapping[str, Price]) -> Timing | None:
     """None if the recipe does not say what speeds it expects."""
-    forecast = Forecast(recipe)
+    forecast, budget_s = Forecast(recipe), recipe.budget_s or math.inf
     if not forecast.is_informed:
         return None
-    allotment = allot(forecast, recipe.budget_s or math.inf)
+    allotment = allot(forecast, budget_s)
     phases = []
-    for arm in forecast.arms:
-        phases += [
-            Phase(arm, "load", 0, forecast.load_s),
-            Phase(arm, "checks", 0, forecast.checks_s(arm)),
-        ]
+    for arm, load_s in zip(forecast.arms, forecast.loads_s(len(forecast.arms)), strict=True):
+        phases += [Phase(arm, "load", 0, load_s), Phase(arm, "checks", 0, forecast.checks_s(arm))]
         for name in recipe.workloads:
             jobs = [job for job in allotment.kept if (job.key.arm, job.key.workload) == (arm, name)]
             phases.append(Phase(arm, name, len(jobs), sum(job.seconds for job in jobs)))
     phases.append(Phase(None, "gates and storing", 0, forecast.closing_s(len(allotment.kept))))
-    hours = allotment.total_s / 3600
+    each = [
+        allot(Forecast(recipe, course=one), budget_s).total_s / 3600 for one in get_args(Course)
+    ]
+    hours, least, most = allotment.total_s / 3600, min(each), max(each)
     gpus, price = gpu_count(recipe), price_of(recipe, prices)
+    rate = price.per_gpu_hour * gpus if price else None
     return Timing(
         phases=[phase for phase in phases if phase.seconds],
         hours=hours,
         left_out=[job.key for job in allotment.left_out],
         gpus=gpus,
         price=price,
-        cost=price.per_gpu_hour * gpus * hours if price else None,
+        cost=None if rate is None else rate * hours,
+        hours_range=(least, most),
+        cost_range=None if rate is None else (rate * least, rate * most),
     )
 
 

@@ -18,7 +18,7 @@ def cell_shapes(workload: Workload, key: CellKey, seed: Seed) -> list[Shape]:
             return [replace(s, arrival_s=(s.arrival_s or 0.0) / trace.speed) for s in shapes]
         shapes = [replace(shape, arrival_s=None) for shape in shapes]
     else:
-        count = workload.requests_at(key.concurrency, key.rate) // workload.turns
+        count = workload.requests_in(key) // workload.turns
         shapes = sample_shapes(workload, count, seed)
     if key.rate is None:
         return shapes

@@ -6,7 +6,7 @@ from k3repro.analysis.budget import Budget
 from k3repro.analysis.forecast import Forecast, expected_speeds, output_tok_s, request_s
 from k3repro.core.check_records import UNSCORED
 from k3repro.core.errors import BadInput
-from k3repro.core.records import SkippedCell
+from k3repro.core.records import LaunchRecord, SkippedCell
 from k3repro.core.spec_base import duration_s
 from k3repro.tasks.plan.plan import make_plan
 from k3repro.tasks.store.order import read_order
@@ -23,15 +23,15 @@ def rent(recipe, slowdown):
     """The run that a node gives which is this much slower than expected, and its hours."""
     now = [0.0]
     budget, run = Budget(lambda: now[0]), simulated.empty_run(recipe)
-    for arm in recipe.arm_order:
+    for arm, load_s in zip(recipe.arm_order, Forecast(recipe).loads_s(2), strict=True):
         assert budget.why_not_launch(run, arm) is None
         late_s = slowdown * Forecast(recipe).late_checks_s(arm)
-        now[0] += recipe.expected.load_s + slowdown * Forecast(recipe).checks_s(arm) - late_s
+        now[0] += load_s + slowdown * Forecast(recipe).checks_s(arm) - late_s
         while pending := run.pending_cells(arm):
             key, speeds = pending[0], expected_speeds(recipe, arm)
             workload = recipe.workloads[key.workload]
             each_s = slowdown * request_s(speeds, key.concurrency, *workload.mean_lengths)
-            seconds = each_s * workload.requests_at(key.concurrency)
+            seconds = each_s * workload.requests_in(key)
             reason = budget.why_not_measure(run, key)
             if not reason and seconds > (limit_s := budget.for_measuring_s(run, arm)):
                 reason, now[0] = "cut short", now[0] + limit_s
@@ -47,10 +47,12 @@ def rent(recipe, slowdown):
     return run, now[0] / 3600
 
 
-def test_the_default_recipe_plans_under_four_hours_with_both_loads():
+def test_the_default_recipe_plans_a_range_of_hours_with_a_warm_second_load():
     timing = make_plan(wafer()).timing
-    assert [phase.seconds for phase in timing.phases if phase.what == "load"] == [1800, 1800]
-    assert 3 < timing.hours < 4
+    assert [phase.seconds for phase in timing.phases if phase.what == "load"] == [1800, 240]
+    least, most = timing.hours_range
+    assert 2 < least < timing.hours < 2.6 < most < 5
+    assert timing.cost_range == pytest.approx((least * 20, most * 20))
     assert [60 < phase.seconds < 600 for phase in timing.phases if phase.what == "checks"] == [
         True
     ] * 2
@@ -67,31 +69,31 @@ def test_the_cost_counts_every_node_at_the_user_s_price():
 
 def test_a_tight_budget_leaves_out_all_but_the_headline_first():
     whole = make_plan(wafer()).timing.hours
-    timing = make_plan(wafer(f"{whole - 0.2:.2f}h")).timing
-    assert timing.hours <= whole - 0.195
-    assert timing.left_out
-    for key in timing.left_out:
+    timing = make_plan(wafer(f"{whole - 0.4:.2f}h")).timing
+    assert timing.hours <= whole - 0.395
+    assert {key.repeat for key in timing.left_out} >= {0, 4}
+    for key in (key for key in timing.left_out if key.repeat <= 3):
         assert key.workload == "sampled" or (key.is_scout and key.concurrency not in (1, 24, 64))
 
 
 def test_a_budget_that_cannot_hold_the_headline_is_refused_with_what_would():
-    with pytest.raises(BadInput, match=r"2h is too short.*Raise it to (\d+m)") as refusal:
-        wafer("2h")
+    with pytest.raises(BadInput, match=r"1h is too short.*Raise it to (\d+m)") as refusal:
+        wafer("1h")
     enough = str(refusal.value).partition("Raise it to ")[2].partition(",")[0]
     left_out = make_plan(wafer(enough)).timing.left_out
-    assert [key for key in left_out if not key.is_scout and key.workload != "sampled"] == []
+    assert [key for key in left_out if 1 <= key.repeat <= 3 and key.workload != "sampled"] == []
 
 
 def test_a_node_that_is_slower_than_expected_still_gives_every_arm_its_headline():
-    run, hours = rent(wafer("4h"), slowdown=1.7)
-    assert 3.7 < hours < 4
+    run, hours = rent(wafer("3h"), slowdown=1.7)
+    assert 2.7 < hours < 3
     repeats = Counter(
         (c.key.arm, c.key.workload, c.key.concurrency) for c in run.cells if c.key.repeat
     )
     for arm in ("tuned", "baseline"):
         for family in ("sweep", "sweep-text"):
             assert min(repeats[arm, family, level] for level in (1, 24, 64)) >= 2
-    assert {cell.reason for cell in run.skipped_cells} == {"the budget of 4h had no room"}
+    assert {cell.reason for cell in run.skipped_cells} == {"the budget of 3h had no room"}
 
 
 def test_no_arm_is_loaded_that_could_not_be_used():
@@ -99,6 +101,29 @@ def test_no_arm_is_loaded_that_could_not_be_used():
     budget = Budget(lambda: now[0])
     now[0] = 3.6 * 3600
     assert budget.why_not_launch(run, "baseline") == "the budget of 4h had no room"
+
+
+def test_a_server_that_has_been_up_is_launched_again_in_minutes():
+    launch = LaunchRecord(number=1, arm="tuned", started_at=records.NOW, command=[], env={})
+    launches = (launch.model_copy(update={"startup_s": 1700.0}),)
+    now, run = [0], simulated.empty_run(wafer("4h")).model_copy(update={"launches": launches})
+    budget = Budget(lambda: now[0])
+    now[0] = 3.6 * 3600
+    assert budget.why_not_launch(run, "tuned") is None
+
+
+def test_a_cell_that_the_forecast_did_not_foresee_still_gets_its_time():
+    run = simulated.empty_run(wafer("4h"))
+    key = run.pending_cells("tuned")[0].model_copy(update={"concurrency": 48, "repeat": 1})
+    assert key not in [job.key for job in Forecast(run.recipe, run).jobs("tuned")]
+    assert Budget().why_not_measure(run, key) is None
+
+
+def test_checks_under_load_count_twice_where_heavier_levels_follow_the_headline():
+    off = ["checks.accuracy=null", "checks.retrieval=null"]
+    named = [f"workloads.{name}.headline=[80]" for name in ("sweep", "sweep-text")]
+    twice, once = (Forecast(read_order("wafer-mi355x", s).recipe) for s in (off, off + named))
+    assert twice.late_checks_s("tuned") == pytest.approx(2 * once.late_checks_s("tuned"))
 
 
 def test_a_budget_needs_a_unit():

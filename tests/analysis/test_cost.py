@@ -124,12 +124,12 @@ def test_at_its_break_even_price_a_system_ties(home):
     assert first["tok_s_per_price"] == pytest.approx(second["tok_s_per_price"])
 
 
-def test_the_peak_is_the_scout_s_choice_and_its_figure_the_repeats(home):
+def test_a_scout_s_choice_that_its_repeats_refute_is_not_priced(home):
     run = short_run(speed=lambda key: 3 if key.is_scout and key.concurrency == 8 else 1)
     best = next(row for row in priced(home, run).rows if row.arm == "tuned")
-    cells = [c for c in run.cells if (c.key.arm, c.key.concurrency) == ("tuned", 8)]
+    cells = [c for c in run.cells if (c.key.arm, c.key.concurrency) == ("tuned", 64)]
     repeats = [cell.metrics.output_tok_s for cell in cells if not cell.key.is_scout]
-    assert (best.concurrency, best.peak) == (8, True)
+    assert (best.concurrency, best.peak) == (64, True)
     assert best.output_tok_s == statistics.fmean(repeats)
     assert best.per_million_tokens_low < best.per_million_tokens < best.per_million_tokens_high
 

@@ -18,7 +18,7 @@ def tables(run):
 
 
 def test_a_figure_stands_with_its_interval_its_prompts_and_its_accept_length():
-    recipe = workload_recipe("{concurrency: [1, 8], headline: [peak], repeats: 5}")
+    recipe = workload_recipe("{concurrency: [1, 8], headline: [peak], climb_to: 8, repeats: 5}")
     run = simulated_run(
         recipe,
         lambda key: {"output_tok_s": key.concurrency * 100 + key.repeat, "accept_length": 6.5},
@@ -27,9 +27,9 @@ def test_a_figure_stands_with_its_interval_its_prompts_and_its_accept_length():
     shown = ("load", "prompts", "output tok/s", "accept length", "trusted")
     assert [[row[column] for column in shown] for row in found["Speed"]] == [
         ["c=1", "random", "100.0", "6.50", "scout"],
-        ["c=8 (peak)", "random", "803.0 ± 2.0", "6.50", "5 of 5"],
+        ["c=8 (peak, a lower bound)", "random", "803.0 ± 2.0", "6.50", "5 of 5"],
     ]
-    for note in ("holds within one launch", "best at its highest level", "On random token ids"):
+    for note in ("holds within one launch", "did not reach its peak", "On random token ids"):
         assert note in notes
 
 

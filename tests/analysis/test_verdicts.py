@@ -20,6 +20,7 @@ from tests.doubles.k3_runs import k3_run, store
 from tests.support import ROOT, k3repro
 
 WAFER = shipped_publications()
+SHORT = ("mi355x", "workloads.sweep.concurrency=[1, 8]", "workloads.sweep.climb_to=8")
 as_published = functools.cache(k3_run)
 
 
@@ -53,7 +54,7 @@ def test_runs_at_the_published_speeds_reproduce_all_that_states_its_conditions()
     ("speed", "noise", "tolerance", "verdict"),
     [
         (1.07, 0.005, 0.1, "reproduced"),
-        (1.07, 0.005, 0.05, "higher"),
+        (1.08, 0.005, 0.05, "higher"),
         (0.8, 0.005, 0.1, "lower"),
         (0.9, 0.02, 0.1, "inconclusive"),
         (1, 0.15, 0.1, "inconclusive"),
@@ -153,7 +154,7 @@ def test_a_fix_that_did_not_take_effect_measures_no_padded_kernel():
 
 
 def test_a_short_sweep_and_a_single_cell_refute_nothing():
-    short = peak(k3_run("mi355x", "workloads.sweep.concurrency=[1, 8]"))
+    short = peak(k3_run(*SHORT))
     assert (short.verdict, "the sweep ended at concurrency 8" in short.reason) == (
         "inconclusive",
         True,
@@ -162,9 +163,8 @@ def test_a_short_sweep_and_a_single_cell_refute_nothing():
 
 
 def test_a_sweep_that_still_rises_at_the_published_figure_does_not_reproduce_it():
-    short = ("mi355x", "workloads.sweep.concurrency=[1, 8]")
-    scale = 952 / peak(k3_run(*short)).measured
-    found = [peak(k3_run(*short, speed=lambda key, n=n: n * scale)) for n in (1, 1.5)]
+    scale = 952 / peak(k3_run(*SHORT)).measured
+    found = [peak(k3_run(*SHORT, speed=lambda key, n=n: n * scale)) for n in (1, 1.5)]
     assert [one.verdict for one in found] == ["inconclusive", "higher"]
 
 

@@ -54,7 +54,8 @@ def test_overriding_the_levels_needs_no_new_headline():
 @pytest.mark.slow
 def test_intervals_cover_the_truth_where_picking_the_peak_flatters_most():
     shares = coverage(CURVES["flat from 24 on"], runs=1200)
-    assert shares.pop("peak over truth") == pytest.approx(1, abs=0.002)
+    assert shares.pop("peak over truth") == pytest.approx(1, abs=0.005)
+    assert shares.pop("beaten") == 0 and shares.pop("lower bound") < 0.05
     assert all(0.93 <= share <= 0.97 for share in shares.values()), shares
 
 

@@ -1,10 +1,13 @@
 """Made-up runs of the Wafer recipes, with speeds near the published ones."""
 
+import functools
 import math
 import random
 from datetime import timedelta
 
 from k3repro.analysis.forecast import expected_speeds, output_tok_s
+from k3repro.analysis.verdicts.judging import own_verdicts
+from k3repro.analysis.verdicts.publications import shipped_publications
 from k3repro.core.records import FixRecord, GateRecord, GpuRecord, MachineRecord
 from k3repro.environments.loader import load_recipe
 from k3repro.warehouse.cell_file import write_cell
@@ -12,23 +15,39 @@ from k3repro.warehouse.folder import RunFolder
 from tests.doubles import records
 from tests.doubles.simulated import simulated_run
 
+FIVE_REPEATS = (
+    *(f"workloads.{name}.repeats=5" for name in ("sweep", "sweep-text", "prefill")),
+    *(f"workloads.{name}.scout_share=1" for name in ("sweep", "sweep-text")),
+)
 
-def k3_run(system="mi355x", *overrides, speed=lambda key: 1.0, noise=0.005, day=0, seed=0):
-    """`speed(key)` scales a cell. Past its peak, an arm slows down."""
-    recipe, generator = load_recipe(f"wafer-{system}", overrides), random.Random(seed)
+
+@functools.cache
+def _recipe(system, overrides):
+    recipe = load_recipe(f"wafer-{system}", overrides)
     if recipe.expected.plain is None:  # Another deployment inherits no speeds.
         recipe = recipe.model_copy(update={"expected": load_recipe(f"wafer-{system}").expected})
+    return recipe
+
+
+def k3_run(
+    system="mi355x", *overrides, speed=lambda key: 1.0, noise=0.005, day=0, seed=0, decline=0.15
+):
+    """`speed(key)` scales a cell. Past its peak, an arm loses `decline` with each doubling."""
+    recipe, generator = _recipe(system, overrides), random.Random(seed)
 
     def measure(key):
         speeds, workload = expected_speeds(recipe, key.arm), recipe.workloads[key.workload]
-        factor = speed(key) * generator.gauss(1, noise)
+        requests = workload.requests_in(key)
+        shortened = requests / workload.requests_at(key.concurrency)
+        factor = speed(key) * generator.gauss(1, noise / math.sqrt(shortened))
         past_peak = max(0, math.log2(key.concurrency / speeds.peak_concurrency))
-        rate = output_tok_s(speeds, key.concurrency) * factor * (1 - 0.15 * past_peak)
+        rate = output_tok_s(speeds, key.concurrency) * factor * (1 - decline * past_peak)
         prefill_rate = speeds.prefill_tok_s * factor
         ttft_ms = 1000 * workload.input_tokens / prefill_rate * (1 + key.concurrency) / 2
         accept = {"random": 7.1, "text": 2.6}[workload.prompts]
         decodes = workload.output_tokens > 1
         return {
+            "duration_s": requests * (workload.output_tokens / rate if decodes else ttft_ms / 1000),
             "output_tok_s": rate if decodes else 1000 / ttft_ms,
             "steady_output_tok_s": rate if decodes else 1000 / ttft_ms,
             "stream_tok_s": rate / key.concurrency if decodes else None,
@@ -63,6 +82,13 @@ def k3_run(system="mi355x", *overrides, speed=lambda key: 1.0, noise=0.005, day=
         ),
     }
     return run.model_copy(update=update)
+
+
+def minutes_and_claims(run):
+    """Its time in cells, and how many of its own verdicts are decided."""
+    found = own_verdicts(run, shipped_publications())
+    decided = sum(one.verdict in ("reproduced", "higher", "lower") for one in found)
+    return sum(cell.metrics.duration_s for cell in run.cells) / 60, decided
 
 
 def store(home, run):

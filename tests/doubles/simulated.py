@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from k3repro.core.records import CellRecord, PowerMetrics
+from k3repro.core.records import RULES_VERSION, CellRecord, PowerMetrics, SkippedCell
 from tests.doubles import records
 
 _METRICS = records.cell().metrics
@@ -31,14 +31,27 @@ def with_cell(run, one):
 
 
 def empty_run(recipe):
-    return records.run(recipe=recipe, cells=())
+    return records.run(recipe=recipe, cells=(), rules_version=RULES_VERSION)
 
 
-def simulated_run(recipe, measure):
-    """`measure(key)` gives a cell's metrics."""
-    run, elapsed_s = empty_run(recipe), 0.0
+def with_skipped(run, key, reason="the server has no room"):
+    skipped = (*run.skipped_cells, SkippedCell(key=key, reason=reason))
+    return run.model_copy(update={"skipped_cells": skipped})
+
+
+def simulated_run(recipe, measure, run=None, at_once=1):
+    """`measure(key)` gives a cell's metrics, or None to skip it. With `run`, that one goes on.
+
+    To ask the schedule less often, `at_once` of the pending cells are measured in a row.
+    """
+    run, elapsed_s = run or empty_run(recipe), 0.0
     for arm in recipe.arm_order:
+        cap = recipe.request_cap(arm)
         while pending := run.pending_cells(arm):
-            run = with_cell(run, cell(pending[0], elapsed_s, **measure(pending[0])))
-            elapsed_s += run.cells[-1].metrics.duration_s
+            for key in pending[:at_once]:
+                if (cap and (key.concurrency or 1) > cap) or (metrics := measure(key)) is None:
+                    run = with_skipped(run, key)
+                    continue
+                run = with_cell(run, cell(key, elapsed_s, **metrics))
+                elapsed_s += run.cells[-1].metrics.duration_s
     return run

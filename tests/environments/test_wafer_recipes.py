@@ -44,7 +44,7 @@ def test_the_workloads_are_wafers(name):
         0,
         "assumed",
     )
-    assert (sweep.headline, sweep.repeats) == ([1, 24, 64, "peak"], 5)
+    assert (sweep.headline, sweep.least_repeats) == ([1, 24, 64, "peak"], 3)
     assert (sampled.sampling.temperature, sampled.sampling.top_p) == (1, 0.95)
     assert (sweep.input_tokens, sweep.output_tokens) == (1024, 400)
     assert {1, 24, 64} <= set(sweep.concurrency)

@@ -184,7 +184,9 @@ def test_the_run_is_valid_and_its_cells_are_trusted(rental):
     assert len(paused) <= len(record.cells) // 20
     assert {cell.key for cell in record.cells if not cell.trusted} == paused, rental.printed
     assert (record.status, rental.exit_code) == (("quarantined", 1) if paused else ("valid", 0))
-    assert record.skipped_cells == ()
+    # A sweep that still rises asks for one level more than the pools hold.
+    for key in (cell.key for cell in record.skipped_cells):
+        assert key.is_scout and key.concurrency > record.recipe.workloads[key.workload].most_streams
     assert {(cell.key.arm, cell.key.workload, cell.key.concurrency) for cell in record.cells} == {
         (arm, name, level)
         for arm in ("tuned", "baseline")

@@ -12,7 +12,12 @@ SELECT
     CASE WHEN row_number() OVER ranking > 1 THEN
         tok_s_per_price / first(tok_s_per_price) OVER ranking * all_in - engineering_per_gpu_hour
     END AS break_even,
-    price_source, workload, run_id, degraded
+    price_source, workload, run_id, degraded, lower_bound,
+    CASE
+        WHEN break_even IS NULL THEN NULL
+        WHEN first(lower_bound) OVER ranking THEN if(lower_bound, 'unknown', 'upper')
+        WHEN lower_bound THEN 'lower'
+    END AS break_even_bound
 FROM (
     SELECT
         chosen.*, currency, engineering_per_gpu_hour, source AS price_source,

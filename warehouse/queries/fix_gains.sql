@@ -2,7 +2,7 @@
 SELECT
     run_id, accelerator, fixes, arm, without_arm, workload, prompts, load, metric,
     before AS without_fix, after AS with_fix, ratio AS gain, low, high, repeats, other_changes,
-    degraded
+    degraded, bound
 FROM store.gains
 JOIN runs USING (run_id)
 WHERE origin = 'measured'

@@ -51,7 +51,9 @@ workloads:
     # A draft's luck differs from prompt to prompt, so one stream needs more than four.
     min_requests: 8
     headline: [1, 24, 64, peak]
-    repeats: 5
+    scout_share: 0.5
+    # Each system's recipe adds the claims that its repeats should settle.
+    repeats: &until-known {least: 3, most: 5, precision: 0.02, most_to_settle: 8}
     warmup_tokens: 32
     sampling: {temperature: 0}
     sources:
@@ -61,6 +63,7 @@ workloads:
       requests_per_stream: assumed
       min_requests: assumed
       headline: wafer
+      scout_share: assumed
       repeats: assumed
       warmup_tokens: assumed
       sampling: assumed
@@ -90,7 +93,7 @@ workloads:
     concurrency: [1]
     requests_per_stream: 1
     headline: [1]
-    repeats: 5
+    repeats: *until-known
     # The one full-length request that goes first has compiled the kernels for long prompts.
     warmup_tokens: 0
     sampling: {temperature: 0}

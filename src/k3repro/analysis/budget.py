@@ -29,10 +29,14 @@ class Allotment:
         return self.overhead_s + sum(job.seconds for job in self.kept)
 
 
-def allot(forecast: Forecast, seconds: float = math.inf, serving: str | None = None) -> Allotment:
-    """`serving` is the arm whose server is up. The arms before it are over."""
-    arms = _arms_from(forecast, serving)
-    jobs = [job for arm in arms for job in forecast.jobs(arm)]
+def allot(
+    forecast: Forecast,
+    seconds: float = math.inf,
+    serving: str | None = None,
+    due: CellKey | None = None,
+) -> Allotment:
+    """`serving` is the arm whose server is up, and `due` its next cell. Earlier arms are over."""
+    jobs = [job for arm in _arms_from(forecast, serving) for job in forecast.jobs(arm, due)]
     overhead_s = _overhead_s(forecast, serving)
     room_s, kept = seconds - overhead_s, set()
     for job in sorted(jobs, key=lambda job: _rank(forecast.recipe, job.key)):
@@ -79,7 +83,7 @@ class Budget:
     def why_not_measure(self, run: RunRecord, key: CellKey) -> str | None:
         if run.recipe.budget_s is None:
             return None
-        kept = allot(Forecast(run.recipe, run), self._left_s(run), key.arm).kept
+        kept = allot(Forecast(run.recipe, run), self._left_s(run), key.arm, key).kept
         return None if any(job.key == key for job in kept) else left_out(run.recipe)
 
     def for_loading_s(self, run: RunRecord) -> float:
@@ -101,18 +105,23 @@ def left_out(recipe: Recipe) -> str:
 
 def _arms_from(forecast: Forecast, serving: str | None) -> list[str]:
     order = forecast.recipe.arm_order
-    return [arm for arm in order[order.index(serving) if serving else 0 :] if arm in forecast.arms]
+    pending = {*forecast.arms, serving}
+    return [arm for arm in order[order.index(serving) if serving else 0 :] if arm in pending]
 
 
 def _overhead_s(forecast: Forecast, serving: str | None) -> float:
     later = [arm for arm in _arms_from(forecast, serving) if arm != serving]
     own_s = (forecast.late_checks_s(serving) if serving else 0) + forecast.closing_s(0)
-    return own_s + sum(forecast.load_s + forecast.checks_s(arm) for arm in later)
+    loads_s = forecast.loads_s(len(later) + 1)[1:] if serving else forecast.loads_s(len(later))
+    return own_s + sum(loads_s) + sum(map(forecast.checks_s, later))
 
 
 def _rank(recipe: Recipe, key: CellKey) -> tuple[int, int]:
     """Lower is kept first. All arms and workloads lose their last repeats alike."""
-    headline = recipe.workloads[key.workload].headline
+    workload = recipe.workloads[key.workload]
+    headline = workload.headline
+    if workload.stopping and key.repeat > workload.least_repeats:
+        return _OTHER, key.repeat  # It only narrows an interval that is there already.
     if headline and (not key.is_scout or key.concurrency in headline):
         return _HEADLINE, key.repeat
     if PEAK in headline:

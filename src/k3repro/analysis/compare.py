@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pydantic import JsonValue
 
 from k3repro.analysis.host_settings import host_differences, records_host
-from k3repro.analysis.notes import degraded_notes
+from k3repro.analysis.notes import degraded_notes, doubts
 from k3repro.analysis.table import NOTHING, Table, figure, marked
 from k3repro.core.degradation import names
 from k3repro.core.estimates import Point
@@ -151,6 +151,7 @@ def _doubts(run: RunRecord) -> Iterator[str]:
         yield f"Run {run.run_id} is another tool's, and nothing checked it."
     elif excluded := sum(not cell.trusted for cell in run.cells):
         yield f"Run {run.run_id} has untrusted cells, which are left out: {excluded}."
+    yield from (f"Run {run.run_id}: {note}" for p in counted_points(run) for note in doubts(p))
 
 
 def _identities(a: RunRecord, b: RunRecord) -> tuple[bool | None, list[dict[str, JsonValue]]]:

@@ -1,22 +1,29 @@
 """How long the rest of a run will take: by the recipe's `expected`, and by what it has seen."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Literal
 
 from k3repro.analysis.accuracy_work import Work, expected_work
 from k3repro.analysis.check_work import idle_work, loaded_work
-from k3repro.core.records import RunRecord
+from k3repro.core.records import RULES_VERSION, RunRecord
 from k3repro.core.schedule import Seen, projected_cells
 from k3repro.core.specs import Recipe, Speeds
-from k3repro.core.workloads import CellKey, Workload
+from k3repro.core.workloads import SCOUT, CellKey, Workload
 
 # For a recipe that expects nothing. It is only the shape of a curve, until a cell gives the scale.
 _UNKNOWN = Speeds(stream_tok_s=100, peak_tok_s=1000, peak_concurrency=64, prefill_tok_s=10_000)
 _BETWEEN_CELLS_S = 1.0
 _CLOSING_S = 20.0
-GATING_A_CELL_S = 1.0
+GATING_A_CELL_S = 0.1
+_SCATTER = (1.01, 0.99, 1.0, 1.0)
+"""Repeats that differ by 1%, as large cells do on real hardware."""
+
+Course = Literal["shortest", "expected", "longest"]
+"""Repeats agree at once, or scatter by 1%, or all go on to their limit at the costliest peak."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,7 @@ def request_s(speeds: Speeds, concurrency: int, input_tokens: float, output_toke
 class Forecast:
     recipe: Recipe
     run: RunRecord | None = None
+    course: Course = "expected"
 
     @property
     def is_informed(self) -> bool:
@@ -65,41 +73,67 @@ class Forecast:
 
     @property
     def load_s(self) -> float:
+        """Of the next launch."""
+        return self.loads_s(1)[0]
+
+    def loads_s(self, count: int) -> list[float]:
+        """Of the next launches. After the first, the weights are in the page cache."""
+        expected, measured = self.recipe.expected, self._startups_s
         if self.recipe.server.endpoint:
-            return 0
+            return [0.0] * count
+        cold_s = max(measured, default=expected.load_s if self.is_informed else 0)
+        warm_s = fmean(measured[1:] or [min(cold_s, expected.warm_load_s)])
+        return [warm_s if index or measured else cold_s for index in range(count)]
+
+    @property
+    def _startups_s(self) -> list[float]:
         launches = self.run.launches if self.run else ()
-        measured = [launch.startup_s for launch in launches if launch.startup_s]
-        return max(measured, default=self.recipe.expected.load_s if self.is_informed else 0)
+        return [launch.startup_s for launch in launches if launch.startup_s]
 
     def checks_s(self, arm: str) -> float:
         return self._work_s(arm, idle_work(self.recipe, arm)) + self.late_checks_s(arm)
 
     def late_checks_s(self, arm: str) -> float:
         """Of those that follow the arm's cells."""
-        return self._work_s(arm, [*loaded_work(self.recipe, arm), *expected_work(self.recipe)])
+        checks = self.run.checks if self.run else ()
+        is_first = not any(check.arm == arm and check.concurrency for check in checks)
+        # They are made before the levels that are heavier than the headline's, and again after.
+        rounds = 2 if is_first and _has_heavier_levels(self.recipe) else 1
+        loaded = loaded_work(self.recipe, arm) * rounds
+        return self._work_s(arm, [*loaded, *expected_work(self.recipe)])
 
     def closing_s(self, more_cells: int) -> float:
         """Stopping the server, the gates, and storing."""
         return _CLOSING_S + GATING_A_CELL_S * (more_cells + len(self.run.cells if self.run else ()))
 
-    def jobs(self, arm: str) -> Iterator[Job]:
+    def jobs(self, arm: str, due: CellKey | None = None) -> Iterator[Job]:
+        """`due` is a cell that the sweep is about to measure, whether or not it was foreseen."""
         if self.recipe.arms[arm].expect_failure:
             return
         seen = self.run.seen if self.run else {}
         measured = [cell.key for cell in self.run.cells if cell.key.arm == arm] if self.run else []
         begun = {key.workload for key in measured}
         warm = {(key.workload, key.load) for key in measured}
+        speeds_at: dict[tuple[str, str], list[float]] = defaultdict(list)
+        for key in measured:
+            if speed := seen[key].output_tok_s:
+                speeds_at[key.workload, key.load].append(speed)
         scales = {name: self._scale(arm, name) for name in self.recipe.workloads}
 
         def guess(key: CellKey) -> Seen:
-            speeds = self._speeds(arm)
+            if self._is_beyond_reach(key):
+                return Seen()
             return Seen(
                 duration_s=self._timed_s(key, scales[key.workload]),
-                output_tok_s=output_tok_s(speeds, key.concurrency or 1),
+                output_tok_s=self._guessed_tok_s(key, speeds_at, scales[key.workload]),
                 slo_attainment=float(self._is_within_reach(key)),
             )
 
-        for key in projected_cells(arm, self.recipe.workloads, seen, guess):
+        rules_version = self.run.rules_version if self.run else RULES_VERSION
+        cap = self.recipe.request_cap(arm)
+        projected = projected_cells(arm, self._workloads, seen, guess, rules_version, cap)
+        keys = [key for key in projected if not self._is_beyond_reach(key)]
+        for key in [due, *keys] if due and due.arm == arm and due not in keys else keys:
             workload, speeds = self.recipe.workloads[key.workload], self._speeds(arm)
             scale, seconds = scales[key.workload], 0.0
             if key.workload not in begun:
@@ -110,6 +144,33 @@ class Forecast:
             begun.add(key.workload)
             warm.add((key.workload, key.load))
             yield Job(key, seconds * scale + self._timed_s(key, scale) + _BETWEEN_CELLS_S)
+
+    @property
+    def _workloads(self) -> dict[str, Workload]:
+        return {
+            name: one.model_copy(update={"repeats": one.stopping.limit})
+            if one.stopping and self.course == "longest"
+            else one
+            for name, one in self.recipe.workloads.items()
+        }
+
+    def _guessed_tok_s(
+        self, key: CellKey, measured: Mapping[tuple[str, str], list[float]], scale: float
+    ) -> float:
+        workload, streams = self.recipe.workloads[key.workload], key.concurrency or 1
+        curve = output_tok_s(self._speeds(key.arm), streams) / (scale or 1)
+        speed = fmean(measured.get((key.workload, key.load)) or [curve])
+        if self.course == "longest":  # A plateau's peak may be found at its costliest level.
+            return speed * (1 + 1e-6 * min(streams, workload.most_streams))
+        scatters = self.course == "expected" and not key.is_scout
+        return speed * (_SCATTER[(key.repeat - 1) % len(_SCATTER)] if scatters else 1)
+
+    def _is_beyond_reach(self, key: CellKey) -> bool:
+        """A level above the listed ones that the flags rule out, or that nothing foretells."""
+        workload, streams = self.recipe.workloads[key.workload], key.concurrency or 0
+        if streams <= workload.most_streams or (self.run and _is_scouted(self.run, key)):
+            return False
+        return not self.is_informed or streams > (self.recipe.request_cap(key.arm) or streams)
 
     def _work_s(self, arm: str, work: Iterable[Work]) -> float:
         if self.recipe.arms[arm].expect_failure:
@@ -125,7 +186,7 @@ class Forecast:
 
     def _timed_s(self, key: CellKey, scale: float = 1) -> float:
         workload, speeds = self.recipe.workloads[key.workload], self._speeds(key.arm)
-        requests = workload.requests_at(key.concurrency, key.rate)
+        requests = workload.requests_in(key)
         streams = key.concurrency or speeds.peak_concurrency
         busy_s = scale * requests * request_s(speeds, streams, *workload.mean_lengths)
         if key.concurrency:
@@ -150,6 +211,17 @@ class Forecast:
             return 1
         measured_s = fmean(cell.metrics.duration_s or 0 for cell in chosen)
         return measured_s / fmean(self._timed_s(cell.key) for cell in chosen)
+
+
+def _has_heavier_levels(recipe: Recipe) -> bool:
+    workloads = recipe.workloads.values()
+    named = [level for one in workloads for level in one.concurrency if level in one.headline]
+    return bool(named) and any(one.most_streams > max(named) for one in workloads)
+
+
+def _is_scouted(run: RunRecord, key: CellKey) -> bool:
+    scout = key.model_copy(update={"repeat": SCOUT})
+    return any(cell.key == scout for cell in run.cells)
 
 
 def _arrivals_s(workload: Workload, rate: float | None) -> float:

@@ -16,6 +16,7 @@ from k3repro.core.trust import OWED_SINCE_RULES, failures, outstanding
 
 _SHOWN_FAILURES = 12
 _NOTABLE_REPETITION = 0.1
+_WIDE, _WIDE_OF_TWO = 0.5, 0.2
 
 
 def run_notes(run: RunRecord) -> list[str]:
@@ -105,7 +106,8 @@ def _readings(run: RunRecord) -> Iterator[str]:
             yield f"The repeats of {name} {point.key.load} come from {point.launches} launches."
         levels = point.workload.concurrency or point.workload.rate
         at_the_top = len(levels) > 1 and point.key.level == max(levels)
-        if at_the_top and (point.is_peak or point.is_most_within_slo):
+        yield from doubts(point)
+        if at_the_top and not point.is_lower_bound and (point.is_peak or point.is_most_within_slo):
             yield f"{name} was best at its highest level, {point.key.load}; it may go higher."
         if rivals := _unmeasured_rivals(run, point):
             yield f"{name} may do better than at {point.key.load}: {rivals} gave no figure."
@@ -118,6 +120,18 @@ def _readings(run: RunRecord) -> Iterator[str]:
     for point in found:
         if point.workload.turns > 1 and point.cells[0].metrics.cached_tokens_total == 0:
             yield f"Arm {point.key.arm} reused no prefix between turns; is its prefix cache off?"
+
+
+def doubts(point: Point) -> Iterator[str]:
+    """What its figure does not show, wherever it is quoted."""
+    name, load = f"{point.key.arm}/{point.key.workload}", point.key.load
+    if point.is_lower_bound:
+        yield f"{name} did not reach its peak: its throughput at {load} is only a lower bound."
+    if point.best_of > 1 and not point.is_lower_bound:
+        yield f"Repeats refuted the scout of {name}. Its peak is at {load}, with a wider interval."
+    speed = point.estimate("output_tok_s")
+    if speed and (speed.half_width or 0) > speed.mean * (_WIDE_OF_TWO if speed.n == 2 else _WIDE):
+        yield f"{name} {load} has too few repeats ({speed.n}) for a useful interval."
 
 
 def _unmeasured_rivals(run: RunRecord, point: Point) -> str:

@@ -38,6 +38,8 @@ def _tables(run: RunRecord, found: Sequence[Point], title: str, counted: str) ->
 
 def _what(point: Point) -> list[str]:
     mark = " (peak)" if point.is_peak else " (most within SLO)" if point.is_most_within_slo else ""
+    if point.is_lower_bound and point.is_peak:
+        mark = " (peak, a lower bound)"
     arm = marked(point.key.arm, point.degraded)
     return [arm, point.key.workload, point.workload.prompts, point.key.load + mark]
 

@@ -3,9 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from k3repro.core.statistics import Interval
+from k3repro.core.statistics import Bound, Interval
 
 NOTHING = "-"
+SIGNS: dict[Bound | None, str] = {None: "", "lower": "≥ ", "upper": "≤ ", "unknown": "? "}
+"""What stands before a figure that is only a bound."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,26 @@ def with_interval(estimate: Interval | None, scale: float = 1) -> str:
     if estimate is None:
         return NOTHING
     mean, reach = estimate.mean * scale, estimate.half_width
+    low, high = estimate.low, estimate.high
+    if low is not None and high is not None and not math.isclose(low + high, 2 * estimate.mean):
+        return f"{figure(mean)} ({figure(low * scale)} to {figure(high * scale)})"
     return figure(mean) + ("" if reach is None else f" ± {reach * scale:,.{_decimals(mean)}f}")
+
+
+def with_bounds(
+    value: float | None, low: float | None, high: float | None, bound: Bound | None = None
+) -> str:
+    """Of a figure that is only a `bound`, the interval is open on the side of the truth."""
+    if value is None:
+        return NOTHING
+    text = SIGNS[bound] + figure(value)
+    if bound == "upper":
+        return text if high is None else f"{text} ({figure(high)} or less)"
+    if low is None or bound == "unknown":
+        return text
+    if bound == "lower":
+        return f"{text} ({figure(low)} or more)"
+    return f"{text} ({figure(low)} to {'any' if high is None else figure(high)})"
 
 
 def _decimals(value: float) -> int:

@@ -1,7 +1,7 @@
 """A plan's answer, in at most ten lines."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from k3repro.core.progress import format_duration, format_size
 from k3repro.tasks.plan.answer import Answer
@@ -92,7 +92,8 @@ def _time(plan: Plan, answer: Answer) -> str:
         return f"unknown, as the recipe has no expected speeds{budget}"
     left_out = len(plan.timing.left_out) if plan.timing else 0
     cut = f"; the budget leaves out {left_out} cells" if left_out else ""
-    return f"about {format_duration(answer.hours * 3600)}, once everything is fetched{cut}"
+    time = _ranged(answer.hours, answer.hours_range, lambda hours: format_duration(hours * 3600))
+    return f"{time}, once everything is fetched{cut}"
 
 
 def _cost(answer: Answer) -> str:
@@ -102,4 +103,10 @@ def _cost(answer: Answer) -> str:
     rate = f"{price.per_gpu_hour:.2f} {price.currency} a GPU-hour"
     if answer.cost is None:
         return f"{price.per_gpu_hour * answer.gpus:,.2f} {price.currency} an hour, at {rate}"
-    return f"about {answer.cost:,.0f} {price.currency} for that time, at {rate}"
+    cost = _ranged(answer.cost, answer.cost_range, lambda money: f"{money:,.0f} {price.currency}")
+    return f"{cost} for that time, at {rate}"
+
+
+def _ranged(value: float, ends: tuple[float, float] | None, shown: Callable[[float], str]) -> str:
+    least, most = map(shown, ends or (value, value))
+    return f"about {shown(value)}" + (f" ({least} to {most})" if least != most else "")

@@ -188,6 +188,10 @@ class CellRecord(Record):
             duration_s=metrics.duration_s or 0,
             output_tok_s=None if limited or metrics.failed_requests else metrics.output_tok_s,
             slo_attainment=None if limited else metrics.slo_attainment,
+            stream_tok_s=metrics.stream_tok_s,
+            prefill_tok_s=metrics.prefill_tok_s,
+            ttft_p50_ms=metrics.ttft_p50_ms,
+            launch=self.launch,
         )
 
     @property

@@ -2,14 +2,16 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from k3repro.core.degradation import degradations, names
 from k3repro.core.fallbacks import FallbackRecord
+from k3repro.core.peak import Throughputs
 from k3repro.core.records import CellRecord, RunRecord
-from k3repro.core.schedule import Schedule
-from k3repro.core.statistics import Interval, mean_interval
+from k3repro.core.schedule import Schedule, Seen
+from k3repro.core.statistics import Interval, mean_interval, t_quantile
 from k3repro.core.workloads import PEAK, SCOUT, CellKey, Workload
 
 ESTIMATED = (
@@ -29,6 +31,7 @@ ESTIMATED = (
     "joules_per_token",
     "repetition",
 )
+_POSSIBLE = {"slo_attainment": (0, 1), "repetition": (0, 1), "accept_length": (1, math.inf)}
 
 
 @dataclass(frozen=True)
@@ -42,11 +45,15 @@ class Point:
     """Its repeats. A scout stands here only where there are none."""
     counted: tuple[CellRecord, ...]
     is_peak: bool
-    """The scout was fastest here."""
+    """The scout was fastest here, or the repeats refuted it and were fastest here."""
     is_most_within_slo: bool
     """A search ended here, and the repeats bore it out."""
     degradations: tuple[FallbackRecord, ...] = ()
     """Of the launches that its figures come from."""
+    is_lower_bound: bool = False
+    """It is its sweep's best, but throughput was still rising, or a faster scout has no repeats."""
+    best_of: int = 1
+    """The levels among whose repeats it was picked as the peak, where the scout chose another."""
 
     @property
     def degraded(self) -> str | None:
@@ -72,7 +79,19 @@ class Point:
 
     def estimate(self, metric: str) -> Interval | None:
         values = self.values(metric)
-        return mean_interval(values) if values else None
+        if not values:
+            return None
+        return mean_interval(values, self.least_reach(metric)).within(*_POSSIBLE.get(metric, ()))
+
+    def least_reach(self, metric: str) -> float:
+        """Of its interval, as a share of the mean. It allows for how its cells were chosen."""
+        rule, values = self.workload.stopping, self.values(metric)
+        reach = rule.reach(values) if rule and values else 0
+        if self.best_of == 1 or len(values) < 2 or not (found := mean_interval(values, reach)).mean:
+            return reach
+        # The best of several is often so by luck.
+        widening = t_quantile(found.n - 1, self.best_of) / t_quantile(found.n - 1)
+        return widening * (found.half_width or 0) / found.mean
 
 
 def points(run: RunRecord, counted_if: str | None = None) -> list[Point]:
@@ -80,7 +99,8 @@ def points(run: RunRecord, counted_if: str | None = None) -> list[Point]:
     groups: dict[CellKey, list[CellRecord]] = defaultdict(list)
     for cell in run.cells:
         groups[cell.key.model_copy(update={"repeat": SCOUT})].append(cell)
-    seen, found = run.seen, []
+    seen = run.seen
+    sweeps: dict[tuple[str, str], list[Point]] = defaultdict(list)
     for key, group in groups.items():
         workload = run.recipe.workloads[key.workload]
         schedule = Schedule(key.arm, key.workload, workload, seen)
@@ -94,15 +114,43 @@ def points(run: RunRecord, counted_if: str | None = None) -> list[Point]:
             workload=workload,
             cells=tuple(repeats or group),
             counted=counted,
-            is_peak=bool(repeats)
-            and PEAK in workload.headline
-            and schedule.peak == key.concurrency,
+            is_peak=False,
             is_most_within_slo=workload.search and confirmed,
             degradations=degradations(run, counted),
         )
-        found.append(point)
-    order = list(dict.fromkeys((key.arm, key.workload) for key in groups))
-    return sorted(
-        found,
-        key=lambda p: (order.index((p.key.arm, p.key.workload)), p.key.level),
-    )
+        sweeps[key.arm, key.workload].append(point)
+    return [
+        point
+        for sweep in sweeps.values()
+        for point in _with_peak(sorted(sweep, key=lambda point: point.key.level or 0), seen)
+    ]
+
+
+def _with_peak(sweep: Sequence[Point], seen: Mapping[CellKey, Seen]) -> Sequence[Point]:
+    workload, levels = sweep[0].workload, {point.key.concurrency or 0: point for point in sweep}
+    if 0 in levels or workload.search:
+        return sweep
+    figures = {level: point.values("output_tok_s") for level, point in levels.items()}
+    figures = {level: values for level, values in figures.items() if min(values, default=0) > 0}
+    repeats = {n: values for n, values in figures.items() if not levels[n].is_scout_only}
+    scouts = {
+        n: speed for n, p in levels.items() if (speed := seen.get(p.key, Seen()).output_tok_s)
+    }
+    found = Throughputs(scouts, repeats)
+    counted = Throughputs({n: speed for n, speed in scouts.items() if n in figures}, repeats)
+    peak = found.peak if PEAK in workload.headline and scouts else None
+    if peak and not levels[peak].is_scout_only:
+        # A scout that is not trusted may name a level, but cannot show that the climb was over.
+        levels[peak] = replace(
+            levels[peak],
+            is_peak=True,
+            is_lower_bound=found.is_lower_bound or (counted.peak == peak and counted.is_rising),
+            best_of=1 if peak == found.scouted else len(repeats),
+        )
+    elif len(figures) > 1:  # No scout chose, so the best level stands for the peak.
+        whole = Throughputs({}, figures)
+        short = [whole.peak] if whole.is_rising else []
+        short += [counted.peak] if repeats and (counted.rivals or whole.is_rising) else []
+        for level in filter(None, short):
+            levels[level] = replace(levels[level], is_lower_bound=True)
+    return list(levels.values())

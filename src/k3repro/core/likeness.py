@@ -59,5 +59,5 @@ def changes(before: Point, after: Point, metrics: Sequence[str]) -> Iterator[Cha
     for metric in metrics:
         old, new = before.values(metric), after.values(metric)
         if old and new and min(*old, *new) > 0:
-            ratio = ratio_interval(new, old)
+            ratio = ratio_interval(new, old, [p.least_reach(metric) for p in (after, before)])
             yield Change(metric, fmean(old), fmean(new), ratio.mean, ratio.low, ratio.high, ratio.n)

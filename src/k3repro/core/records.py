@@ -272,7 +272,9 @@ class RunRecord(Record):
         if self.recipe.arms[arm].expect_failure:
             return []
         seen = self.seen
-        return [key for key in planned_cells(arm, self.recipe.workloads, seen) if key not in seen]
+        cap = self.recipe.request_cap(arm)
+        planned = planned_cells(arm, self.recipe.workloads, seen, self.rules_version, cap)
+        return [key for key in planned if key not in seen]
 
     @property
     def seen(self) -> dict[CellKey, Seen]:

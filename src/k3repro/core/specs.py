@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StringCo
 from k3repro.core.check_specs import COMPUTED_REFERENCES as COMPUTED_REFERENCES
 from k3repro.core.check_specs import Checks as Checks
 from k3repro.core.check_specs import LogitCheck as LogitCheck
+from k3repro.core.schedule import BASELINE_ARM as BASELINE_ARM
 from k3repro.core.schedule import planned_cells
 from k3repro.core.spec_base import Name as Name
 from k3repro.core.spec_base import Seconds as Seconds
@@ -23,7 +24,6 @@ from k3repro.core.workloads import Corpus
 from k3repro.core.workloads import Sampling as Sampling
 from k3repro.core.workloads import Workload as Workload
 
-BASELINE_ARM = "baseline"
 COMMIT_PATTERN = r"[0-9a-f]{40}"
 DIGEST_PATTERN = r"sha256:[0-9a-f]{64}"
 
@@ -170,6 +170,8 @@ class Speeds(Spec):
 
 class Expected(Spec):
     load_s: Seconds = 1800
+    warm_load_s: Seconds = 240
+    """Of a later launch, from the page cache. A whole start of K3 has been reported at 194 s."""
     plain: Speeds | None = None
     speculative: Speeds | None = None
     """For the arms that speculate. Without it they are planned as plain."""
@@ -217,6 +219,10 @@ class Recipe(Sourced):
             flags={name: value for name, value in flags.items() if value is not False},
             env={name: value for layer in layers for name, value in layer.env.items()},
         )
+
+    def request_cap(self, arm: str) -> int | None:
+        cap = self.settings(arm).flags.get("max-running-requests")
+        return cap if isinstance(cap, int) else None
 
     def speculates(self, arm: str) -> bool:
         return "speculative-algorithm" in self.settings(arm).flags

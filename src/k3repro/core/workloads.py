@@ -1,21 +1,39 @@
 """What is sent to a server, and how the load is offered."""
 
 import contextlib
+import math
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
 from k3repro.core.spec_base import Name, Seconds, Sha256, Sourced, Spec, Tokens
+from k3repro.core.stopping import Count, Repeats
 
 MOST_STREAMS = 4096
+MOST_PROMPT_TOKENS_IN_A_CELL = 100_000_000
 PEAK = "peak"
 SCOUT = 0
 """The `repeat` of a cell that is measured to find out what deserves repeats."""
 _WARMUP_STREAMS = 8
+_LADDER = sorted({1, *(factor * 2**power for factor in (2, 3) for power in range(12))})
+_LEAST_STEP = 1.15
+_FARTHEST_CLIMB = 16
+_MOST_REQUESTS_IN_A_CLIMB = 20_000
+"""Each needs a first token of its own, and no check at the start has seen these cells."""
 
 Streams = Annotated[int, Field(ge=1, le=MOST_STREAMS)]
 Rate = Annotated[float, Field(ge=0.001, le=10_000)]
 Milliseconds = Annotated[float, Field(gt=0, le=86_400_000)]
+
+
+def _count_or_rule(given: object) -> object:
+    """So that a mistake gets the message of the form that was meant, and not of both."""
+    if isinstance(given, dict | Repeats):
+        return Repeats.model_validate(given)
+    return _COUNT.validate_python(given, strict=True)
+
+
+_COUNT = TypeAdapter[int](Count)
 
 
 class Sampling(Spec):
@@ -122,9 +140,13 @@ class Workload(Sourced):
     """For how long requests arrive, at a `rate`."""
     slo: Slo | None = None
 
-    repeats: int = Field(1, ge=1, le=100)
+    repeats: Annotated[Repeats | int, BeforeValidator(_count_or_rule)] = 1
     headline: list[Streams | Literal["peak"]] = Field([], max_length=64)
     """If given, the sweep is scouted once, and only these levels are repeated."""
+    scout_share: float = Field(1, gt=0, le=1)
+    """A scout's requests, as a share of a repeat's. Every stream still sends one."""
+    climb_to: Streams | None = None
+    """The most streams at which a peak is looked for above the listed levels."""
     search: bool = False
     """Look for the most load that meets `slo`, and repeat that."""
     soak_s: Annotated[float, Field(gt=0, le=86_400)] | None = None
@@ -184,6 +206,41 @@ class Workload(Sourced):
     def most_requests(self) -> int:
         """In its largest cell."""
         return self.requests_at(max(self.concurrency, default=None), max(self.rate, default=None))
+
+    @property
+    def stopping(self) -> Repeats | None:
+        """None if the number of repeats is fixed."""
+        return self.repeats if isinstance(self.repeats, Repeats) else None
+
+    @property
+    def least_repeats(self) -> int:
+        return self.repeats.least if isinstance(self.repeats, Repeats) else self.repeats
+
+    def higher_levels(self, request_cap: int | None = None) -> list[int]:
+        """Those above the listed ones that the search for a peak may climb, in order."""
+        if PEAK not in self.headline:
+            return []
+        top = self.most_streams
+        most = min(self.climb_to or max(top * _FARTHEST_CLIMB, request_cap or 0), MOST_STREAMS)
+        levels = set(_LADDER)
+        # A limit takes the place of a level so close below it that noise would hide the rise.
+        for limit in filter(None, (request_cap, self.climb_to)):
+            levels = {n for n in levels if not limit / _LEAST_STEP < n < limit} | {limit}
+        return sorted(n for n in levels if top * _LEAST_STEP <= n <= most and self._can_fill(n))
+
+    def _can_fill(self, streams: int) -> bool:
+        requests = self.requests_at(streams)
+        prompt_tokens = requests * self.mean_lengths[0]
+        is_allowed = prompt_tokens <= MOST_PROMPT_TOKENS_IN_A_CELL
+        return is_allowed and streams <= requests <= _MOST_REQUESTS_IN_A_CLIMB
+
+    def requests_in(self, key: CellKey) -> int:
+        """As `requests_at`, and fewer in a scout."""
+        whole = self.requests_at(key.concurrency, key.rate)
+        if not key.is_scout or self.trace:
+            return whole
+        shortened = math.ceil(whole // self.turns * self.scout_share)
+        return max(shortened, key.concurrency or 1) * self.turns
 
     def warmup_streams(self, key: CellKey) -> int:
         return key.concurrency or min(_WARMUP_STREAMS, self.requests_at(None, key.rate))

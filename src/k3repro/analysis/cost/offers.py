@@ -60,6 +60,10 @@ class Offer:
     """Of all its GPUs."""
     degraded: str | None = None
     """The fallbacks that slowed its engine."""
+    lower_bound: bool = False
+    """The sweep's peak was not reached, so another load may be faster."""
+    least_reach: float = 0
+    """Of the interval of its repeats, as a share of their mean."""
 
     @property
     def kind(self) -> tuple[str, ...]:
@@ -106,7 +110,7 @@ def measured_offers(run: RunRecord, target: Target) -> Iterator[Offer | str]:
         yield f"Run {run.run_id} has no trusted throughput to price."
     for (arm, workload), sweep in sweeps.items():
         if fitting := [point for point in sweep if target.is_met_by(point)]:
-            # The scout chose the peak. Choosing again by the repeats would flatter it.
+            # Taking the fastest repeats, where they do not refute the peak, would flatter it.
             chosen = max(fitting, key=lambda p: (p.is_peak, mean_of(p, "output_tok_s")))
             yield _offer(run, run.machine.gpu_count, chosen)
         else:
@@ -134,4 +138,6 @@ def _offer(run: RunRecord, gpus: int, point: Point) -> Offer:
         stream_tok_s=mean_of(point, "stream_tok_s"),
         power_w=mean_of(point, "power_w"),
         degraded=point.degraded,
+        lower_bound=point.is_lower_bound,
+        least_reach=point.least_reach("output_tok_s"),
     )

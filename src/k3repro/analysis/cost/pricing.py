@@ -12,7 +12,7 @@ from k3repro.core.claims import Publication
 from k3repro.core.errors import BadInput, suggestion
 from k3repro.core.prices import Price
 from k3repro.core.records import RunRecord
-from k3repro.core.statistics import mean_interval, ratio_interval
+from k3repro.core.statistics import Bound, mean_interval, ratio_bound, ratio_interval
 
 _SECONDS_AN_HOUR = 3600
 _PEAK = Target()
@@ -45,6 +45,8 @@ class Cost(Offer):
     break_even_low: float | None
     break_even_high: float | None
     against: str | None
+    break_even_bound: Bound | None = None
+    """If its own throughput, or that of `against`, is only a lower bound."""
 
 
 @dataclass(frozen=True)
@@ -131,9 +133,10 @@ def _ranking(kind: list[_Priced], against: str | None) -> list[Cost]:
 
 
 def _cost(one: _Priced, rank: int, rival: _Priced | None) -> Cost:
-    price, speed = one.price, mean_interval(one.offer.repeats_tok_s)
-    value = mean_interval(one.repeats)
-    ratio = rival and ratio_interval(one.repeats, rival.repeats)
+    price, offer, reach = one.price, one.offer, one.offer.least_reach
+    speed = mean_interval(offer.repeats_tok_s, reach).within()
+    value = mean_interval(one.repeats, reach).within()
+    ratio = rival and ratio_interval(one.repeats, rival.repeats, (reach, rival.offer.least_reach))
 
     def break_even(share: float | None) -> float | None:
         if share is None:
@@ -162,6 +165,7 @@ def _cost(one: _Priced, rank: int, rival: _Priced | None) -> Cost:
         break_even_low=break_even(ratio.low if ratio else None),
         break_even_high=break_even(ratio.high if ratio else None),
         against=_name(rival.offer) if rival else None,
+        break_even_bound=ratio_bound(offer.lower_bound, rival.offer.lower_bound) if rival else None,
     )
 
 

@@ -1,8 +1,10 @@
 """Costs as tables, with the notes that must stand beside them."""
 
 from k3repro.analysis.cost.pricing import Cost, Costs
-from k3repro.analysis.table import NOTHING, Table, figure, marked
+from k3repro.analysis.table import NOTHING, SIGNS, Table, figure, marked
+from k3repro.analysis.table import with_bounds as with_bounds
 from k3repro.core.prices import Price
+from k3repro.core.statistics import Bound, ratio_bound
 
 
 def cost_tables(found: Costs) -> list[Table]:
@@ -15,6 +17,11 @@ def cost_notes(found: Costs) -> list[str]:
         notes.append(f"Each row is a measured load with {found.target}. None is interpolated.")
     if any(cost.scout for cost in found.rows):
         notes.append("A load that was only scouted has one measurement, and so no interval.")
+    if any(cost.lower_bound for cost in found.rows):
+        notes.append(
+            "A sweep whose peak was not reached gives a lower bound: its tokens may be cheaper, "
+            "and its rank better. A break-even between two such is marked ?, as it bounds nothing."
+        )
     notes += dict.fromkeys(
         f"Arm {cost.arm} of run {cost.run_id} was DEGRADED ({cost.degraded}), so it costs more."
         for cost in found.rows
@@ -32,10 +39,17 @@ def title(cost: Cost) -> str:
     return f"{cost.origin.capitalize()}: {cost.model}, {cost.shape}, {prompts} prompts"
 
 
-def with_bounds(value: float | None, low: float | None, high: float | None) -> str:
-    if low is None:
-        return figure(value)
-    return f"{figure(value)} ({figure(low)} to {'any' if high is None else figure(high)})"
+def bounds(cost: Cost) -> dict[str, Bound | None]:
+    """Which of its figures are only bounds, since a peak was not reached."""
+    return {
+        "tok_s_per_price": ratio_bound(cost.lower_bound, False),
+        "per_million_tokens": ratio_bound(False, cost.lower_bound),
+        "break_even": cost.break_even_bound,
+    }
+
+
+def _ends(cost: Cost, name: str) -> tuple[float | None, float | None]:
+    return getattr(cost, f"{name}_low"), getattr(cost, f"{name}_high")
 
 
 def _table(ranking: list[Cost]) -> Table:
@@ -50,13 +64,12 @@ def _table(ranking: list[Cost]) -> Table:
             marked(cost.arm, cost.degraded),
             _load(cost),
             figure(cost.accept_length),
-            figure(cost.output_tok_s),
+            SIGNS[bounds(cost)["tok_s_per_price"]] + figure(cost.output_tok_s),
             figure(cost.per_gpu_hour),
-            with_bounds(cost.tok_s_per_price, cost.tok_s_per_price_low, cost.tok_s_per_price_high),
-            with_bounds(
-                cost.per_million_tokens, cost.per_million_tokens_low, cost.per_million_tokens_high
+            *(
+                with_bounds(getattr(cost, name), *_ends(cost, name), bound)
+                for name, bound in bounds(cost).items()
             ),
-            with_bounds(cost.break_even, cost.break_even_low, cost.break_even_high),
             cost.run_id or NOTHING,
         ]
         for cost in ranking
@@ -66,7 +79,12 @@ def _table(ranking: list[Cost]) -> Table:
 
 def _load(cost: Cost) -> str:
     level = f"c={cost.concurrency}" if cost.concurrency else cost.rate and f"{cost.rate:g} req/s"
-    parts = (level, cost.peak and "peak", cost.scout and "only scouted")
+    parts = (
+        level,
+        cost.peak and "peak",
+        cost.lower_bound and "a lower bound",
+        cost.scout and "only scouted",
+    )
     return ", ".join(part for part in parts if part) or "as traced"
 
 

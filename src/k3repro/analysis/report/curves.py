@@ -129,5 +129,6 @@ def _note(point: Point) -> str:
     count = f"{len(point.counted)} of {len(point.cells)} repeats"
     accept = point.estimate("accept_length")
     parts = [point.key.load, "scout" if point.is_scout_only else count]
-    parts += ["peak"] * point.is_peak + ([f"accept length {figure(accept.mean)}"] if accept else [])
+    parts += ["peak"] * point.is_peak + ["a lower bound on the peak"] * point.is_lower_bound
+    parts += [f"accept length {figure(accept.mean)}"] if accept else []
     return ", ".join(parts)

@@ -8,6 +8,7 @@ import jinja2
 
 from k3repro import __version__
 from k3repro.analysis.cost.pricing import Cost
+from k3repro.analysis.cost.tables import bounds
 from k3repro.analysis.report.blocks import Charts
 from k3repro.analysis.report.contents import Report
 from k3repro.analysis.report.library import plotly_js, policy_hash
@@ -68,8 +69,8 @@ def _column_kinds(table: Table) -> list[str]:
 
 
 def _price_terms(cost: Cost) -> dict[str, object]:
-    def bounded(name: str) -> list[float | None]:
-        return [getattr(cost, name + end) for end in ("", "_low", "_high")]
+    def bounded(name: str) -> list[float | str | None]:
+        return [*(getattr(cost, name + end) for end in ("", "_low", "_high")), bounds(cost)[name]]
 
     return {
         "accelerator": cost.accelerator,

@@ -1,12 +1,16 @@
 """What a reading cannot show, and what must be said beside its verdict."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 from k3repro.analysis.verdicts.readings import Reading
 from k3repro.core.claims import Claim, Measure, Publication
 from k3repro.core.degradation import names, work_timed
+from k3repro.core.statistics import Bound, ratio_bound
 from k3repro.core.workloads import PEAK
 
+_DECIDED_BY_A_BOUND = (("lower", "higher"), ("upper", "lower"))
+_THROUGHPUTS = ("output_tok_s", "total_tok_s")
 _RISE_WHEN_SLOWED = ("ttft_p50_ms", "tpot_p50_ms", "joules_per_token")
 
 
@@ -20,6 +24,7 @@ def weakness(
         any(reading.point.degraded for reading in readings),
         any(_ends_short(*pair) for pair in pairs),
         any(_lacks_scout(claim, *pair) for pair in pairs),
+        any(_is_unreached(*pair) for pair in pairs),
     )
 
 
@@ -32,7 +37,19 @@ def excuse(claim: Claim, readings: Sequence[Reading], finding: str) -> str | Non
         if _ends_short(measure, reading) and finding != safe:
             reached = max(reading.levels)
             return f"the sweep ended at concurrency {reached}, short of {measure.sweep_to}"
+    if (side := bound(claim, readings)) and (side, finding) not in _DECIDED_BY_A_BOUND:
+        return "a peak was not reached"
     return None
+
+
+def bound(claim: Claim, readings: Sequence[Reading]) -> Bound | None:
+    """What the claim's figure is of the truth, if it rests on a peak that was not reached."""
+    pairs = list(zip(claim.measures, readings, strict=True))
+    above, *below = short = [_is_unreached(*pair) for pair in pairs]
+    # Only throughput is sure to be no less at the real peak.
+    if any(m.metric not in _THROUGHPUTS for m in compress(claim.measures, short)):
+        return "unknown"
+    return ratio_bound(above, any(below))
 
 
 def slowed_by(claim: Claim, readings: Sequence[Reading], finding: str) -> str | None:
@@ -71,8 +88,15 @@ def caveats(publication: Publication, claim: Claim, readings: Sequence[Reading])
             yield f"the engine has its own {fix}"
         if _lacks_scout(claim, measure, reading):
             yield f"only concurrency {', '.join(map(str, reading.levels))} was compared"
+        if _is_unreached(measure, reading):
+            where = f"arm {arm} on {run.machine.accelerator}, at {reading.point.key.load}"
+            yield f"the peak of {where}, is only a lower bound"
         if temperature := reading.point.workload.sampling.temperature:
             yield f"at temperature {temperature:g}"
+
+
+def _is_unreached(measure: Measure, reading: Reading) -> bool:
+    return measure.concurrency == PEAK and reading.point.is_lower_bound
 
 
 def _ends_short(measure: Measure, reading: Reading) -> bool:

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from k3repro.analysis.table import figure
-from k3repro.analysis.verdicts.caveats import caveats, excuse, slowed_by, weakness
+from k3repro.analysis.verdicts.caveats import bound, caveats, excuse, slowed_by, weakness
 from k3repro.analysis.verdicts.readings import Missing, Reading, Source, best
 from k3repro.core.claims import Claim, Measure, Publication
 from k3repro.core.degradation import names
 from k3repro.core.records import RunRecord
-from k3repro.core.statistics import Interval, mean_interval, ratio_interval
+from k3repro.core.statistics import Bound, Interval, mean_interval, ratio_interval
+from k3repro.core.stopping import TOLERANCE as TOLERANCE
+from k3repro.core.stopping import band
 from k3repro.core.workloads import PEAK
-
-TOLERANCE = 0.1
 
 Finding = Literal["reproduced", "higher", "lower", "inconclusive", "not_comparable", "not_measured"]
 
@@ -41,6 +41,8 @@ class Verdict:
     derived: bool = False
     degraded: str | None = None
     """The fallbacks that slowed an engine whose figure it rests on."""
+    bound: Bound | None = None
+    """If it rests on a peak that was not reached. Its interval is then open on that side."""
 
 
 def verdicts(
@@ -166,14 +168,14 @@ def _judged(blank: Verdict, publication: Publication, readings: Sequence[Reading
     if claim.rule == "best-concurrency":
         verdict = _best_concurrency(blank, claim, first)
     else:
-        found = (
-            ratio_interval(first.values, below[0].values) if below else mean_interval(first.values)
-        )
+        found, side = _interval(readings), bound(claim, readings)
         finding, reason = _equivalence(claim, found, blank.tolerance)
         if finding != "inconclusive" and (doubt := excuse(claim, readings, finding)):
             finding, reason = "inconclusive", f"{reason}, but {doubt}"
         verdict = replace(blank, verdict=finding, reason=reason, measured=found.mean)
-        verdict = replace(verdict, low=found.low, high=found.high)
+        low = found.low if side in (None, "lower") else None
+        high = found.high if side in (None, "upper") else None
+        verdict = replace(verdict, low=low, high=high, bound=side)
     if causes := slowed_by(claim, readings, verdict.verdict):
         reason = f"{verdict.reason}, but {causes} could have caused that"
         verdict = replace(verdict, verdict="inconclusive", reason=reason)
@@ -181,19 +183,26 @@ def _judged(blank: Verdict, publication: Publication, readings: Sequence[Reading
     return replace(verdict, reason="; ".join([verdict.reason, *notes]))
 
 
+def _interval(readings: Sequence[Reading]) -> Interval:
+    reaches, (first, *below) = [reading.least_reach for reading in readings], readings
+    if below:
+        return ratio_interval(first.values, below[0].values, reaches)
+    return mean_interval(first.values, first.least_reach).within()
+
+
 def _equivalence(claim: Claim, found: Interval, tolerance: float) -> tuple[Finding, str]:
     assert claim.value is not None
-    least, most = claim.value * (1 - tolerance), (claim.up_to or claim.value) * (1 + tolerance)
-    band = f"{figure(least)} to {figure(most)}"
+    least, most = band(claim.value, claim.up_to, tolerance)
+    span = f"{figure(least)} to {figure(most)}"
     if found.low is None or found.high is None:
         return "inconclusive", "one cell gives no interval"
     if least <= found.low and found.high <= most:
-        return "reproduced", f"the interval lies within {band}"
+        return "reproduced", f"the interval lies within {span}"
     if found.low > most:
-        return "higher", f"the interval lies above {band}"
+        return "higher", f"the interval lies above {span}"
     if found.high < least:
-        return "lower", f"the interval lies below {band}"
-    return "inconclusive", f"the interval reaches both inside and outside {band}"
+        return "lower", f"the interval lies below {span}"
+    return "inconclusive", f"the interval reaches both inside and outside {span}"
 
 
 def _best_concurrency(blank: Verdict, claim: Claim, reading: Reading) -> Verdict:
@@ -204,21 +213,28 @@ def _best_concurrency(blank: Verdict, claim: Claim, reading: Reading) -> Verdict
         return replace(blank, reason="one level is no sweep")
     top = best(reading.sweep, metric)
     at = top.key.concurrency or 0
-    share = ratio_interval(reading.point.values(metric), top.values(metric))
+    reaches = [point.least_reach(metric) for point in (reading.point, top)]
+    share = ratio_interval(reading.point.values(metric), top.values(metric), reaches)
+    is_open = any(point.is_lower_bound for point in reading.sweep)
     compared = f"concurrency {level} gives {share.mean:.0%} of the throughput at {at}"
+    side: Bound | None = None
+    if is_open:
+        side = "lower" if at == max(reading.levels) else "unknown"
     finding: Finding
     if share.low is None or share.high is None:
         finding, reason = "inconclusive", "one cell gives no interval"
-    elif at != level and share.high < 1:
+    elif at != level and share.high < 1 and (at > level or not is_open):
         finding, reason = "higher" if at > level else "lower", compared
     elif max(reading.levels) <= level:
         finding, reason = "inconclusive", f"no level above {level} was measured"
     elif PEAK in reading.point.workload.headline and not reading.has_peak:
         finding, reason = "inconclusive", "the level that the scout chose has no trusted repeat"
+    elif is_open:
+        finding, reason = "inconclusive", f"{compared}, but the peak was not reached"
     elif at == level:
         finding, reason = "reproduced", "no repeated level was faster"
     elif share.low < 1 - blank.tolerance:
         finding, reason = "inconclusive", f"{compared}, and may give as little as {share.low:.0%}"
     else:
         finding, reason = "reproduced", f"{compared}, and cannot be told from it"
-    return replace(blank, verdict=finding, reason=reason, measured=at)
+    return replace(blank, verdict=finding, reason=reason, measured=at, bound=side)

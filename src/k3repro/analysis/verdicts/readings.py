@@ -29,6 +29,8 @@ class Reading:
     """One for each repeat, in the claim's unit."""
     sweep: Sequence[Point]
     """Every level of its workload that has a figure."""
+    least_reach: float = 0
+    """Of its interval, as a share of the mean."""
 
     @property
     def levels(self) -> list[int]:
@@ -99,7 +101,7 @@ class Source:
                 if point := _point(sweep, measure):
                     scale = measure.scale / divisor[measure.per]
                     values = [value * scale for value in point.values(measure.metric)]
-                    return Reading(run, point, values, sweep)
+                    return Reading(run, point, values, sweep, point.least_reach(measure.metric))
         excluded = (
             c.excluded_by for c in run.cells if c.key.arm in alike and c.key.workload in fitting
         )

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from k3repro.analysis.table import NOTHING, Table, figure
+from k3repro.analysis.table import NOTHING, SIGNS, Table, figure, with_bounds
 from k3repro.analysis.verdicts.judging import Verdict
 
 _COLUMNS = [
@@ -43,9 +43,8 @@ def published(verdict: Verdict) -> str:
 
 def measured(verdict: Verdict) -> str:
     if verdict.unit == "streams" and verdict.measured:
-        return f"{verdict.measured:.0f}"
-    interval = "" if verdict.low is None else f" ({figure(verdict.low)} to {figure(verdict.high)})"
-    return figure(verdict.measured) + interval
+        return f"{SIGNS[verdict.bound]}{verdict.measured:.0f}"
+    return with_bounds(verdict.measured, verdict.low, verdict.high, verdict.bound)
 
 
 def verdict_notes(found: Sequence[Verdict]) -> list[str]:

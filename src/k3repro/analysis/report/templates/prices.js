@@ -6,9 +6,12 @@ function written(value) {
   return value.toLocaleString("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits });
 }
 
-function withBounds([value, low, high], change) {
+function withBounds([value, low, high, bound], change) {
   if (value === null) return "-";
   const show = (number) => (number === null ? "any" : written(change(number)));
+  if (bound === "unknown") return `? ${show(value)}`;
+  if (bound === "lower") return `≥ ${show(value)}` + (low === null ? "" : ` (${show(low)} or more)`);
+  if (bound === "upper") return `≤ ${show(value)}` + (high === null ? "" : ` (${show(high)} or less)`);
   return low === null ? show(value) : `${show(value)} (${show(low)} to ${show(high)})`;
 }
 
