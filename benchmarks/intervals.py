@@ -48,6 +48,6 @@ def time_misses(runs: int) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
-    misses = [*coverage_misses(count), *time_misses(max(1, count // 10))]
+    count = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
+    misses = [*coverage_misses(count), *time_misses(max(1, count // 40))]
     sys.exit("Missed: " + "; ".join(misses) if misses else 0)
