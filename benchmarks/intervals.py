@@ -43,7 +43,8 @@ def time_misses(runs: int) -> Iterator[str]:
             minutes, decided = map(fmean, zip(*found, strict=True))
             print(f"| {name} | {label} | {minutes:.1f} | {decided:.2f} |", flush=True)
             sides.append(decided)
-        if minutes > MOST_MINUTES or sides[1] < sides[0]:
+        # The target is for Wafer's peaks. A plateau has more levels that may be the peak.
+        if (decline and minutes > MOST_MINUTES) or sides[1] < sides[0]:
             yield f"wafer-mi355x, {name}"
 
 
