@@ -158,6 +158,13 @@ def test_a_stored_flag_that_would_be_bad_input_costs_only_its_run(k3repro, bad):
     assert (code, BAD in err) == (2, False), err
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("key", ["model.config.num_hidden_layers", "server.flags.pp-size"])
+def test_a_huge_stored_count_does_not_hang_the_report(k3repro, bad, key):
+    spoil(bad, {f"recipe.{key}": 2**31})
+    assert k3repro("report")[0] == 0
+
+
 def test_a_failure_that_is_no_run_s_blames_none(k3repro, bad, monkeypatch):
     monkeypatch.setattr(pricing, "published_offers", lambda _: 1 / 0)
     code, _, err = k3repro("cost")

@@ -6,14 +6,18 @@ Shapes, types and what is sharded follow SGLang's `srt/models/kimi_k3.py`.
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import ceil
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, JsonValue, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, JsonValue, NonNegativeInt, PositiveInt, ValidationError
+
+from k3repro.core.errors import BadInput
 
 BF16_BYTES = 2
 FP32_BYTES = 4
 MXFP4_BYTES = 1 / 2 + 1 / 32
 """Four bits a weight, and a one-byte scale for every 32."""
+# Layers and stages are walked one by one, and a shared run may state any number of them.
+_MOST_LAYERS = 4096
 
 
 class LinearAttention(BaseModel, frozen=True):
@@ -34,7 +38,7 @@ class Shape(BaseModel, frozen=True):
 
     vocab_size: PositiveInt
     hidden_size: PositiveInt
-    num_hidden_layers: PositiveInt
+    num_hidden_layers: Annotated[PositiveInt, Field(le=_MOST_LAYERS)]
     max_position_embeddings: PositiveInt
     attn_res_block_size: PositiveInt
     num_attention_heads: PositiveInt
@@ -75,6 +79,8 @@ class Layout:
 
     def stages(self, layers: int) -> list[range]:
         """Each pipeline stage's layers. As in SGLang, the last stages take the remainder."""
+        if self.pp > _MOST_LAYERS:
+            raise BadInput(f"pp-size is {self.pp}, and the model has only {layers} layers")
         size, remainder = divmod(layers, self.pp)
         short = self.pp - remainder
         starts = [stage * size + max(0, stage - short) for stage in range(self.pp + 1)]
