@@ -71,6 +71,16 @@ def test_repeats_that_show_a_rise_start_the_climb_that_the_scouts_did_not():
     assert peak(swept(speed)) == (48, False)
 
 
+@pytest.mark.parametrize(("scatter", "levels"), [(0.1, [1, 24]), (1.5, [1, 24, 32]), (5, [1, 24])])
+def test_a_close_scout_is_repeated_only_where_repeats_could_tell(scatter, levels):
+    def speed(key):
+        return {1: 50, 8: 300, 24: 800, 32: 790}[key.concurrency] * (
+            1 + scatter * SCATTER[key.repeat]
+        )
+
+    assert repeated(swept(speed, "repeats: {least: 3}")) == levels
+
+
 def test_a_plateau_is_no_lower_bound():
     run = swept(lambda key: min(key.concurrency, 24) * 40 + key.concurrency / 10)
     assert (peak(run), run.skipped_cells) == ((32, False), ())

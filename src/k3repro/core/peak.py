@@ -10,6 +10,8 @@ from k3repro.core.statistics import mean_interval, ratio_interval
 
 _WORTH_FINDING = 1.05
 """A level that may beat the peak by half of a verdict's tolerance."""
+_TOO_NOISY = 0.07
+"""Beyond it, a few repeats could not show such a lead either."""
 _RISE = 1.02
 _RISE_OF_A_SHORT_STEP = 0.1
 """As a power of the step, so that levels which lie close together can still show a rise."""
@@ -67,8 +69,10 @@ class Throughputs:
         peak, several = self.peak, [values for values in self.repeats.values() if len(values) > 1]
         if peak is None or peak not in self.repeats or not several:
             return []
-        noise = math.sqrt(fmean((stdev(v) / fmean(v)) ** 2 for v in several) / scout_share)
-        bar = fmean(self.repeats[peak]) * _WORTH_FINDING / (1 + 2 * noise)
+        noise = math.sqrt(fmean((stdev(v) / fmean(v)) ** 2 for v in several))
+        if noise > _TOO_NOISY:
+            return []
+        bar = fmean(self.repeats[peak]) * _WORTH_FINDING / (1 + 2 * noise / math.sqrt(scout_share))
         scouted = sorted(self.scouts.keys() - self.repeats.keys(), reverse=True)
         found = [level for level in scouted if self.scouts[level] > bar]
         # One lucky scout below the top must not be all that says the curve has flattened.
