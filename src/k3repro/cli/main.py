@@ -4,6 +4,7 @@ Command modules import the library inside their functions, so that `--help` answ
 """
 
 import contextlib
+import io
 import json
 import logging
 import os
@@ -117,8 +118,9 @@ def _exit_code() -> int:
     try:
         return _invoke()
     except click.ClickException as error:
+        error.show(usage := io.StringIO())  # It may repeat an argument.
         with contextlib.suppress(OSError):
-            error.show()
+            click.echo(_safe_to_show(usage.getvalue()), err=True, nl=False)
         return error.exit_code
     except K3ReproError as error:
         return _fail(str(error), error.exit_code)
@@ -139,10 +141,15 @@ def _exit_code() -> int:
         return _fail(message, InfrastructureError.exit_code)
 
 
-def _fail(message: str, exit_code: int) -> int:
+def _safe_to_show(message: str) -> str:
+    from k3repro.core.inert import inert
     from k3repro.core.secrets import redact_text
 
-    message = redact_text(message)
+    return inert(redact_text(message))
+
+
+def _fail(message: str, exit_code: int) -> int:
+    message = _safe_to_show(message)
     with contextlib.suppress(OSError):  # If nobody can be told, the exit code still says why.
         click.echo(f"error: {message}", err=True)
         if "--json" in sys.argv:

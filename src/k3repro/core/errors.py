@@ -15,6 +15,12 @@ class K3ReproError(Exception):
 
     exit_code = 3
 
+    def __str__(self) -> str:
+        """Prefect stores this as a state's message and in its logs."""
+        from k3repro.core.secrets import redact_text  # It would slow `--help` down.
+
+        return redact_text(super().__str__())
+
 
 class UntrustedResult(K3ReproError):
     """A gate or a check failed, or a night found a regression."""

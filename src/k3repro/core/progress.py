@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from k3repro.core.inert import inert
 from k3repro.core.secrets import redact_text
 
 HEARTBEAT_S = 10.0
@@ -14,7 +15,7 @@ HEARTBEAT_S = 10.0
 
 class _Redaction(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
-        record.msg, record.args = redact_text(record.getMessage()), None
+        record.msg, record.args = inert(redact_text(record.getMessage())), None
         return True
 
 
