@@ -74,14 +74,12 @@ class Sweep:
             run.skip_cell(key, left_out(run.recipe))
 
     def _why_not_measure(self, key: CellKey) -> str | None:
-        record = planned = self._run.record
-        if key not in record.pending_cells(key.arm):
-            planned = agenda.without_put_off(record, key.arm)
+        record = self._run.record
         return (
             agenda.why_given_up(record, key)
             or why_never_trusted(record, key, self._server.launch.number)
             or self._server.why_not_at_once(self._workload(key), key.concurrency or 1)
-            or self._run.budget.why_not_measure(planned, key)
+            or self._run.budget.why_not_measure(record, key)
         )
 
     def _try_full_length(self, key: CellKey) -> None:
@@ -143,6 +141,7 @@ class Sweep:
             samples=len(samples),
             repetition=repeated_share(load.outputs.values()),
             server=self._server_metrics(),
+            request_cap=self._server.running_request_cap,
         )
         if self._server.log:  # First, so that a cell on disk never lacks its mark.
             self._run.set_fallbacks(self._server.launch, self._server.log.fallbacks())

@@ -4,7 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from k3repro.core.agenda import checks_at_once, fatal_check
-from k3repro.core.check_records import GREEDY_LONG, PREFILL, UNDER_LOAD, CheckRecord, Evidence
+from k3repro.core.check_records import (
+    GREEDY_LONG,
+    PREFILL,
+    UNDER_LOAD,
+    UNSCORED,
+    CheckRecord,
+    Evidence,
+)
 from k3repro.core.check_specs import CHECKS_AT_ONCE, SELF_REFERENCE, LogitCheck
 from k3repro.core.crashes import during
 from k3repro.core.errors import DamagedRun
@@ -45,7 +52,9 @@ class ArmChecks:
         self._cap = checks_at_once(run.record, self._arm, server.running_request_cap)
         self._supplies_reference = self._scores_others and check.reference == SELF_REFERENCE
         if self._supplies_reference:
-            reference = kept_reference(run.folder)
+            # Its noise is this arm's own, at lighter loads, and would set too tight a limit.
+            kept = kept_reference(run.folder)
+            reference = kept and kept.model_copy(update={"noise": {}})
         self._examination = Examination(
             self._client,
             arm_setup(run.record, server),
@@ -68,15 +77,15 @@ class ArmChecks:
     def under_load(self, material: Material) -> None:
         """At the most streams that the arm has held, unless a launch has been checked there."""
         record = self._run.record
-        cells = [c for c in record.cells if c.key.arm == self._arm and streams_to_check(c) > 1]
-        owed = owed_under_load(record, self._arm, max(map(streams_to_check, cells), default=0))
-        if owed and not self._failed_under_load():
-            self._beside(cells, material)
+        cells = (cell for cell in record.cells if cell.key.arm == self._arm)
+        busiest = max(cells, key=streams_to_check, default=None)
+        owed = busiest and owed_under_load(record, self._arm, streams_to_check(busiest))
+        if busiest and owed and not self._failed_under_load():
+            self._beside(busiest, material)
         self._add_noise()
 
-    def _beside(self, cells: Sequence[CellRecord], material: Material) -> None:
-        busiest = max(cells, key=lambda cell: cell.metrics.max_concurrency or 0)
-        streams = max(2, min(busiest.metrics.max_concurrency or 0, self._cap or 2**31))
+    def _beside(self, busiest: CellRecord, material: Material) -> None:
+        streams = min(streams_to_check(busiest), self._cap or 2**31)
         recipe = self._run.recipe
         workload, seed = recipe.workloads[busiest.key.workload], (recipe.seed, "busy")
         requests = [
@@ -134,12 +143,24 @@ class ArmChecks:
 
     def _store(self, found: Iterable[Drawn]) -> None:
         for drawn in found:
+            self._keep_lighter(drawn.name if isinstance(drawn, Evidence) else drawn.record.name)
             if isinstance(drawn, Evidence):
-                self._run.keep_evidence(self._server.launch, drawn)
-                kept = next(check for check in self._own_checks() if check.name == drawn.name)
-                self._run.add_check(with_length(Result(kept), drawn, self._examination).record)
+                self._keep(drawn)
             else:
                 self._run.add_check(drawn.record, drawn.rows)
+
+    def _keep(self, evidence: Evidence) -> None:
+        self._run.keep_evidence(self._server.launch, evidence)
+        kept = next(check for check in self._own_checks() if check.name == evidence.name)
+        self._run.add_check(with_length(Result(kept), evidence, self._examination).record)
+
+    def _keep_lighter(self, name: str) -> None:
+        """Output of a lighter load that nobody has scored yet goes on under a name of its own."""
+        for check in self._own_checks():
+            if (check.name, check.reason) == (name, UNSCORED) and check.concurrency:
+                renamed = f"{name.removesuffix(UNDER_LOAD)}-c{check.concurrency}{UNDER_LOAD}"
+                evidence = self._run.folder.read_evidence(check)
+                self._keep(evidence.model_copy(update={"name": renamed}))
 
     def _why_untrustable(self, key: CellKey) -> str | None:
         return why_never_trusted(self._run.record, key, self._server.launch.number)
@@ -206,8 +227,9 @@ class ArmChecks:
 
     def _add_noise(self) -> None:
         """So that the run's own reference is ready to be published."""
-        reference, setup = self._examination.reference, self._examination.setup
-        if self._supplies_reference and reference and not self._failures():
+        reference = kept_reference(self._run.folder) if self._supplies_reference else None
+        setup = self._examination.setup
+        if reference and not self._failures():
             self._run.keep_reference(
                 with_noise(reference, "same-config", setup, self._own_checks())
             )

@@ -3,14 +3,15 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from k3repro.analysis.budget import require_enough
 from k3repro.core.errors import BadInput
-from k3repro.core.identity import recipe_parts
+from k3repro.core.identity import differences, recipe_parts
 from k3repro.core.paths import home_dir
 from k3repro.core.records import Dropped, RunRecord, SkippedCell
 from k3repro.core.spec_base import duration_s
-from k3repro.core.specs import Recipe, Workload
+from k3repro.core.specs import Checks, Recipe, Workload
 from k3repro.environments.catalog import DEFAULT_RECIPE
 from k3repro.environments.loader import load_recipe, with_overrides
 from k3repro.environments.pins import read_pins, with_pins
@@ -50,8 +51,29 @@ def read_order(
     old, new = recipe_parts(stored.recipe, stored.machine), recipe_parts(spec, stored.machine)
     if old != new:
         raise changed_fingerprint(folder.run_id, old, new)
+    if stored.cells and (changes := _changed_checks(stored.recipe.checks, spec.checks)):
+        raise BadInput(
+            f"run {folder.run_id} cannot be resumed with other checks than its cells wait for "
+            f"({'; '.join(changes[:5])}). Undo that, or start a new run."
+        )
     require_enough(spec, _without(stored, dropped))
     return Order(with_pins(spec, saved), folder, dropped)
+
+
+def _changed_checks(stored: Checks, asked: Checks) -> list[str]:
+    """A check may be added, and a file that one reads may have moved."""
+    old, new = (checks.model_dump(mode="json") for checks in (stored, asked))
+    if all(checks.logits and checks.logits.reference_file for checks in (stored, asked)):
+        new["logits"]["reference"] = old["logits"]["reference"]
+    if stored.accuracy and asked.accuracy:
+        files = (Path(one.dataset).name for one in (stored.accuracy, asked.accuracy))
+        old["accuracy"]["dataset"], new["accuracy"]["dataset"] = files
+    return [
+        change
+        for name, check in old.items()
+        if check
+        for change in (differences(check, new[name], f"{name}.") if new[name] else [f"no {name}"])
+    ]
 
 
 def _restored(stored: Recipe, asked: Recipe) -> dict[str, Workload]:

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from k3repro.core.agenda import without_put_off
 from k3repro.core.check_records import LONG_CONTEXT_CHECKS
 from k3repro.core.crashes import Activity, Crash
 from k3repro.core.errors import ServerError
@@ -38,3 +39,11 @@ def why_not_relaunch(run: RunRecord, relaunches: int, recurs: bool) -> str | Non
     if relaunches >= run.recipe.server.relaunches:
         return f"server.relaunches allows {run.recipe.server.relaunches}"
     return None
+
+
+def lacks_only_what_crashed(run: RunRecord, arm: str) -> bool:
+    """Then the run can finish without it. An endpoint's owner can start it again, and resume."""
+    is_awaited = run.owes_checks(arm) or (arm == run.recipe.scoring_arm and run.awaits_scorer)
+    return not (
+        is_awaited or run.recipe.server.endpoint or without_put_off(run, arm).pending_cells(arm)
+    )

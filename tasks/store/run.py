@@ -39,7 +39,7 @@ from k3repro.core.reference import Reference, write_reference
 from k3repro.core.secrets import redact_json, redact_text
 from k3repro.core.specs import CellKey, Recipe
 from k3repro.core.telemetry import Sample
-from k3repro.tasks.store.relaunch import crash_of, why_not_relaunch
+from k3repro.tasks.store.relaunch import crash_of, lacks_only_what_crashed, why_not_relaunch
 from k3repro.warehouse.cell_file import write_cell
 from k3repro.warehouse.check_file import CheckRows, write_check_rows
 from k3repro.warehouse.folder import RunFolder
@@ -249,7 +249,8 @@ class Run:
         return arm in self.record.pending_arms
 
     def _has_time_for(self, arm: str, again: bool) -> bool:
-        reason = self.budget.why_not_launch(self.record, arm)
+        why_not = self.budget.why_not_relaunch if again else self.budget.why_not_launch
+        reason = why_not(self.record, arm)
         if reason is None:
             return True
         # Were the run to finish, the cells that wait for its checks could never become trusted.
@@ -266,7 +267,10 @@ class Run:
             return False
         if reason := why_not_relaunch(self.record, relaunches, self._crash.recurs):
             log.warning("Arm %s is not launched again, since %s.", arm, reason)
-            self._add_error(f"arm {arm}: {self.record.launches[-1].error}")
+            if lacks_only_what_crashed(self.record, arm):
+                self.skip_cells(arm, lambda _: f"they may crash the server again, and {reason}")
+            else:
+                self._add_error(f"arm {arm}: {self.record.launches[-1].error}")
             return False
         log.info("Arm %s is launched again, for what it lacks.", arm)
         return True

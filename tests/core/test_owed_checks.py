@@ -3,12 +3,13 @@
 import pytest
 
 from k3repro.analysis.budget import Budget
-from k3repro.core.check_records import LAPSED, CheckRecord
+from k3repro.core.check_records import LAPSED, UNSCORED, CheckRecord
 from k3repro.core.crashes import Activity
-from k3repro.core.errors import Stalled
+from k3repro.core.errors import BadInput, Stalled
 from k3repro.core.owed_checks import owed_by_arm
 from k3repro.core.trust import OUTSTANDING
 from k3repro.tasks.gate.outcome import gated
+from k3repro.tasks.store.order import read_order
 from k3repro.tasks.store.run import Run
 from k3repro.warehouse.folder import RunFolder
 from tests.doubles import records
@@ -61,6 +62,35 @@ def test_a_cell_needs_every_check_under_a_load_as_heavy_as_its_own(checks, trust
     assert run.pending_arms == ([] if trusted == [1, 4, 8] else ["baseline"])
 
 
+def test_a_later_launch_s_output_under_load_counts_only_once_it_is_scored():
+    run = run_with(IDLE, loaded(8, "skipped", launch=2, reason=UNSCORED))
+    assert not any(cell.trusted for cell in run.cells)
+
+
+@pytest.mark.parametrize(("cap", "checked", "trusted"), [(None, 2, False), (12, 12, True)])
+def test_arrivals_need_the_load_that_the_server_ran_at_once(cap, checked, trusted):
+    key = cell(1).key.model_copy(update={"concurrency": None, "rate": 30})
+    cells = (cell(19).model_copy(update={"key": key, "request_cap": cap}),)
+    run = records.run(cells=cells, checks=(IDLE, loaded(checked)), rules_version=2)
+    assert run.cells[0].trusted == trusted
+
+
+@pytest.mark.parametrize(
+    ("change", "refusal"),
+    [
+        ("checks.accuracy=null", "no accuracy"),
+        ("checks.accuracy.floor=0.1", "accuracy.floor: 0.9 -> 0.1"),
+        ("checks.logits.under_load=false", "logits.under_load"),
+    ],
+)
+def test_a_resume_may_add_a_check_and_change_none(home, change, refusal):
+    recipe = records.recipe("checks.accuracy={floor: 0.9}")
+    run_id = records.stored(home, recipe=recipe, status="failed").run_id
+    assert read_order(None, ["checks.retrieval={}"], run_id).recipe.checks.retrieval
+    with pytest.raises(BadInput, match=refusal):
+        read_order(None, [change], run_id)
+
+
 def test_one_stream_waits_for_the_checks_under_a_load_that_is_yet_to_come():
     assert not run_with(IDLE, cells=[1]).cells[0].trusted
     assert run_with(IDLE, cells=[1], overrides=["workloads.sweep.concurrency=[1]"]).cells[0].trusted
@@ -103,10 +133,11 @@ def test_a_run_with_checks_outstanding_is_never_valid(home, rules_version, statu
     assert "baseline lacks accuracy" in run.error if run.resumable else run.error is None
 
 
+@pytest.mark.parametrize("limit", ["budget=1h", "server.relaunches=0"])
 @pytest.mark.parametrize(("checks", "is_failed"), [([IDLE], True), ([IDLE, loaded(4)], False)])
-def test_with_no_time_for_another_load_only_missing_checks_fail_the_run(home, checks, is_failed):
+def test_with_no_other_launch_only_missing_checks_fail_the_run(home, limit, checks, is_failed):
     now_s = [0]
-    run = Run(RunFolder(home), run_with(*checks, cells=[1, 4], overrides=["budget=1h"]), 0)
+    run = Run(RunFolder(home), run_with(*checks, cells=[1, 4], overrides=[limit]), 0)
     run.budget = Budget(lambda: now_s[0])
     for arm in run.arms_to_launch():
         with run.surviving_failure_of(arm):

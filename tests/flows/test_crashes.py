@@ -120,6 +120,26 @@ def test_one_crash_costs_no_cell_and_the_top_level_is_checked_under_its_own_load
     ]
 
 
+def test_output_under_both_loads_is_scored_and_the_reference_s_own_noise_is_no_limit(run_flow, toy):
+    record = run_flow(
+        toy,
+        *SWEEP,
+        "workloads.sweep.headline=[2]",
+        "checks.logits={reference: baseline, probes: 2, decode_tokens: 64, sampled_tokens: 0}",
+        "server.flags.dtype=bfloat16",
+        "arms.tuned.flags={speculative-algorithm: NGRAM, fault: refuses-logprobs}",
+    )
+    assert record.status == "valid" and all(cell.trusted for cell in record.cells)
+    assert {c.name: (c.concurrency, c.outcome) for c in record.checks if c.concurrency} == {
+        "tokens-greedy-c2-load": (2, "passed"),
+        "tokens-greedy-load": (8, "passed"),
+        "logits-prefill-load": (8, "passed"),
+        "logits-decode-load": (8, "passed"),
+    }
+    assert {check.limits_from for check in record.checks if check.arm == "baseline"} == {"ceiling"}
+    assert verifies(toy)
+
+
 def test_long_checks_that_kill_it_fail_and_spare_the_short_cells(run_flow, toy):
     record = run_flow(
         toy,

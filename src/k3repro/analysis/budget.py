@@ -80,6 +80,13 @@ class Budget:
         needed_s = forecast.load_s + forecast.checks_s(arm) + forecast.closing_s(0)
         return left_out(run.recipe) if needed_s > self._left_s(run) else None
 
+    def why_not_relaunch(self, run: RunRecord, arm: str) -> str | None:
+        """After a crash. It must leave the later arms their loads and checks."""
+        forecast = Forecast(run.recipe, run)
+        needed_s = forecast.load_s + forecast.checks_s(arm) - forecast.late_checks_s(arm)
+        spare_s = self.for_measuring_s(run, arm)
+        return left_out(run.recipe) if spare_s is not None and needed_s > spare_s else None
+
     def why_not_measure(self, run: RunRecord, key: CellKey) -> str | None:
         if run.recipe.budget_s is None:
             return None

@@ -7,16 +7,21 @@ from k3repro.analysis.drift import drifts
 from k3repro.analysis.table import NOTHING, Table, figure, marked, with_interval
 from k3repro.core.estimates import Point, points
 from k3repro.core.records import UNCHECKED, RunRecord
+from k3repro.core.trust import OUTSTANDING
 
 _WHAT = ["arm", "workload", "prompts", "load"]
+_UNCHECKED = {
+    UNCHECKED: "on servers whose output was never checked",
+    OUTSTANDING: "with checks outstanding",
+}
 
 
 def speed_tables(run: RunRecord) -> Iterator[Table]:
-    checked = [p for p in points(run) if any(cell.excluded_by != UNCHECKED for cell in p.cells)]
+    checked = [p for p in points(run) if any(c.excluded_by not in _UNCHECKED for c in p.cells)]
     yield from _tables(run, checked, "{}, as the mean of trusted repeats", "trusted")
-    unchecked = [point for point in points(run, UNCHECKED) if point.counted]
-    title = "NOT TRUSTED: {}, on servers whose output was never checked"
-    yield from _tables(run, unchecked, title, "repeats")
+    for exclusion, why in _UNCHECKED.items():
+        unchecked = [point for point in points(run, exclusion) if point.counted]
+        yield from _tables(run, unchecked, f"NOT TRUSTED: {{}}, {why}", "repeats")
 
 
 def _tables(run: RunRecord, found: Sequence[Point], title: str, counted: str) -> Iterator[Table]:

@@ -24,11 +24,11 @@ def next_headline_cell(run: RunRecord, arm: str) -> CellKey | None:
 def next_cell(run: RunRecord, arm: str) -> CellKey | None:
     if safe := without_put_off(run, arm).pending_cells(arm):
         return min(safe, key=lambda key: _is_long(run, key))
-    # What it survives at the second attempt is no reason to put heavier loads off any longer.
+    # The lightest that crashed it, since how that ends can decide what becomes of the others.
     suspects = _suspects(run, arm)
     return min(
         run.pending_cells(arm),
-        key=lambda key: not any(_is_same_load(crash, key) for crash in suspects),
+        key=lambda key: (not any(_is_same_load(one, key) for one in suspects), key.level or 0),
         default=None,
     )
 

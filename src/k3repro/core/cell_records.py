@@ -167,6 +167,8 @@ class CellRecord(Record):
     repetition: float | None = None
     """The share of its output tokens that only repeat what their answer had already said."""
     server: ServerMetrics = ServerMetrics()
+    request_cap: int | None = None
+    """The most requests that its server runs at once. Any more were queued."""
 
     def value(self, metric: str) -> float | None:
         """By its name in the `cells` view."""

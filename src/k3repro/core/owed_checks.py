@@ -50,12 +50,9 @@ def owed_under_load(run: "RunRecord", arm: str, streams: int) -> list[str]:
 
 
 def streams_to_check(cell: CellRecord) -> int:
-    """The load under which its arm must be checked. A gate excludes a cell with failed requests.
-
-    Arrivals by the clock count those that queue, so for them any load will do.
-    """
-    held = 0 if cell.metrics.failed_requests else cell.metrics.max_concurrency
-    return min(cell.key.concurrency or 2, (cell.key.concurrency or 0) if held is None else held)
+    """The load under which its arm must be checked. A gate excludes a cell with failed requests."""
+    limits = (cell.metrics.max_concurrency, cell.key.concurrency, cell.request_cap)
+    return 0 if cell.metrics.failed_requests else min(filter(None, limits), default=0)
 
 
 def _is_ever_loaded(run: "RunRecord", arm: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from k3repro.core.check_records import UNSCORED
+from k3repro.core.check_records import UNDER_LOAD, UNSCORED
 from k3repro.core.owed_checks import owed_by_arm, owed_checks, streams_to_check
 from k3repro.core.records import UNCHECKED, CellRecord, CheckRecord, GateRecord, RunRecord
 from k3repro.core.workloads import CellKey
@@ -44,9 +44,11 @@ def _exclusion(run: RunRecord, cell: CellRecord) -> str | None:
     doubts = [*(check for check in own if check.is_unjudged), *_scorers_failures(run, own)]
     if not any(check.vouches for check in own) or any(map(bears_on_cell, doubts)):
         return UNCHECKED
-    if run.rules_version >= OWED_SINCE_RULES and owed_checks(run, arm, streams_to_check(cell)):
-        return OUTSTANDING
-    return None
+    if run.rules_version < OWED_SINCE_RULES:
+        return None
+    if any(check.is_unjudged and check.name.endswith(UNDER_LOAD) for check in checks):
+        return UNCHECKED
+    return OUTSTANDING if owed_checks(run, arm, streams_to_check(cell)) else None
 
 
 def _scorers_failures(run: RunRecord, own: list[CheckRecord]) -> list[CheckRecord]:
