@@ -11,13 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import great_expectations as gx
-from great_expectations.core import ExpectationValidationResult
-from great_expectations.data_context.types.base import ProgressBarsConfig
-
+from k3repro.core.imports import deferring, without_collecting
 from k3repro.core.records import GateRecord
 from k3repro.expectations.frames import FRAMES, Subject
 from k3repro.expectations.pools import OWNER, joined, pooled, pools
+
+# These two take a quarter of its import, for expectations that no shipped suite has.
+with without_collecting(), deferring("scipy.stats", "altair"):
+    import great_expectations as gx
+    from great_expectations.core import ExpectationValidationResult
+    from great_expectations.data_context.types.base import ProgressBarsConfig
 
 SUITES = Path(__file__).with_name("suites")
 

@@ -1,14 +1,13 @@
 """The commands that start things: `run`, `shakedown` and `serve`."""
 
-import gc
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 
 import click
 
 from k3repro.cli import options
+from k3repro.core.imports import without_collecting
 
 exchange = click.option(
     "--exchange",
@@ -23,17 +22,6 @@ def quieten_prefect() -> None:
     # These two would each report every batch that a dead server does not take.
     os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
     logging.raiseExceptions = False
-
-
-@contextmanager
-def _importing() -> Iterator[None]:
-    """Imports leave no garbage, yet Python would search them for it: now, often, and at exit."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 @click.command()
@@ -61,7 +49,7 @@ def run(
 
     # The server takes about as long to start as all that is imported here.
     with nullcontext() if os.environ.get("PREFECT_API_URL") else private_server() as private:
-        with _importing():
+        with without_collecting():
             from k3repro.cli.output import print_run
             from k3repro.core.paths import home_dir
             from k3repro.tasks.doctor.preflight import preflight
@@ -73,7 +61,7 @@ def run(
         preflight(read_order(recipe, settings, resume, budget).recipe, warn=False)
 
         quieten_prefect()
-        with _importing():
+        with without_collecting():
             import k3repro.expectations.runner  # noqa: F401  The gates would import it at the end.
             from k3repro.flows.api import call_regardless
             from k3repro.flows.outcome import RunNotValid
