@@ -21,7 +21,7 @@ from prefect.settings import (
 
 from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.core.paths import home_dir
-from k3repro.core.progress import log
+from k3repro.core.progress import log, step
 from k3repro.flows.link import PATIENCE_S, deliver_or_drop, link_of
 from k3repro.flows.private_server import PrivateServer, private_server, starting_server
 from k3repro.tasks.process.leftovers import end_leftovers
@@ -125,7 +125,8 @@ def local_server(host: str, port: int) -> Iterator[str]:
     }
     env = streaming | dict(os.environ)
     with starting_server(arguments, env, host, port, log_path, 10) as server:
-        server.wait_until_ready(_STARTUP_TIMEOUT_S)
+        with step("Starting Prefect"):
+            server.wait_until_ready(_STARTUP_TIMEOUT_S)
         try:
             with temporary_settings({PREFECT_API_URL: server.url}):
                 yield server.url

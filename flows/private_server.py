@@ -7,8 +7,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from k3repro.core.errors import InfrastructureError
 from k3repro.core.files import replacing
 from k3repro.core.paths import cache_dir
 from k3repro.core.progress import step
+from k3repro.core.threads import started
 from k3repro.tasks.process.diagnosis import cause_of_exit
 from k3repro.tasks.process.ports import LOOPBACK, free_ports, local_url
 from k3repro.tasks.process.supervised import Command, Process, supervised
@@ -32,20 +35,22 @@ class StartingServer:
     url: str
     process: Process
 
-    def wait_until_ready(self, timeout_s: float) -> None:
+    def wait_until_ready(self, timeout_s: float, route: str = "health") -> None:
         deadline, log_path = time.monotonic() + timeout_s, self.process.log_path
-        with step("Starting Prefect"), httpx.Client(trust_env=False) as client:
-            while not self._answers(client):
-                if (status := self.process.wait(0.05)) is not None:
+        with httpx.Client(trust_env=False) as client:
+            while not _answers(client, f"{self.url}/{route}"):
+                if (status := self.process.wait(0.1)) is not None:
                     raise InfrastructureError(f"Prefect's server {cause_of_exit(status, log_path)}")
                 if time.monotonic() > deadline:
                     raise InfrastructureError(f"Prefect's server did not start; see {log_path}")
 
-    def _answers(self, client: httpx.Client) -> bool:
-        try:
-            return client.get(f"{self.url}/health").status_code == 200
-        except httpx.HTTPError:
-            return False
+
+def _answers(client: httpx.Client, url: str) -> bool:
+    try:
+        client.get(url)
+    except httpx.HTTPError:
+        return False
+    return True
 
 
 @contextmanager
@@ -66,17 +71,19 @@ def starting_server(
 class PrivateServer:
     starting: StartingServer
     database: Path
+    ready: Future[None]
 
     def url_when_ready(self) -> str:
-        self.starting.wait_until_ready(_PRIVATE_TIMEOUT_S)
+        with step("Starting Prefect"):
+            self.ready.result()
         if not _blank().exists():
             # Without the copy, the next start is only slower.
             with (
                 suppress(OSError, sqlite3.Error),
-                replacing(_blank()) as partial,
+                replacing(_blank()) as copy,
                 closing(sqlite3.connect(self.database)) as db,
             ):
-                db.execute("VACUUM INTO ?", [str(partial)])
+                db.execute("VACUUM INTO ?", [str(copy)])
         return self.starting.url
 
 
@@ -94,12 +101,16 @@ def private_server() -> Iterator[PrivateServer]:
             "PREFECT_HOME": str(folder),
             "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": str(not migrated),
             "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+            "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
             "PREFECT_UI_ENABLED": "false",
             "PREFECT__SERVER_EPHEMERAL": "1",  # No scheduler or other service polls beside a cell.
         }
         (port,) = free_ports(1)
         with starting_server(arguments, env, LOOPBACK, port, folder / "log", 0) as starting:
-            yield PrivateServer(starting, folder / "prefect.db")
+            # The server builds its routes when they are first asked for, and this is a late one.
+            wait = partial(starting.wait_until_ready, _PRIVATE_TIMEOUT_S, "admin/storage")
+            with started([wait], 1) as (ready,):
+                yield PrivateServer(starting, folder / "prefect.db", ready)
 
 
 def _blank() -> Path:

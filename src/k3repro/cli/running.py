@@ -1,5 +1,6 @@
 """The commands that start things: `run`, `shakedown` and `serve`."""
 
+import gc
 import logging
 import os
 from contextlib import nullcontext
@@ -67,6 +68,7 @@ def run(
             from k3repro.flows.outcome import RunNotValid
             from k3repro.flows.reproduce import reproduce
 
+        gc.set_threshold(50_000)  # Requests and their records come by the hundred thousand.
         arguments = (recipe, settings, resume, budget, not no_shakedown)
         try:
             record, exit_code = call_regardless(reproduce, arguments, private), 0
