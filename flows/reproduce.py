@@ -39,8 +39,8 @@ def reproduce(
         budget: The most time that the run may take, such as 5h.
         shakedown: Whether to try each arm on dummy weights while the real ones download.
     """
-    order = read_order(recipe, overrides or (), resume, budget)
     with progress_in_prefect(), ExitStack() as until_run_ends:
+        order = read_order(recipe, overrides or (), resume, budget)
         spec, site = doctor(order.recipe)
         run = until_run_ends.enter_context(open_run(lock(spec), site.machine, order.resume))
         engine = provision(run, site)

@@ -20,6 +20,7 @@ from k3repro.core.telemetry import power_metrics
 from k3repro.core.trust import why_never_trusted
 from k3repro.tasks.benchmark.generate import encode_request
 from k3repro.tasks.benchmark.load import Load
+from k3repro.tasks.benchmark.prompts import is_plain_random, ordinary_tokens
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.store.run import Run
 from k3repro.tasks.telemetry.sampler import Sampler
@@ -79,8 +80,19 @@ class Sweep:
             agenda.why_given_up(record, key)
             or why_never_trusted(record, key, self._server.launch.number)
             or self._server.why_not_at_once(self._workload(key), key.concurrency or 1)
+            or self._why_no_prompts(key)
             or self._run.budget.why_not_measure(record, key)
         )
+
+    def _why_no_prompts(self, key: CellKey) -> str | None:
+        """The listed levels were tried before the load. A climb can outgrow a small vocabulary."""
+        workload, available = self._workload(key), len(ordinary_tokens(self._material.vocab_size))
+        if (
+            is_plain_random(workload)
+            and workload.requests_at(key.concurrency, key.rate) > available
+        ):
+            return f"the model has only {available:,} tokens for its prompts to begin with"
+        return None
 
     def _try_full_length(self, key: CellKey) -> None:
         """One request before a workload's cells. A server can be ready, and die of its first.

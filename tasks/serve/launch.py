@@ -165,7 +165,7 @@ def _await_ready(api: Api, ranks: Ranks, reports: Reports, limit: str, timeout_s
         if not counted and ranks.has_logged(_LOAD_BEGAN):
             reports.require_complete()
             counted = True
-        if ranks.has_died(within_s=0.25):
+        if ranks.has_died(within_s=0.1):
             raise ServerError("it never became ready")
         if time.monotonic() > deadline:
             raise ServerError(

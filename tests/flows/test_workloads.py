@@ -75,3 +75,11 @@ def test_a_budget_ends_a_cell_that_would_overrun_it_and_keeps_the_rest(run_flow,
     ]
     assert (record.finished, toy.with_name("hold.reached").exists()) == (True, True)
     assert alive(engine_pids(toy.parent)) == []
+
+
+def test_a_climb_ends_where_the_vocabulary_does(run_flow, toy):
+    sweep = "{concurrency: [1, 8], headline: [peak], requests_per_stream: 100, output_tokens: 2}"
+    record = run_flow(toy, f"workloads.sweep={sweep}", "server.flags.ttft-s=0.02")
+    (skipped,) = record.skipped_cells
+    assert skipped.key.concurrency > 8 and "only 900 tokens" in skipped.reason
+    assert record.error is None
