@@ -12,7 +12,7 @@ from tests.doubles.k3_runs import FIVE_REPEATS, k3_run, minutes_and_claims
 
 LEAST_COVERAGE = 0.93
 MOST_MINUTES = 100
-_SHOWN = ("c=1", "c=24", "c=64", "peak", "best", "lower bound", "beaten")
+_SHOWN = ("c=1", "c=24", "c=64", "peak", "within the pools", "best", "lower bound", "beaten")
 
 
 def coverage_misses(runs: int) -> Iterator[str]:
@@ -36,7 +36,9 @@ def time_misses(runs: int) -> Iterator[str]:
         for label, overrides in (("5, and whole scouts", FIVE_REPEATS), ("as shipped", ())):
             found = [
                 minutes_and_claims(
-                    k3_run("mi355x", *overrides, noise=0.01, seed=n, decline=decline)
+                    k3_run(
+                        "mi355x", *overrides, noise=0.01, seed=n, decline=decline, by_agenda=True
+                    )
                 )
                 for n in range(runs)
             ]

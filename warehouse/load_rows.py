@@ -13,6 +13,7 @@ from k3repro.core.statistics import Bound, ratio_bound
 
 _BESIDE = ("stream_tok_s", "ttft_p50_ms", "accept_length", "power_w")
 _GAINED = ("output_tok_s", "stream_tok_s", "prefill_tok_s")
+_OPEN_SIDES = {None: (), "lower": ("high",), "upper": ("low",), "unknown": ("low", "high")}
 
 
 def load_rows(run: RunRecord, points: Sequence[Point]) -> Iterator[dict[str, object]]:
@@ -65,7 +66,8 @@ def gain_rows(run: RunRecord, points: Sequence[Point]) -> Iterator[dict[str, obj
                 for change in changes(before, after, metrics):
                     bound = _bound(before, after, change.metric) if load == "peak" else None
                     marks = {"degraded": degraded, "bound": bound}
-                    yield {**pair, **where, "load": load, **marks, **vars(change)}
+                    marks |= dict.fromkeys(_OPEN_SIDES[bound])
+                    yield {**pair, **where, "load": load, **vars(change), **marks}
 
 
 def _bound(before: Point, after: Point, metric: str) -> Bound | None:

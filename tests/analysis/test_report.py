@@ -75,7 +75,8 @@ def test_a_cpu_run_gets_no_verdict_and_shares_no_chart(amd):
 
 def test_untrusted_cells_give_no_figure(amd):
     wrong = records.check("failed", "tuned").model_copy(update={"worst": ("token 7 of code",)})
-    found = report(with_trust(amd.model_copy(update={"checks": (wrong, *amd.checks)})))
+    changes = {"checks": (wrong, *amd.checks), "rules_version": 1}  # It has one check an arm.
+    found = report(with_trust(amd.model_copy(update=changes)))
     names = [series.name for chart in charts(found) for series in chart.series]
     assert names and not any("tuned" in name for name in names)
     assert "| tuned | logits-prefill | failed | token 7 of code |" in as_markdown(found)

@@ -4,7 +4,7 @@ import pytest
 
 from k3repro.core.estimates import points
 from tests.doubles import simulated
-from tests.doubles.coverage import CURVES, coverage, until_known
+from tests.doubles.coverage import CURVES, SATURATING, coverage, until_known
 from tests.doubles.simulated import simulated_run, workload_recipe
 
 SWEEP = "concurrency: [1, 8, 24, 32], headline: [1, 24, peak]"
@@ -34,7 +34,7 @@ def repeated(run):
 def lucky_at_32(key):
     if (key.concurrency, key.repeat) == (32, 0):
         return 810
-    return {1: 50, 8: 300, 24: 802, 32: 756}[key.concurrency] * (1 + SCATTER[key.repeat])
+    return {1: 50, 8: 300, 24: 802, 32: 756, 48: 700}[key.concurrency] * (1 + SCATTER[key.repeat])
 
 
 @pytest.mark.parametrize("rules_version", [1, 2])
@@ -74,7 +74,7 @@ def test_repeats_that_show_a_rise_start_the_climb_that_the_scouts_did_not():
 @pytest.mark.parametrize(("scatter", "levels"), [(0.1, [1, 24]), (1.5, [1, 24, 32]), (5, [1, 24])])
 def test_a_close_scout_is_repeated_only_where_repeats_could_tell(scatter, levels):
     def speed(key):
-        return {1: 50, 8: 300, 24: 800, 32: 790}[key.concurrency] * (
+        return {1: 50, 8: 300, 24: 800, 32: 790, 48: 700}[key.concurrency] * (
             1 + scatter * SCATTER[key.repeat]
         )
 
@@ -83,7 +83,21 @@ def test_a_close_scout_is_repeated_only_where_repeats_could_tell(scatter, levels
 
 def test_a_plateau_is_no_lower_bound():
     run = swept(lambda key: min(key.concurrency, 24) * 40 + key.concurrency / 10)
-    assert (peak(run), run.skipped_cells) == ((32, False), ())
+    assert (peak(run), run.skipped_cells) == ((48, False), ())
+
+
+def test_one_unlucky_scout_does_not_end_a_gentle_rise():
+    def speed(key):
+        luck = 0.95 if (key.concurrency, key.repeat) == (32, 0) else 1
+        return 300 * key.concurrency**0.15 * luck if key.concurrency <= 96 else None
+
+    assert peak(swept(speed)) == (96, True)
+
+
+def test_a_peak_is_a_lower_bound_while_its_neighbour_has_no_figure():
+    speeds = {1: 50, 8: 700, 24: 800, 32: 600}
+    assert peak(swept(lambda key: speeds[key.concurrency])) == (24, False)
+    assert peak(swept(lambda key: (speeds | {8: None})[key.concurrency])) == (24, True)
 
 
 @pytest.mark.parametrize(
@@ -153,10 +167,10 @@ def test_the_schedule_ends_whatever_is_skipped_put_off_or_taken_out_of_turn(seed
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["flat from 24 on", "still rising where the pools end"])
+@pytest.mark.parametrize("name", ["flat from 24 on", "a clear peak at 48", SATURATING])
 def test_intervals_hold_the_truth_although_repeats_stop_early(name):
     shares = coverage(CURVES[name], 200, noise=0.03, procedure=until_known(CURVES[name]))
-    held = [shares[what] for what in ("c=1", "c=24", "c=64", "peak", "best")]
+    held = [shares[what] for what in ("c=1", "c=24", "c=64", "peak", "within the pools")]
     # So few runs tell 93% only over all of them together.
     assert sum(held) / len(held) >= 0.93 and min(held) >= 0.9, shares
     assert shares["beaten"] == 0

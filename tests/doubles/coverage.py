@@ -12,12 +12,14 @@ LEVELS = [1, 2, 4, 8, 16, 24, 32, 48, 64, 80]
 MOST_STREAMS = 128
 """What the server's pools hold."""
 ROUNDED = "a peak at 48, 3% above its neighbours"
+SATURATING = "rising by 5% a step where the pools end"
 CURVES = {
     "flat from 24 on": lambda level: min(level, 24) * 40,
     "a clear peak at 48": lambda level: 1000 - 12 * abs(level - 48),
     ROUNDED: lambda level: 1000 - 1.9 * abs(level - 48),
     "rising to 96, above the listed levels": lambda level: 1000 - 8 * abs(level - 96),
     "still rising where the pools end": lambda level: 118 * level**0.5,
+    SATURATING: lambda level: 1300 * level / (level + 24),
 }
 NOISE = 0.03
 FIXED = "repeats: 5"
@@ -45,6 +47,8 @@ def coverage(curve, runs, seed=0, noise=NOISE, procedure=FIXED):
     )
     workload, generator, counts = recipe.workloads["sweep"], random.Random(seed), Counter()
 
+    held = max(map(curve, [*LEVELS, 96, MOST_STREAMS]))
+
     def measure(key):
         if key.concurrency > MOST_STREAMS:
             return None
@@ -66,6 +70,7 @@ def coverage(curve, runs, seed=0, noise=NOISE, procedure=FIXED):
         counts["peak"] += interval.low <= truth <= interval.high
         high = math.inf if peak.is_lower_bound else interval.high
         counts["best"] += interval.low <= highest(curve) <= high
+        counts["within the pools"] += interval.low <= highest(curve) and held <= high
         counts["lower bound"] += peak.is_lower_bound
         counts["beaten"] += any(_is_clearly_above(point, peak) for point in found)
         counts["peak over truth"] += interval.mean / truth

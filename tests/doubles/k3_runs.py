@@ -30,7 +30,14 @@ def _recipe(system, overrides):
 
 
 def k3_run(
-    system="mi355x", *overrides, speed=lambda key: 1.0, noise=0.005, day=0, seed=0, decline=0.15
+    system="mi355x",
+    *overrides,
+    speed=lambda key: 1.0,
+    noise=0.005,
+    day=0,
+    seed=0,
+    decline=0.15,
+    by_agenda=False,
 ):
     """`speed(key)` scales a cell. Past its peak, an arm loses `decline` with each doubling."""
     recipe, generator = _recipe(system, overrides), random.Random(seed)
@@ -58,7 +65,8 @@ def k3_run(
             "accept_length": accept if decodes and recipe.speculates(key.arm) else None,
         }
 
-    run, started_at = simulated_run(recipe, measure), records.NOW + timedelta(days=day)
+    run = simulated_run(recipe, measure, by_agenda=by_agenda)
+    started_at = records.NOW + timedelta(days=day)
     accelerator = recipe.hardware.accelerator
     node = records.NODE.model_copy(update={"gpus": (GpuRecord(name=accelerator),) * 8})
     update = {

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from k3repro.core import agenda
 from k3repro.core.records import RULES_VERSION, CellRecord, PowerMetrics, SkippedCell
 from tests.doubles import records
 
@@ -39,15 +40,18 @@ def with_skipped(run, key, reason="the server has no room"):
     return run.model_copy(update={"skipped_cells": skipped})
 
 
-def simulated_run(recipe, measure, run=None, at_once=1):
+def simulated_run(recipe, measure, run=None, at_once=1, by_agenda=False):
     """`measure(key)` gives a cell's metrics, or None to skip it. With `run`, that one goes on.
 
     To ask the schedule less often, `at_once` of the pending cells are measured in a row.
+    `by_agenda` takes them in a real run's order, with the headline first.
     """
     run, elapsed_s = run or empty_run(recipe), 0.0
     for arm in recipe.arm_order:
         cap = recipe.request_cap(arm)
         while pending := run.pending_cells(arm):
+            if by_agenda:
+                pending = [agenda.next_headline_cell(run, arm) or agenda.next_cell(run, arm)]
             for key in pending[:at_once]:
                 if (cap and (key.concurrency or 1) > cap) or (metrics := measure(key)) is None:
                     run = with_skipped(run, key)

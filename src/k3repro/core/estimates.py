@@ -51,7 +51,7 @@ class Point:
     degradations: tuple[FallbackRecord, ...] = ()
     """Of the launches that its figures come from."""
     is_lower_bound: bool = False
-    """It is its sweep's best, but throughput was still rising, or a faster scout has no repeats."""
+    """It is its sweep's best, but throughput was still rising, or a rival level lacks figures."""
     best_of: int = 1
     """The levels among whose repeats it was picked as the peak, where the scout chose another."""
 
@@ -144,7 +144,9 @@ def _with_peak(sweep: Sequence[Point], seen: Mapping[CellKey, Seen]) -> Sequence
         levels[peak] = replace(
             levels[peak],
             is_peak=True,
-            is_lower_bound=found.is_lower_bound or (counted.peak == peak and counted.is_rising),
+            is_lower_bound=found.is_lower_bound
+            or (counted.peak == peak and counted.is_rising)
+            or found.has_gap_beside(peak, workload.concurrency),
             best_of=1 if peak == found.scouted else len(repeats),
         )
     elif len(figures) > 1:  # No scout chose, so the best level stands for the peak.

@@ -15,6 +15,8 @@ _TOO_NOISY = 0.07
 _RISE = 1.02
 _RISE_OF_A_SHORT_STEP = 0.1
 """As a power of the step, so that levels which lie close together can still show a rise."""
+_UNLUCKY_SCOUT = 0.9
+_GENTLE_RISE = 1.03
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,30 @@ class Throughputs:
 
     @property
     def is_lower_bound(self) -> bool:
-        return self.is_rising or bool(self.repeats and self.scouted not in (None, *self.repeats))
+        if self.is_rising or (self.repeats and self.scouted not in (None, *self.repeats)):
+            return True
+        # The scout's choice stays until it is refuted, which takes more than to show a rise.
+        top = max((*self.scouts, *self.repeats), default=None)
+        is_compared = top in self.repeats and len(self.repeats) > 1 and self.may_rise
+        return is_compared and top != self.peak and Throughputs({}, self.repeats).is_rising
+
+    @property
+    def may_rise(self) -> bool:
+        """The scouts rose over their last doubling, and the highest shows no clear fall.
+
+        A gentle rise gains less in one step than a scout's noise, so one step cannot end it.
+        """
+        top = max(self.scouts, default=0)
+        half = max((level for level in self.scouts if 2 * level <= top), default=None)
+        if half is None or self.scouts[top] < _UNLUCKY_SCOUT * max(self.scouts.values()):
+            return False
+        return self.scouts[top] > _GENTLE_RISE * self.scouts[half]
+
+    def has_gap_beside(self, peak: int, listed: Sequence[int]) -> bool:
+        """The next listed level on either side has no figure, and so may be the better."""
+        below = max((level for level in listed if level < peak), default=peak)
+        above = min((level for level in listed if level > peak), default=peak)
+        return not {below, above} <= {*self.scouts, *self.repeats}
 
     @property
     def rivals(self) -> list[int]:
@@ -72,9 +97,13 @@ class Throughputs:
         noise = math.sqrt(fmean((stdev(v) / fmean(v)) ** 2 for v in several))
         if noise > _TOO_NOISY:
             return []
-        bar = fmean(self.repeats[peak]) * _WORTH_FINDING / (1 + 2 * noise / math.sqrt(scout_share))
+        unlucky = fmean(self.repeats[peak]) / (1 + 2 * noise / math.sqrt(scout_share))
         scouted = sorted(self.scouts.keys() - self.repeats.keys(), reverse=True)
-        found = [level for level in scouted if self.scouts[level] > bar]
+        found = [level for level in scouted if self.scouts[level] > unlucky * _WORTH_FINDING]
+        # At the top a smaller lead matters, since it would make the peak a lower bound.
+        top = max(self.scouts, default=0)
+        if self.may_rise and top in scouted and self.scouts[top] > unlucky * _GENTLE_RISE:
+            found.append(top)
         # One lucky scout below the top must not be all that says the curve has flattened.
         if Throughputs({}, self.repeats).is_rising and peak > max(scouted, default=0):
             found += [level for level in scouted if not self._rises(level, peak)]

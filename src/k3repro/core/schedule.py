@@ -194,7 +194,7 @@ class Schedule:
             repeats = {level: found.repeats[level] for level in repeated & found.repeats.keys()}
             found = Throughputs(scouts, repeats if judges_repeats else {})
             # A level that was scouted stays in the running, whatever once led up to it.
-            if higher and ((found.is_rising and found.peak == top) or self._scout(higher[0])):
+            if higher and (self._climbs(found, top, higher[0]) or self._scout(higher[0])):
                 top, judges_repeats = higher.pop(0), False
                 yield self._key(top, SCOUT)
                 if not self._scout(top):
@@ -213,6 +213,11 @@ class Schedule:
                 is_whole &= key in self.seen
             if not is_whole:
                 return
+
+    def _climbs(self, found: Throughputs, top: int, to: int) -> bool:
+        if found.is_rising and found.peak == top:
+            return True
+        return top in found.scouts and found.may_rise and to <= (self.request_cap or to)
 
     def _rivals(self, found: Throughputs, repeated: set[int]) -> list[int]:
         doubted = found.in_doubt(self.workload.scout_share) if self.workload.stopping else []
