@@ -11,6 +11,10 @@ from k3repro.warehouse.folder import RunFolder
 
 def gated(run: RunRecord, folder: RunFolder, stopped_as: Status | None) -> RunRecord:
     """The record as it is finally stored. `stopped_as` is None for a run that ran to its end."""
+    if stopped_as is None and run.lost_arms:
+        last = {launch.arm: launch.error for launch in run.launches if launch.error}
+        errors = (f"arm {arm} has no cell: {last.get(arm)}" for arm in run.lost_arms)
+        run, stopped_as = run.model_copy(update={"error": "\n".join(errors)}), "failed"
     with step(f"Running the gates on {len(run.cells)} cells"):
         # Great Expectations takes seconds to import, and most commands never gate anything.
         from k3repro.expectations.frames import cell_subject, run_subject

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from k3repro.core.secrets import holds_secret, is_credential
+from k3repro.core.secrets import is_credential, redact_forms, shell_secrets
 from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.process.supervised import Command
 
@@ -56,8 +56,10 @@ class Runtime(Protocol):
 
 
 def environment_without_secrets() -> dict[str, str]:
+    """A value that a recipe passes may be a common word, such as a user's name in PATH."""
+    secrets = shell_secrets()
     return {
         name: value
         for name, value in os.environ.items()
-        if not is_credential(name, value) and not holds_secret(value)
+        if not is_credential(name, value) and redact_forms(value, secrets) == value
     }

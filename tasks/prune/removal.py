@@ -41,6 +41,9 @@ def chosen(asked: Sequence[str], items: Sequence[Item]) -> list[Item]:
             raise BadInput(f'"{word}" names {" and ".join(one.key for one in named)}; rename one')
         if not named[0].may_go:
             raise BadInput(f"{word} must stay: {named[0].reason}. Nothing was removed")
+        with ExitStack() as held:
+            if reason := why_busy(named[0].locks, held):
+                raise BadInput(f"{word} must stay: {reason}. Nothing was removed")
         found += named
     return list(dict.fromkeys(found))
 

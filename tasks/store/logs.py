@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from k3repro.core.files import replacing
-from k3repro.core.secrets import redact_text
+from k3repro.core.secrets import redact_log
 
 _PIECE_BYTES = 2**20
 
@@ -23,5 +23,5 @@ def redact_logs(folder: Path) -> None:
 def _pieces(path: Path) -> Iterator[tuple[bytes, bytes]]:
     with path.open("rb") as file:
         while piece := file.read(_PIECE_BYTES) + file.readline(_PIECE_BYTES):
-            text = redact_text(piece.decode(errors="surrogateescape"))
+            text = redact_log(piece.decode(errors="surrogateescape"))
             yield piece, text.encode(errors="surrogateescape")

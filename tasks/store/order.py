@@ -121,8 +121,9 @@ def resumable_record(folder: RunFolder) -> RunRecord:
         )
     if record.status != "running" and not record.resumable:
         raise BadInput(
-            f"run {folder.run_id} lacks only cells of arms that failed a check "
-            f"({', '.join(sorted(record.wrong_arms))}), which could never be trusted. "
+            f"run {folder.run_id} lacks only cells of arms that failed a check or always crash "
+            f"({', '.join(sorted({*record.wrong_arms, *record.lost_arms}))}), "
+            "which could never be trusted. "
             "Mend the cause, and start a new run."
         )
     return record

@@ -77,6 +77,10 @@ def write_report(subject: Subject, path: Path, *, named: bool = True) -> Path:
 
     def written(runs: list[RunRecord]) -> dict[Path, str]:
         report = compose(replace(subject, stored=runs))
+        shown = {run.run_id for run in runs}
+        missing = (run.run_id for run in subject.stored if run.run_id not in shown)
+        lines = (f"Run {run_id} is LEFT OUT, since it cannot be reported." for run_id in missing)
+        report = replace(report, runs=[*report.runs, *lines])
         return {path: as_html(report), summary: as_markdown(report)}
 
     for file, text in from_usable(written, subject.stored, named=named).items():

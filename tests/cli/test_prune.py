@@ -266,11 +266,10 @@ def test_results_go_only_by_their_whole_id_and_never_while_running(home):
             removed(word)
     with kept.lock_path.open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        done = prune("--remove", gone.run_id, "--remove", kept.run_id, "--yes", "--json", code=3)
-    assert [[item["name"] for item in done[key]] for key in ("removed", "failed")] == [
-        [gone.run_id],
-        [kept.run_id],
-    ]
+        with pytest.raises(BadInput, match="running command uses it"):
+            prune("--remove", gone.run_id, "--remove", kept.run_id, "--yes")
+        done = prune("--remove", gone.run_id, "--yes", "--json")
+    assert [item["name"] for item in done["removed"]] == [gone.run_id]
     assert query(home, "SELECT run_id FROM runs").rows == [(kept.run_id,)]
     assert [path.stem for path in (*report.iterdir(), *(home / "runs").iterdir())] == [
         kept.run_id

@@ -13,10 +13,13 @@ import pytest
 from k3repro.analysis import compare, conclusions
 from k3repro.analysis.cost import pricing
 from k3repro.analysis.report import contents
+from k3repro.analysis.report.subject import Subject
 from k3repro.analysis.verdicts import judging
 from k3repro.cli.main import main
 from k3repro.core.progress import log
+from k3repro.environments.price_lists import DEFAULT, price_lists
 from k3repro.tasks.store.closing import refresh_warehouse
+from k3repro.tasks.store.reporting import write_report
 from k3repro.warehouse.folder import RunFolder
 from k3repro.warehouse.query import query
 from tests.doubles import k3_runs, records
@@ -149,11 +152,11 @@ def test_a_failure_that_nobody_foresaw_costs_only_its_run(
 
 
 @pytest.mark.slow
-def test_a_stored_flag_that_would_be_bad_input_costs_only_its_run(k3repro, bad):
+def test_a_stored_flag_that_would_be_bad_input_costs_only_its_memory_plan(k3repro, bad, tmp_path):
     spoil(bad, {"recipe.server.flags.tp-size": "many"})
-    for arguments, expected in ((["report"], 0), (["report", BAD], 3)):
-        code, _, err = k3repro(*arguments)
-        assert (code, BAD in err, "tp-size" in err) == (expected, True, True), err
+    code, _, err = k3repro("report", BAD, "-o", tmp_path / "report.html")
+    assert code == 0, err
+    assert "its memory cannot be planned" in (tmp_path / "report.md").read_text()
     code, _, err = k3repro("cost", "--ttft-ms", "1e9", "--against", "nothing")
     assert (code, BAD in err) == (2, False), err
 
@@ -163,6 +166,14 @@ def test_a_stored_flag_that_would_be_bad_input_costs_only_its_run(k3repro, bad):
 def test_a_huge_stored_count_does_not_hang_the_report(k3repro, bad, key):
     spoil(bad, {f"recipe.{key}": 2**31})
     assert k3repro("report")[0] == 0
+
+
+def test_a_report_names_the_run_that_it_leaves_out(bad, home, tmp_path, monkeypatch):
+    real = contents.setting
+    monkeypatch.setattr(contents, "setting", lambda run: 1 / 0 if run.run_id == BAD else real(run))
+    subject = Subject([bad.read()], [], price_lists(home)[DEFAULT])
+    summary = write_report(subject, tmp_path / "report.html", named=False)
+    assert f"Run {BAD} is LEFT OUT" in summary.read_text()
 
 
 def test_a_failure_that_is_no_run_s_blames_none(k3repro, bad, monkeypatch):

@@ -4,13 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k3repro.core.secrets import is_secret_name, redact_forms, redact_json, redact_text
+from k3repro.core.secrets import is_secret_name, redact_forms, redact_json, redact_log, redact_text
+from k3repro.tasks.provision.runtime import environment_without_secrets
 from tests.doubles.credentials import MADE_UP
 
 SECRET_NAMES = """
 PGPASSWORD REDIS_PASS MYSQL_PWD DB_PW SSHPASS CLIENT_SECRET WANDB_API_KEY APIKEY OPENAI_KEY_2
 AWS_SECRET_ACCESS_KEY SGLANG_S3_ACCESS_KEY_ID AWS_SESSION_TOKEN SENTRY_DSN GITHUB_PAT GPG_PASSPHRASE
 AZURE_STORAGE_CONNECTION_STRING DOCKER_AUTH SLACK_WEBHOOK_URL SGLANG_DIFFUSION_SLACK_TOKEN
+REDIS_CACHE_KEY AZURE_FUNCTION_KEY MS_GRAPH_TOKEN CACHE_PASS GITHUBTOKEN
 watermark-keys redis-pass accessToken privateKey X-Amz-Signature
 """
 ORDINARY_NAMES = """
@@ -20,7 +22,7 @@ decoupled-spec-connect-endpoints custom-sigquit-handler SGLANG_PREFILL_DELAYER_M
 SGLANG_LOG_DECODE_GRAPH_KEY SGLANG_USE_AITER_FP8_PER_TOKEN SGLANG_SYNC_TOKEN_IDS_ACROSS_TP
 SGLANG_ROUTING_KEY_POLICY_DEBUG_LOG SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK
 AITER_BYPASS_TUNE_CONFIG CUDA_DEVICE_MAX_CONNECTIONS NCCL_IB_PKEY L2_BYPASS TOKENIZERS_PARALLELISM
-PWD OLDPWD SSH_AUTH_SOCK XAUTHORITY eos_token max_new_token num_key_value_heads
+MLIR_DUMP_PASS UCX_ERROR_SIG PWD OLDPWD SSH_AUTH_SOCK XAUTHORITY eos_token max_new_token num_key_value_heads
 """
 
 
@@ -58,6 +60,10 @@ def test_ordinary_names_hide_nothing():
         "Cookie: a=1; session={}",
         "  password: {}\n  user: me",
         "REDIS_PASS: {}",
+        "Authorization: ApiKey {}",
+        "aws_secret_access_key = {}",
+        "api-key: {}",
+        "x-api-key:{}",
         "password = 'a b {}'",
         "PGPASSWORD='a b {}' psql",
         "['--api-key', '{}']",
@@ -97,6 +103,17 @@ def test_what_stands_beside_a_credential_stays():
 )
 def test_ordinary_text_stays(text):
     assert redact_text(text) == text
+
+
+def test_a_log_keeps_its_tensors_and_token_ids():
+    text = f"key='model.layers.0.w' token=151643 password=123456 /x?key={MADE_UP}"
+    assert redact_log(text) == text.replace(MADE_UP, "[redacted]").replace("123456", "[redacted]")
+
+
+def test_a_passed_word_takes_no_other_variable_from_the_server(monkeypatch):
+    monkeypatch.setattr("k3repro.core.secrets._passed", {"ubuntu"})
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/home/ubuntu/lib")
+    assert environment_without_secrets()["LD_LIBRARY_PATH"] == "/home/ubuntu/lib"
 
 
 def test_a_command_line_in_json_loses_its_secret():

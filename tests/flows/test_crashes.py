@@ -97,6 +97,13 @@ def test_want_of_memory_also_costs_the_heavier_loads_and_no_others(run_flow, toy
         assert part in record.launches[0].error
 
 
+def test_an_arm_that_loses_every_cell_fails_the_run_for_good(run_flow, toy):
+    record = run_flow(toy, "arms.tuned.flags.crash-input-tokens=16")
+    assert (record.status, record.resumable) == ("failed", False)
+    assert "arm tuned has no cell" in record.error and "mem-fraction-static" in record.error
+    assert [(cell.key.arm, cell.trusted) for cell in record.cells] == [("baseline", True)]
+
+
 def test_one_crash_costs_no_cell_and_the_top_level_is_checked_under_its_own_load(run_flow, toy):
     record = run_flow(
         toy,

@@ -293,6 +293,13 @@ class RunRecord(Record):
         return {check.arm for check in self.checks if check.fails_its_arm}
 
     @property
+    def lost_arms(self) -> list[str]:
+        """Those whose server crashed, and that have given up every cell."""
+        measured = {cell.key.arm for cell in self.cells}
+        crashed = dict.fromkeys(crash.arm for crash in self.crashes)
+        return [arm for arm in crashed if arm not in measured and not self.pending_cells(arm)]
+
+    @property
     def pending_arms(self) -> list[str]:
         shown = {check.arm for check in self.checks if check.name == EXPECTED_FAILURE}
         scorer = self.recipe.scoring_arm if self.awaits_scorer else None
@@ -343,8 +350,6 @@ class RunRecord(Record):
 
     @property
     def resumable(self) -> bool:
-        only_wrong_arms_lack_cells = not self.pending_arms and any(
-            map(self.pending_cells, self.wrong_arms)
-        )
+        is_hopeless = bool(self.lost_arms) or any(map(self.pending_cells, self.wrong_arms))
         stopped = self.status in ("failed", "interrupted")
-        return stopped and not self.shared and not only_wrong_arms_lack_cells
+        return stopped and not self.shared and not (is_hopeless and not self.pending_arms)

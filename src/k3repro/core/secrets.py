@@ -21,7 +21,7 @@ _ALWAYS_SECRET = re.compile(
     r"(password|passwd|passphrase|secret|credentials?|authorization)(_|$)"
     r"|(api|access|secret|private|auth)_?keys?(_|$)"
     r"|(pg|db|ssh|sql|redis|smtp|user|admin|root|proxy)(pass|pwd)$"
-    r"|(auth|access|api)token$|conn(ection)?_?str(ing)?$|webhook(_url)?$|watermark_keys$"
+    r"|(auth|access|api|github|gitlab|hf)token$|conn(ection)?_?str(ing)?$|webhook(_url)?$|watermark_keys$"
 )
 # These also name sizes, caches and a model's own tokens, so they count only as the last word.
 _SECRET_IF_LAST = re.compile(
@@ -29,9 +29,13 @@ _SECRET_IF_LAST = re.compile(
     r"(token|key|key_b|pass|pwd|pw|auth|creds|dsn|pat|jwt|sas|sig|signature|hmac|bearer|cookie)$"
 )
 _ORDINARY_KINDS = re.compile(
-    r"per|first|second|next|last|new|cached|max|min|num|bos|eos|pad|unk|mask|sep|stop|start|end"
-    r"|image|video|audio|forward|backward|single|one|two|multi|fusion|grad|graph|cache|routing"
-    r"|sort|partition|public|function|kernel|input|output|inter"
+    r"per|first|max|min|num|bos|eos|pad|unk|mask|sep|stop|forward|backward|single|one|two|multi"
+    r"|fusion|grad|public|dump|error"
+)
+# In a variable these can also name a service, as in REDIS_CACHE_KEY, unless it is the engine's.
+_ORDINARY_IN_CODE = re.compile(
+    r"second|next|last|new|cached|start|end|image|video|audio|graph|cache|routing|sort|partition"
+    r"|function|kernel|input|output|inter"
 )
 _LONGEST_NAME = 200
 # A switch, a version, the start of code or of a structure, or what stands in a credential's place.
@@ -43,7 +47,7 @@ _NO_CREDENTIAL = re.compile(
 
 _NAMED = re.compile(
     r"""(?<![\w-])(?:(?P<flag>--[\w-]++)(?:=| ++(?!--)|['"], (?=['"](?!--)))"""
-    r"""|(?P<name>[\w-]++)(?:\\?['"])?(?:=(?!=)|(?: =|:) ?(?=\\?['"])|(?P<colon>: )))"""
+    r"""|(?P<name>[\w-]++)(?:\\?['"])?(?:=(?!=)|(?: =|:) ?(?=\\?['"])|(?P<colon>: ?| = )))"""
 )
 _QUOTED = r"""\\"(?P<a>(?:(?!\\").)*+)|"(?P<b>(?:\\.|[^"\n])*+)|'(?P<c>(?:\\.|[^'\n])*+)"""
 _VALUE = re.compile(rf"""{_QUOTED}|(?P<d>\$?\{{[^\s{{}}]*+\}}|(?:[^\s'",)}}]|[,)}}]++(?=\w))*+)""")
@@ -53,7 +57,7 @@ _VALUE_AFTER = {
 }
 _VALUE_AFTER["&"] = _VALUE_AFTER["?"]
 _LINE_ENDS = re.compile(r"""[ \r]*+(?:$|[,}'"])""", re.MULTILINE)
-_SCHEME = re.compile(r"(?:Bearer|Basic|Token) ", re.IGNORECASE)
+_SCHEME = re.compile(r"(?:Bearer|Basic|Token|Api-?Key|Key|Negotiate) ", re.IGNORECASE)
 
 _SHAPES = tuple(
     re.compile(pattern)
@@ -91,7 +95,14 @@ def _is_secret_name(name: str) -> bool:
     if _ALWAYS_SECRET.search(words):
         return True
     found = _SECRET_IF_LAST.search(words)
-    return bool(found and not _ORDINARY_KINDS.fullmatch(found["kind"] or ""))
+    if not found or _ORDINARY_KINDS.fullmatch(kind := found["kind"] or ""):
+        return False
+    is_a_variable = name.isupper() and not name.startswith(("SGLANG_", "AITER_"))
+    return is_a_variable or not _ORDINARY_IN_CODE.fullmatch(kind)
+
+
+def _is_always_secret(name: str) -> bool:
+    return bool(_ALWAYS_SECRET.search(name[-40:].lower().replace("-", "_")))
 
 
 def is_credential(name: str, value: object) -> bool:
@@ -134,19 +145,24 @@ def redact_text(text: str, known: Collection[str] = ()) -> str:
     return redact_forms(text, [*shell_secrets(), *_passed, *known])
 
 
-def redact_forms(text: str, values: Iterable[str] = ()) -> str:
+def redact_log(text: str) -> str:
+    """As `redact_text`. In a server's own lines, `key=` names a tensor and `token=7` an id."""
+    return redact_forms(text, [*shell_secrets(), *_passed], in_a_log=True)
+
+
+def redact_forms(text: str, values: Iterable[str] = (), *, in_a_log: bool = False) -> str:
     """As `redact_text`, with the same result in every process. `values` are removed too."""
     for value in sorted(values, key=len, reverse=True):
         text = text.replace(value, REDACTED)
     kept, position = [], 0
-    for start, end in sorted(_spans(text)):
+    for start, end in sorted(_spans(text, in_a_log)):
         if start >= position:
             kept += [text[position:start], REDACTED]
         position = max(position, end)
     return "".join([*kept, text[position:]])
 
 
-def _spans(text: str) -> Iterator[tuple[int, int]]:
+def _spans(text: str, in_a_log: bool = False) -> Iterator[tuple[int, int]]:
     for shape in _SHAPES:
         yield from (found.span(1) for found in shape.finditer(text))
     position = 0
@@ -162,8 +178,14 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
         start, position = value.span(value.lastindex)
         if named["colon"] and not scheme and not _is_a_field(named, position):
             position = named.end()
+        elif in_a_log and before not in _VALUE_AFTER and _is_code(name, text[start:position]):
+            continue
         elif not _NO_CREDENTIAL.fullmatch(text, start, position):
             yield start, position
+
+
+def _is_code(name: str, value: str) -> bool:
+    return name == "key" or (name.islower() and value.isdigit() and not _is_always_secret(name))
 
 
 def _is_a_field(named: re.Match[str], value_end: int) -> bool:
@@ -171,7 +193,7 @@ def _is_a_field(named: re.Match[str], value_end: int) -> bool:
     name = named["name"].lower()
     if name.startswith("x-") or name.endswith("authorization"):
         return True
-    is_telling = "_" in name or named["name"].isupper() or _ALWAYS_SECRET.search(name[-40:])
+    is_telling = "_" in name or named["name"].isupper() or _is_always_secret(name)
     return bool(is_telling and _LINE_ENDS.match(named.string, value_end))
 
 

@@ -7,6 +7,7 @@ from k3repro.analysis.report.blocks import Block, Charts, Detail
 from k3repro.analysis.report.charts import Axis, Chart, Mark, Series
 from k3repro.analysis.report.subject import Subject
 from k3repro.analysis.table import Table
+from k3repro.core.errors import BadInput
 from k3repro.environments.loader import load_hardware
 
 _PUBLISHED_GPUS = ("mi355x", "b300", "b200")
@@ -17,7 +18,11 @@ def memory_blocks(subject: Subject) -> Iterator[Block]:
     one_node: dict[str, MemoryPlan] = {}
     for run in subject.runs:
         recipe = run.served_recipe
-        plans = {arm: plan for arm in recipe.arm_order if (plan := plan_memory(recipe, arm))}
+        try:
+            plans = {arm: plan for arm in recipe.arm_order if (plan := plan_memory(recipe, arm))}
+        except BadInput as error:  # SGLang takes flags in forms that the plan does not.
+            yield f"{subject.name(run)}: its memory cannot be planned: {error}"
+            continue
         own |= {f"{subject.name(run)}, {arm}": plan for arm, plan in plans.items()}
         if not plans:
             yield f"{subject.name(run)}: a plan takes a GPU and a model of Kimi K3's family."
