@@ -87,16 +87,33 @@ FORMAT_3 = {
     "arm, name, kind, lines FROM fallbacks": [("tuned", "no-custom-all-reduce", "degraded", 1)],
     "value FROM host_settings WHERE name = 'numa_balancing'": [("0",)],
 }
+RULES_2 = {
+    "status, recipe, team FROM runs": [("valid", "toy", "Lab 7")],
+    "concurrency, repeat, output_tok_s, trusted FROM cells": [
+        (1, 0, 71.1511287, True),
+        (2, 0, 144.6751718, True),
+        (2, 1, 133.4208613, True),
+        (2, 2, 142.6006380, True),
+        (2, 3, 140.0593835, True),
+    ],
+    "launch, kind, concurrency FROM crashes": [(1, "died", 8), (2, "died", 8)],
+    "concurrency, repeat FROM skipped_cells": [(8, 0)],
+}
 
 
 @pytest.mark.parametrize(
-    ("version", "status", "pinned"),
-    [(1, "valid", FORMAT_1), (2, "valid", FORMAT_2), (3, "quarantined", FORMAT_3)],
+    ("name", "version", "status", "pinned"),
+    [
+        ("format-1", 1, "valid", FORMAT_1),
+        ("format-2", 2, "valid", FORMAT_2),
+        ("format-3", 3, "quarantined", FORMAT_3),
+        ("format-3-rules-2", 3, "valid", RULES_2),
+    ],
 )
 def test_a_run_opens_and_can_be_passed_on(
-    version, status, pinned, k3repro, home, tmp_path, monkeypatch
+    name, version, status, pinned, k3repro, home, tmp_path, monkeypatch
 ):
-    folder = unpack(f"format-{version}", home)
+    folder = unpack(name, home)
     before = contents(folder)
     shown = k3repro("show", "latest")
     assert (shown["format_version"], shown["status"]) == (version, status)
@@ -112,9 +129,12 @@ def test_a_run_opens_and_can_be_passed_on(
     require_rows(k3repro, pinned)
 
 
-@pytest.mark.parametrize(("version", "pinned"), [(2, FORMAT_2), (3, FORMAT_3)])
-def test_a_bundle_verifies_and_imports(version, pinned, k3repro):
-    bundle = FIXTURES / f"format-{version}-bundle.zip"
+@pytest.mark.parametrize(
+    ("name", "pinned"),
+    [("format-2", FORMAT_2), ("format-3", FORMAT_3), ("format-3-rules-2", RULES_2)],
+)
+def test_a_bundle_verifies_and_imports(name, pinned, k3repro):
+    bundle = FIXTURES / f"{name}-bundle.zip"
     assert k3repro("verify", bundle)["verified"]
     assert k3repro("import", bundle)[0]["outcome"] == "added"
     require_rows(k3repro, pinned)
