@@ -68,7 +68,9 @@ def kill_in_checks(folder: Path, recipe: Path, generator: random.Random, most: i
     for fault in FAULTS:
         server = WrongServer(folder, recipe, fault)
         aims = list(server.aims(generator))
-        for aim in aims[-most:] if most else aims:
+        if not (checks := [aim for aim in aims if aim.kind.startswith(("Checking", "Asking"))]):
+            raise SystemExit(f"no progress line of {fault} was recognised as a check")
+        for aim in checks[-most:] if most else aims:
             where = f'{fault}: at "{aim.kind}", number {aim.occurrence}'
             violations += report(list(server.faults_after(aim)), where)
             kills += 1
@@ -79,7 +81,7 @@ def kill_in_checks(folder: Path, recipe: Path, generator: random.Random, most: i
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--kills", type=int, default=50)
-    parser.add_argument("--last-checks", type=int, help="only so many points of a wrong server")
+    parser.add_argument("--last-checks", type=int, help="only so many checks of a wrong server")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cache", type=Path, help="keeps the fake engine and Prefect's database")
     parser.add_argument("--plant-loss", action="store_true", help="delete a cell, to see it named")

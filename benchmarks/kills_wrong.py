@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.kills_checks import half_runs, wrongly_trusted
+from benchmarks.kills_checks import Ledger, half_runs, survivors, wrongly_trusted
 from benchmarks.kills_victim import Aim, command
 from tests.doubles.pupil import write_sums
 
@@ -46,13 +46,16 @@ class WrongServer:
 
     def faults_after(self, aim: Aim) -> Iterator[str]:
         shutil.rmtree(self._home)
-        if not command(self._home, self._run, aim).killed:
+        ending, ledger = command(self._home, self._run, aim), Ledger(self._home)
+        if not ending.killed:
             yield "the run ended before its kill"
             return
+        ledger.note_announced(mark.text for mark in ending.marks)
+        ledger.note_files()
         command(self._home, ["list"])
         yield from wrongly_trusted(self._home, "interrupted")
         resumed = command(self._home, ["run", "--resume", "latest"])
         if resumed.exit_code != _UNTRUSTED:
             yield f"the resume ended with {resumed.exit_code}: {resumed.output[-400:].strip()}"
         yield from wrongly_trusted(self._home, "quarantined")
-        yield from half_runs(self._home)
+        yield from (*half_runs(self._home), *ledger.losses(), *survivors(ending.orphans))

@@ -20,6 +20,7 @@ from k3repro.environments.traces import read_trace
 # Four times the input takes four times as long if time is linear, and sixteen if it is quadratic.
 MOST_GROWTH = 8
 TOO_SHORT_TO_JUDGE_S = 0.2
+UNITS = ("a-", "--a", "a+", "token:", "token: ", "x-key:", "key=", "?key=", "://a:")
 
 
 def variable(text: str) -> None:
@@ -50,7 +51,7 @@ def hosts(size: int) -> str:
 
 
 CASES: list[tuple[Callable[[str], None], Callable[[int], str], int]] = [
-    *((read, repeated(u), 120_000) for read in (variable, scrubbed) for u in ("a-", "--a", "a+")),
+    *((read, repeated(unit), 120_000) for read in (variable, scrubbed) for unit in UNITS),
     (scrubbed, hosts, 120_000),
     (price, repeated(" "), 40_000),
     *((trace, repeated(unit), 30_000_000) for unit in ("\n", " , \r\n")),

@@ -19,7 +19,7 @@ from statistics import median
 
 from benchmarks.kills import isolate
 from k3repro.core.metrics import cell_metrics
-from k3repro.core.records import ClientUsage, RequestRecord, RunRecord
+from k3repro.core.records import RULES_VERSION, ClientUsage, RequestRecord, RunRecord
 from k3repro.core.specs import CellKey
 from k3repro.tasks.gate.outcome import gated
 from k3repro.warehouse.cell_file import write_cell
@@ -62,7 +62,8 @@ def write_large_run(folder: RunFolder) -> None:
         write_cell(folder.cell_path(cell.key), folder.run_id, cell, requests)
     room = ("server.flags.max-running-requests=128", "server.flags.max-total-tokens=200000")
     recipe = records.recipe(f"workloads.sweep={json.dumps(sweep)}", *room)
-    folder.write(records.run(folder.run_id, recipe=recipe, cells=tuple(cells), gates=()))
+    run = records.run(folder.run_id, recipe=recipe, cells=tuple(cells), gates=())
+    folder.write(run.model_copy(update={"rules_version": RULES_VERSION}))
 
 
 def gating_cpu_s(scratch: Path) -> float:

@@ -44,6 +44,6 @@ def why_not_relaunch(run: RunRecord, relaunches: int, recurs: bool) -> str | Non
 def lacks_only_what_crashed(run: RunRecord, arm: str) -> bool:
     """Then the run can finish without it. An endpoint's owner can start it again, and resume."""
     is_awaited = run.owes_checks(arm) or (arm == run.recipe.scoring_arm and run.awaits_scorer)
-    return not (
-        is_awaited or run.recipe.server.endpoint or without_put_off(run, arm).pending_cells(arm)
-    )
+    if is_awaited or run.recipe.server.endpoint or run.has_only_crashed(arm):
+        return False
+    return not without_put_off(run, arm).pending_cells(arm)

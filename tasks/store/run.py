@@ -258,6 +258,8 @@ class Run:
             self._add_error(f"arm {arm}, which scores the others: {reason} for its load")
         elif self.record.owes_checks(arm):
             self._add_error(f"arm {arm}, which lacks checks: {reason} for its load")
+        elif self.record.has_only_crashed(arm):
+            self._add_error(f"arm {arm}, which crashed before any cell: {reason} for its load")
         else:
             self.skip_cells(arm, lambda _: reason)
         return False

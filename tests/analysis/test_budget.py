@@ -4,7 +4,7 @@ import pytest
 
 from k3repro.analysis.budget import Budget
 from k3repro.analysis.forecast import Forecast, expected_speeds, output_tok_s, request_s
-from k3repro.core.check_records import UNSCORED
+from k3repro.core.check_records import UNSCORED, CheckRecord
 from k3repro.core.errors import BadInput
 from k3repro.core.records import LaunchRecord, SkippedCell
 from k3repro.core.spec_base import duration_s
@@ -124,6 +124,18 @@ def test_checks_under_load_count_twice_where_heavier_levels_follow_the_headline(
     named = [f"workloads.{name}.headline=[80]" for name in ("sweep", "sweep-text")]
     twice, once = (Forecast(read_order("wafer-mi355x", s).recipe) for s in (off, off + named))
     assert twice.late_checks_s("tuned") == pytest.approx(2 * once.late_checks_s("tuned"))
+
+
+def test_retrieval_keeps_its_time_once_the_questions_are_answered():
+    run = simulated.empty_run(wafer("4h"))
+
+    def late_s(*made):
+        checks = [CheckRecord(arm="tuned", launch=1, name=name, outcome="passed") for name in made]
+        return Forecast(run.recipe, run.model_copy(update={"checks": checks})).late_checks_s(
+            "tuned"
+        )
+
+    assert late_s() > late_s("accuracy") > late_s("accuracy", "retrieval")
 
 
 def test_a_budget_needs_a_unit():

@@ -165,7 +165,8 @@ def test_a_stored_flag_that_would_be_bad_input_costs_only_its_memory_plan(k3repr
 @pytest.mark.parametrize("key", ["model.config.num_hidden_layers", "server.flags.pp-size"])
 def test_a_huge_stored_count_does_not_hang_the_report(k3repro, bad, key):
     spoil(bad, {f"recipe.{key}": 2**31})
-    assert k3repro("report")[0] == 0
+    code, _, err = k3repro("report", BAD)
+    assert code == 0, err
 
 
 def test_a_report_names_the_run_that_it_leaves_out(bad, home, tmp_path, monkeypatch):

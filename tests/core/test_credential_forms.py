@@ -13,6 +13,7 @@ PGPASSWORD REDIS_PASS MYSQL_PWD DB_PW SSHPASS CLIENT_SECRET WANDB_API_KEY APIKEY
 AWS_SECRET_ACCESS_KEY SGLANG_S3_ACCESS_KEY_ID AWS_SESSION_TOKEN SENTRY_DSN GITHUB_PAT GPG_PASSPHRASE
 AZURE_STORAGE_CONNECTION_STRING DOCKER_AUTH SLACK_WEBHOOK_URL SGLANG_DIFFUSION_SLACK_TOKEN
 REDIS_CACHE_KEY AZURE_FUNCTION_KEY MS_GRAPH_TOKEN CACHE_PASS GITHUBTOKEN
+S3_DUMP_KEY ROLLBAR_ERROR_TOKEN PG_DUMP_PASS SENTRY_ERROR_DSN
 watermark-keys redis-pass accessToken privateKey X-Amz-Signature
 """
 ORDINARY_NAMES = """
@@ -97,6 +98,9 @@ def test_what_stands_beside_a_credential_stays():
         "docker://lmsysorg/sglang:v0.5@sha256:0123 image:tag@sha256:0123 http://h:80/a@b",
         "hf_hub_download_with_a_rather_long_name failed; Basic authentication is off",
         "KeyError: missing key: weight",
+        "-v /data/hf_token:/run/hf_token",
+        "--volume=/home/me/.aws/credentials:/srv/.aws/credentials:ro",
+        "PYTHONPATH=/opt/my_auth:/opt/lib",
         "--set seed: write it as KEY=VALUE, such as --set seed=1",
         "    ranked = sorted(rows, key=lambda row: row.score)",
     ],
@@ -108,6 +112,8 @@ def test_ordinary_text_stays(text):
 def test_a_log_keeps_its_tensors_and_token_ids():
     text = f"key='model.layers.0.w' token=151643 password=123456 /x?key={MADE_UP}"
     assert redact_log(text) == text.replace(MADE_UP, "[redacted]").replace("123456", "[redacted]")
+    for line in ("redis_pass=481516", "--db-pw 481516", "auth_token=4815162342"):
+        assert "4815" not in redact_log(line)
 
 
 def test_a_passed_word_takes_no_other_variable_from_the_server(monkeypatch):

@@ -11,9 +11,9 @@ SWEEP = "concurrency: [1, 8, 24, 32], headline: [1, 24, peak]"
 SCATTER = [0, -0.03, 0.02, -0.01, 0.03, -0.01]
 
 
-def swept(speed, keys="repeats: 5", rules_version=2):
+def swept(speed, keys="repeats: 5", rules_version=2, sweep=SWEEP):
     """`speed(key)` is a cell's throughput, or None if the sweep skips it."""
-    recipe = workload_recipe(f"{{{SWEEP}, {keys}}}")
+    recipe = workload_recipe(f"{{{sweep}, {keys}}}")
     run = simulated.empty_run(recipe).model_copy(update={"rules_version": rules_version})
     return simulated_run(recipe, lambda key: (n := speed(key)) and {"output_tok_s": n}, run)
 
@@ -98,6 +98,17 @@ def test_a_peak_is_a_lower_bound_while_its_neighbour_has_no_figure():
     speeds = {1: 50, 8: 700, 24: 800, 32: 600}
     assert peak(swept(lambda key: speeds[key.concurrency])) == (24, False)
     assert peak(swept(lambda key: (speeds | {8: None})[key.concurrency])) == (24, True)
+
+
+def test_so_is_the_best_level_of_a_sweep_without_a_peak():
+    def bounded(speeds):
+        run = swept(
+            lambda key: speeds[key.concurrency], "repeats: 3", sweep="concurrency: [1, 8, 24, 32]"
+        )
+        return [point.key.concurrency for point in points(run) if point.is_lower_bound]
+
+    speeds = {1: 50, 8: 700, 24: 800, 32: 600}
+    assert (bounded(speeds), bounded(speeds | {8: None})) == ([], [24])
 
 
 @pytest.mark.parametrize(

@@ -92,7 +92,7 @@ def test_a_wafer_recipe_settles_each_published_claim_about_its_system(system):
 @pytest.mark.slow
 def test_the_default_recipe_decides_as_much_in_under_100_minutes():
     def totals(*overrides):
-        runs = (k3_run("mi355x", *overrides, noise=0.01, seed=seed) for seed in range(5))
+        runs = (k3_run("mi355x", *overrides, noise=0.01, seed=n, by_agenda=True) for n in range(5))
         return [sum(column) / 5 for column in zip(*map(minutes_and_claims, runs), strict=True)]
 
     (minutes, decided), (before, decided_before) = totals(), totals(*FIVE_REPEATS)

@@ -136,12 +136,12 @@ class Server(ThreadingHTTPServer):
                 self.in_flight -= 1
                 self.held_tokens -= tokens
 
-    def crash_if_due(self):
+    def crash_if_due(self, line=None):
         if lives := self.options.crash_file:
             if not lives.read_bytes():
                 return
             lives.write_bytes(lives.read_bytes()[1:])
-        crash(self.options.crash_with)
+        crash(line or self.options.crash_with)
 
     def log_batch(self, new_tokens=None):
         """The scheduler's line for a prefill of `new_tokens`, or else for a decode step."""
@@ -321,7 +321,7 @@ class Handler(BaseHTTPRequestHandler):
                     time.sleep(0.02)
             alike = sum(len(body["input_ids"]) == len(ids) for body in server.bodies)
             if len(ids) == options.crash_input_tokens and alike > options.crash_after:
-                crash(OUT_OF_MEMORY)
+                server.crash_if_due(OUT_OF_MEMORY)
             while self.has("stall") and not server.closing:
                 time.sleep(0.02)
             self.send_tokens(request, cached, unlucky=number % 4 == 0)

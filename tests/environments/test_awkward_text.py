@@ -15,7 +15,7 @@ from k3repro.environments.traces import read_trace
 HEADER = "input_tokens,output_tokens\n"
 
 
-@pytest.mark.parametrize("unit", ["a-", "--a", "a+", "name=", "a:", "://a", "'a':'"])
+@pytest.mark.parametrize("unit", ["a-", "--a", "a+", "name=", "a:", "://a", "'a':'", "token:"])
 def test_a_long_value_is_read_and_scrubbed(unit):
     value = "x " + unit * (120_000 // len(unit))
     assert load_recipe("cpu-smoke", [f'server.env.LONG="{value}"']).server.env["LONG"][:2] == "x "

@@ -104,6 +104,14 @@ def test_an_arm_that_loses_every_cell_fails_the_run_for_good(run_flow, toy):
     assert [(cell.key.arm, cell.trusted) for cell in record.cells] == [("baseline", True)]
 
 
+def test_an_arm_that_had_one_try_can_be_resumed(run_flow, toy):
+    crash = ("server.flags.crash-input-tokens=16", lives(toy, 1))
+    stopped = run_flow(toy, *crash, "server.relaunches=0")
+    assert (stopped.status, stopped.cells, stopped.skipped_cells) == ("failed", (), ())
+    record = run_flow(None, resume="latest")
+    assert (record.status, [cell.trusted for cell in record.cells]) == ("valid", [True])
+
+
 def test_one_crash_costs_no_cell_and_the_top_level_is_checked_under_its_own_load(run_flow, toy):
     record = run_flow(
         toy,

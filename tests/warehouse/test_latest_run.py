@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta, timezone
 import pytest
 
 from k3repro.core.errors import BadInput
+from k3repro.tasks.store.order import read_order
 from k3repro.warehouse.folder import find_run
 from tests.doubles import records
 
@@ -23,6 +24,12 @@ def test_latest_goes_by_time_and_not_by_id(home):
     stored(home, "aaa", 2, shared=True)
     assert latest(home) == ("aaa", "mine")
     assert find_run(home, "zzz", own=True).run_id == "zzz"
+
+
+def test_a_resume_of_latest_means_one_s_own(home):
+    stored(home, "mine", 0, status="interrupted", cells=(), gates=())
+    stored(home, "zzz", 1, shared=True)
+    assert read_order(None, (), "latest").resume.run_id == "mine"
 
 
 def test_time_zones_are_allowed_for(home):

@@ -1,7 +1,9 @@
 """What the accuracy and retrieval checks ask of each arm."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
+from k3repro.core.check_records import ACCURACY, RETRIEVAL
 from k3repro.core.specs import Recipe
 
 MOST_AT_ONCE = 64
@@ -18,13 +20,14 @@ class Work(NamedTuple):
     concurrency: int
 
 
-def expected_work(recipe: Recipe) -> list[Work]:
+def expected_work(recipe: Recipe, made: Collection[str] = ()) -> list[Work]:
+    """Without the checks whose names are in `made`."""
     work = []
-    if accuracy := recipe.checks.accuracy:
+    if (accuracy := recipe.checks.accuracy) and ACCURACY not in made:
         prompt = accuracy.shots * (_QUESTION_TOKENS + _SOLUTION_TOKENS) + _QUESTION_TOKENS
         answer = min(accuracy.answer_tokens, _SOLUTION_TOKENS)
         work.append(Work(accuracy.questions, prompt, answer, min(accuracy.questions, MOST_AT_ONCE)))
-    if retrieval := recipe.checks.retrieval:
+    if (retrieval := recipe.checks.retrieval) and RETRIEVAL not in made:
         prompt = retrieval.context_tokens or longest_prompt_tokens(recipe)
         work.append(Work(1, prompt, recall_tokens(retrieval.needles), 1))
     return work

@@ -100,8 +100,8 @@ class Forecast:
         # They are made before the levels that are heavier than the headline's, and again after.
         rounds = 2 if is_first and _has_heavier_levels(self.recipe) else 1
         loaded = loaded_work(self.recipe, arm) * rounds
-        is_asked = any(check.arm == arm and check.rows_in == "answers" for check in checks)
-        return self._work_s(arm, [*loaded, *(() if is_asked else expected_work(self.recipe))])
+        made = {check.name for check in checks if check.arm == arm}
+        return self._work_s(arm, [*loaded, *expected_work(self.recipe, made)])
 
     def closing_s(self, more_cells: int) -> float:
         """Stopping the server, the gates, and storing."""

@@ -151,7 +151,8 @@ def _with_peak(sweep: Sequence[Point], seen: Mapping[CellKey, Seen]) -> Sequence
         )
     elif len(figures) > 1:  # No scout chose, so the best level stands for the peak.
         whole = Throughputs({}, figures)
-        short = [whole.peak] if whole.is_rising else []
+        has_gap = whole.has_gap_beside(whole.peak or 0, workload.concurrency)
+        short = [whole.peak] if whole.is_rising or has_gap else []
         short += [counted.peak] if repeats and (counted.rivals or whole.is_rising) else []
         for level in filter(None, short):
             levels[level] = replace(levels[level], is_lower_bound=True)

@@ -295,9 +295,13 @@ class RunRecord(Record):
     @property
     def lost_arms(self) -> list[str]:
         """Those whose server crashed, and that have given up every cell."""
-        measured = {cell.key.arm for cell in self.cells}
-        crashed = dict.fromkeys(crash.arm for crash in self.crashes)
-        return [arm for arm in crashed if arm not in measured and not self.pending_cells(arm)]
+        crashed = filter(self.has_only_crashed, self.recipe.arm_order)
+        return [arm for arm in crashed if not self.pending_cells(arm)]
+
+    def has_only_crashed(self, arm: str) -> bool:
+        """Its server has crashed, and it has no cell."""
+        is_measured = any(cell.key.arm == arm for cell in self.cells)
+        return not is_measured and any(crash.arm == arm for crash in self.crashes)
 
     @property
     def pending_arms(self) -> list[str]:

@@ -30,14 +30,16 @@ _SECRET_IF_LAST = re.compile(
 )
 _ORDINARY_KINDS = re.compile(
     r"per|first|max|min|num|bos|eos|pad|unk|mask|sep|stop|forward|backward|single|one|two|multi"
-    r"|fusion|grad|public|dump|error"
+    r"|fusion|grad|public"
 )
+_ORDINARY_NAMES = ("PWD", "MLIR_DUMP_PASS", "UCX_ERROR_SIG")
 # In a variable these can also name a service, as in REDIS_CACHE_KEY, unless it is the engine's.
 _ORDINARY_IN_CODE = re.compile(
     r"second|next|last|new|cached|start|end|image|video|audio|graph|cache|routing|sort|partition"
     r"|function|kernel|input|output|inter"
 )
 _LONGEST_NAME = 200
+_LONGEST_TOKEN_ID = 6
 # A switch, a version, the start of code or of a structure, or what stands in a credential's place.
 _NO_CREDENTIAL = re.compile(
     r"|[01]|true|false|yes|no|on|off|none|null|\d+(\.\d+){1,3}|(?-i:\$\{\w+\}|\$[A-Z_]+|YOURS|VALUE)"
@@ -47,7 +49,8 @@ _NO_CREDENTIAL = re.compile(
 
 _NAMED = re.compile(
     r"""(?<![\w-])(?:(?P<flag>--[\w-]++)(?:=| ++(?!--)|['"], (?=['"](?!--)))"""
-    r"""|(?P<name>[\w-]++)(?:\\?['"])?(?:=(?!=)|(?: =|:) ?(?=\\?['"])|(?P<colon>: ?| = )))"""
+    r"""|(?P<name>[\w-]++)(?:\\?['"])?(?:=(?!=)|(?: =|:) ?(?=\\?['"])"""
+    r"""|(?P<colon>: | = )|(?P<tight>:)))"""
 )
 _QUOTED = r"""\\"(?P<a>(?:(?!\\").)*+)|"(?P<b>(?:\\.|[^"\n])*+)|'(?P<c>(?:\\.|[^'\n])*+)"""
 _VALUE = re.compile(rf"""{_QUOTED}|(?P<d>\$?\{{[^\s{{}}]*+\}}|(?:[^\s'",)}}]|[,)}}]++(?=\w))*+)""")
@@ -86,7 +89,7 @@ _passed: set[str] = set()
 
 def is_secret_name(name: str) -> bool:
     """Whether a variable, flag or field of this name holds a secret."""
-    return name != "PWD" and _is_secret_name(name[-_LONGEST_NAME:])
+    return name not in _ORDINARY_NAMES and _is_secret_name(name[-_LONGEST_NAME:])
 
 
 @lru_cache(maxsize=4096)
@@ -172,6 +175,8 @@ def _spans(text: str, in_a_log: bool = False) -> Iterator[tuple[int, int]]:
         # ODBC's PWD is a password, and the shell's a folder.
         if not (is_secret_name(name) or (before, name) in ((";", "PWD"), ("?", "code"))):
             continue
+        if named["tight"] and not _is_a_header(name):  # Such as a mount, or a list of folders.
+            continue
         scheme = _SCHEME.match(text, position)
         value = _VALUE_AFTER.get(before, _VALUE).match(text, scheme.end() if scheme else position)
         assert value is not None and value.lastindex
@@ -185,13 +190,18 @@ def _spans(text: str, in_a_log: bool = False) -> Iterator[tuple[int, int]]:
 
 
 def _is_code(name: str, value: str) -> bool:
-    return name == "key" or (name.islower() and value.isdigit() and not _is_always_secret(name))
+    is_an_id = name.endswith("token") and value.isdigit() and len(value) <= _LONGEST_TOKEN_ID
+    return name == "key" or (is_an_id and not _is_always_secret(name))
+
+
+def _is_a_header(name: str) -> bool:
+    return name.lower().startswith("x-") or name.lower().endswith("authorization")
 
 
 def _is_a_field(named: re.Match[str], value_end: int) -> bool:
     """`name: word` is a header or YAML, unless it begins a sentence or is SGLang's `#token: 9`."""
     name = named["name"].lower()
-    if name.startswith("x-") or name.endswith("authorization"):
+    if _is_a_header(name):
         return True
     is_telling = "_" in name or named["name"].isupper() or _is_always_secret(name)
     return bool(is_telling and _LINE_ENDS.match(named.string, value_end))
