@@ -47,13 +47,15 @@ def cell_subject(
     def frame(chosen: Sequence[RequestRecord]) -> pd.DataFrame:
         return pd.DataFrame({name: [getattr(r, name) for r in chosen] for name in _REQUEST_COLUMNS})
 
+    everything, successful = frame(requests), [request for request in requests if request.ok]
+    has_failures = len(successful) < len(requests)
     applied = [fix for fix in fixes if (fix.launch, fix.state) == (cell.launch, "applied")]
     calls = pd.DataFrame({"calls": [fix.calls for fix in applied]})
     return Subject(
         cell=cell.key,
         frames={
-            "requests": frame(requests),
-            "successful_requests": frame([request for request in requests if request.ok]),
+            "requests": everything,
+            "successful_requests": frame(successful) if has_failures else everything,
             "cell": pd.DataFrame([cell.metrics.model_dump()]),
             **({"applied_fixes": calls} if applied else {}),
             **({"client": pd.DataFrame([asdict(cell.client)])} if cell.client else {}),

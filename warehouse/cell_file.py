@@ -6,6 +6,7 @@ One atomic rename therefore stores a whole measurement.
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -67,7 +68,12 @@ def read_requests(path: Path) -> list[RequestRecord]:
     table = pq.ParquetFile(path).read()
     # A file of an earlier format lacks the fields that have been added since, with defaults.
     names = [field.name for field in fields(RequestRecord) if field.name in table.column_names]
-    rows = table.select(names).to_pylist()
-    for row in rows:
-        row.update({name: tuple(row[name]) for name in ("chunk_times_s", "chunk_tokens")})
-    return [RequestRecord(**row) for row in rows]
+    rows = zip(*(_values(table[name]) for name in names), strict=True)
+    return [RequestRecord(**dict(zip(names, row, strict=True))) for row in rows]
+
+
+def _values(column: pa.ChunkedArray) -> list[Any]:
+    """A list becomes a tuple, by way of NumPy: Arrow's own conversion is several times slower."""
+    if pa.types.is_list(column.type):
+        return [tuple(one.tolist()) for one in column.to_numpy()]
+    return list(column.to_pylist())

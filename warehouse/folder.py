@@ -54,6 +54,11 @@ class RunFolder:
         return self.path / "logs" / "k3repro.log"
 
     @property
+    def progress_path(self) -> Path:
+        """Only an open run has it. Its dot keeps it out of the manifest and of bundles."""
+        return self.path / ".progress.json"
+
+    @property
     def lock_path(self) -> Path:
         return self.path / ".lock"
 

@@ -15,6 +15,7 @@ from k3repro.tasks.serve.api import Api
 # The server takes requests in the order of their arrival, so the load only has to arrive first.
 _HEAD_START_S = 0.5
 _MOST_REQUESTS = 200_000
+_REQUESTS_A_STREAM = 10_000
 
 
 @dataclass
@@ -37,7 +38,8 @@ class Background:
     @contextmanager
     def running(self, beside: int) -> Iterator[None]:
         streams = max(1, min(self.concurrency, (self.cap or 2**31) - beside))
-        requests = [*self.requests] * (_MOST_REQUESTS // len(self.requests) + 1)
+        count = min(_MOST_REQUESTS, _REQUESTS_A_STREAM * streams)
+        requests = [*self.requests] * (count // len(self.requests) + 1)
         api = self.api
         load = Load(api.url, requests, streams, api.timeout_s, api.key, dialect=self.dialect)
         with ThreadPoolExecutor(1) as pool:

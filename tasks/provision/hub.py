@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from huggingface_hub import HfApi, errors, get_hf_file_metadata, get_token, hf_hub_url
+import huggingface_hub as hf  # It loads each part on first use, which a cached model never makes.
 
 from k3repro.core.errors import BadInput, DownloadError, InfrastructureError, K3ReproError
 from k3repro.core.files import locked, write_atomically
@@ -55,7 +55,7 @@ def missing_bytes(repo: str, revision: str, expected_bytes: int | None) -> int:
         snapshot, files = _list(repo, revision)
         _require_shards(repo, files)
         # Anyone may list a gated repository. Only asking for a file shows whether it can be read.
-        get_hf_file_metadata(next(file.url for file in files if is_shard(file.name)))
+        hf.get_hf_file_metadata(next(file.url for file in files if is_shard(file.name)))
         return snapshot, files
 
     with _explained(repo, revision):
@@ -94,14 +94,14 @@ def download(repo: str, revision: str, part: hub_cache.Part = "whole") -> Path:
 
 
 def _list(repo: str, revision: str) -> tuple[Path, list[_File]]:
-    info = HfApi().model_info(repo, revision=revision, files_metadata=True)
+    info = hf.HfApi().model_info(repo, revision=revision, files_metadata=True)
     commit = info.sha or revision
     if not is_commit(commit):
         raise ValueError("the answer names no commit")
     files = [
         _File(
             name=file.rfilename,
-            url=hf_hub_url(repo, file.rfilename, revision=commit),
+            url=hf.hf_hub_url(repo, file.rfilename, revision=commit),
             size_bytes=file.size,
             blob=file.lfs.sha256 if file.lfs else file.blob_id,
         )
@@ -120,7 +120,7 @@ def _require_shards(repo: str, files: list[_File]) -> None:
 def _described(file: _File) -> _File:
     if file.size_bytes is not None and file.blob:
         return file
-    metadata = get_hf_file_metadata(file.url)
+    metadata = hf.get_hf_file_metadata(file.url)
     return replace(file, size_bytes=metadata.size, blob=metadata.etag)
 
 
@@ -190,12 +190,14 @@ def _explained(repo: str, revision: str) -> Iterator[None]:
 
 
 def _explain(error: Exception, repo: str, revision: str) -> K3ReproError:
+    from huggingface_hub import errors
+
     status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
     if isinstance(error, errors.GatedRepoError):
         return BadInput(f"{repo} is gated: accept its terms, and set HF_TOKEN")
     if isinstance(error, errors.RevisionNotFoundError):
         return BadInput(f'{repo} has no revision "{revision}"; correct its `revision`')
-    if status == 401 and get_token():
+    if status == 401 and hf.get_token():
         return BadInput(
             f"Hugging Face does not accept the token for {repo}; "
             "set HF_TOKEN to a valid one, or unset it for a public model"
@@ -221,7 +223,7 @@ def _explain(error: Exception, repo: str, revision: str) -> K3ReproError:
             f"{error.filename or cache_dir()} cannot be written: {error.strerror}; {_MOVE_CACHE}"
         )
     cause = re.sub(r"\?\S+", "", str(error).strip().partition("\n")[0]) or type(error).__name__
-    if token := get_token():
+    if token := hf.get_token():
         cause = cause.replace(token, REDACTED)
     return DownloadError(
         f"{repo} could not be downloaded: {redact_text(cause)}; check the network and run again, "

@@ -6,6 +6,7 @@ user of the cache, whatever its home, and one that comes during a removal waits 
 
 import fcntl
 import os
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from k3repro.core.paths import cache_dir
 IMAGES, VOLUMES = "images", "volumes"
 _FOLDERS = ("engines", "models", "generated")
 
+_holding = threading.Lock()
 _held: dict[Path, int] = {}
 
 
@@ -41,7 +43,8 @@ def noted_keys() -> list[str]:
 
 def note_use(keys: Iterable[str]) -> None:
     for path in map(note_path, keys):
-        with suppress(OSError):  # A cache that is read-only, or has no locks, still serves a run.
+        # A cache that is read-only, or has no locks, still serves a run.
+        with _holding, suppress(OSError):
             if path not in _held:
                 _hold(path)
             os.utime(path)

@@ -19,6 +19,7 @@ from k3repro.warehouse.folder import RunFolder, run_folders
 
 def seal(folder: RunFolder, record: RunRecord) -> None:
     folder.reserve_path.unlink(missing_ok=True)
+    folder.progress_path.unlink(missing_ok=True)
     try:
         folder.write(record)
         redact_logs(folder.progress_log.parent)

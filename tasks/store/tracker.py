@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from pathlib import Path
 
 from k3repro.analysis.progress import Progress, launch_since, progress_of
 from k3repro.core.files import PARTIAL_SUFFIX
@@ -45,15 +44,10 @@ def tracking(run: Run) -> Iterator[None]:
 def read_progress(folder: RunFolder) -> Progress | None:
     """As of now. A run has none before its first change, or under an earlier release."""
     try:
-        stored = Progress.model_validate_json(_path(folder).read_bytes())
+        stored = Progress.model_validate_json(folder.progress_path.read_bytes())
     except (OSError, ValueError):
         return None
     return stored.at(datetime.now(UTC))
-
-
-def _path(folder: RunFolder) -> Path:
-    """Its dot keeps it out of the manifest and of bundles, if a killed run leaves it behind."""
-    return folder.path / ".progress.json"
 
 
 class _Tracker:
@@ -110,7 +104,7 @@ class _Tracker:
 
     def end(self) -> None:
         with suppress(OSError):
-            _path(self._run.folder).unlink(missing_ok=True)
+            self._run.folder.progress_path.unlink(missing_ok=True)
         with self._harmlessly():
             progress, self._progress = self._progress, None
             if progress:
@@ -146,7 +140,7 @@ class _Tracker:
 
     def _write(self, progress: Progress) -> None:
         """Not durably: that would wait for the disk, and nothing needs it after a crash."""
-        path = _path(self._run.folder)
+        path = self._run.folder.progress_path
         partial = path.with_suffix(PARTIAL_SUFFIX)
         with suppress(OSError):  # The next record that the run writes reports a full disk.
             partial.write_text(progress.model_dump_json())

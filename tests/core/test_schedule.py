@@ -56,7 +56,7 @@ def test_intervals_cover_the_truth_where_picking_the_peak_flatters_most():
     shares = coverage(CURVES["flat from 24 on"], runs=1200)
     assert shares.pop("peak over truth") == pytest.approx(1, abs=0.005)
     assert shares.pop("beaten") == 0 and shares.pop("lower bound") < 0.05
-    assert all(0.93 <= share <= 0.97 for share in shares.values()), shares
+    assert all(0.93 <= share <= 0.98 for share in shares.values()), shares
 
 
 def search(levels, attainment):

@@ -49,7 +49,9 @@ def test_it_ends_valid_with_both_arms_trusted(run_flow, user_cache, home):
     assert record.status == "valid"
     cells = {(cell.key.arm, cell.key.workload): cell for cell in record.cells}
     assert len(cells) == 8 and all(cell.trusted for cell in cells.values())
-    assert [cells[arm, "sweep"].server.running_max for arm in ("tuned", "baseline")] == [80, 80]
+    assert cells["baseline", "sweep"].server.running_max == 80
+    # With DSpark, SGLang admits no request while fewer than four slots are free.
+    assert 77 <= cells["tuned", "sweep"].server.running_max <= 80
     # A step gives 1 token if the whole draft is rejected, and 8 if it is all accepted.
     assert 2 < cells["tuned", "sweep"].metrics.accept_length < 7.5
     passed = {c.name for c in record.checks if (c.arm, c.outcome) == ("tuned", "passed")}

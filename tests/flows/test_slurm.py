@@ -42,18 +42,23 @@ def in_cluster(cluster, word):
     return found
 
 
-def test_when_a_rank_is_killed_all_stop(cluster, toy, home):
+def test_when_a_rank_is_killed_all_stop_and_are_launched_again(cluster, toy, home):
+    (hold := toy.with_name("hold")).touch()
     log = toy.with_name("run.log")
-    with run_in(cluster, log, toy, "server.flags.fault=[deaf, stall]") as process:
-        await_line(process, log, "Sending one request")
+    with run_in(cluster, log, toy, "server.flags={fault: deaf, hold-input-tokens: 16}") as process:
+        wait_until(hold.with_suffix(".reached").exists)
         ranks = {int(path.name): path.read_text() for path in toy.with_name("pids").iterdir()}
         assert sorted(ranks.values()) == ["0", "0", "1", "1"]
         os.kill(min(pid for pid, rank in ranks.items() if rank == "1"), signal.SIGKILL)
-        assert process.wait(120) == 3
+        await_line(process, log, "is launched again")
+        assert alive(ranks) == []
+        hold.unlink()
+        assert process.wait(120) == 0
     assert alive(engine_pids(toy.parent)) == []
     folder = find_run(home, "latest")
     record = folder.read()
-    assert "rank 1 was ended by SIGKILL" in record.error
+    assert ["rank 1 was ended by SIGKILL" in crash.cause for crash in record.crashes] == [True]
+    assert [(cell.launch, cell.trusted) for cell in record.cells] == [(2, True)]
     assert (record.machine.node_count, len(record.machine.nodes)) == (2, 2)
     for rank, node in enumerate(cluster.nodes):
         said = folder.server_log(record.launches[0], rank).read_text()
@@ -83,6 +88,8 @@ def test_real_sglang_on_two_nodes(cluster, user_cache, tmp_path, home):
     overrides = (
         "server.env={SGLANG_CPU_OMP_THREADS_BIND: '0|1', OMP_NUM_THREADS: 1}",
         "workloads.sweep={concurrency: [2], repeats: 100, output_tokens: 4}",
+        "server.relaunches=0",
+        "checks.logits.under_load=false",
     )
     with run_in(cluster, log, "cpu-smoke", *overrides) as process:
         await_line(process, log, "repeat 2", timeout_s=600)
@@ -90,10 +97,10 @@ def test_real_sglang_on_two_nodes(cluster, user_cache, tmp_path, home):
         assert sorted(p.environ()["SLURMD_NODENAME"] for p in schedulers) == list(cluster.nodes)
         engine = [p.pid for p in in_cluster(cluster, "launch_server") + schedulers]
         max(schedulers, key=lambda p: p.environ()["SLURMD_NODENAME"]).kill()
-        assert process.wait(180) == 3
+        assert process.wait(180) == 0
     assert alive(engine) == []
     assert in_cluster(cluster, "sglang::") == []
     record = find_run(home, "latest").read()
-    assert record.status == "failed"
+    assert [crash.kind for crash in record.crashes] == ["died"]
     assert [check.outcome for check in record.checks] == ["passed"] * 2
     assert record.cells[0].trusted

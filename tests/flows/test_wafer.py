@@ -203,6 +203,7 @@ def test_both_arms_are_checked_although_dspark_gives_no_logprobs(rental):
     assert passed == {
         "tuned": {
             *("tokens-greedy", "tokens-long", "tokens-sampled"),
+            *("tokens-greedy-c64-load", "tokens-sampled-c64-load"),  # At the headline's top level.
             *("tokens-greedy-load", "tokens-sampled-load"),
             *("accuracy", "accuracy-paired", "retrieval"),
         },

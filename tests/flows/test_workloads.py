@@ -18,7 +18,7 @@ def test_every_kind_of_load(run_flow, toy, home):
     record = run_flow(
         toy,
         PACED,
-        "workloads.sweep={concurrency: [1, 4], headline: [peak], repeats: 2}",
+        "workloads.sweep={concurrency: [1, 4], headline: [peak], climb_to: 4, repeats: 2}",
         f"workloads.poisson={{{SMALL}, rate: [20], arrivals_s: 0.5}}",
         f"workloads.replay={{trace: {toy.with_name('trace.csv')}, warmup_tokens: 0}}",
         f"workloads.agent={{{SMALL}, concurrency: 2, turns: 2, turn_tokens: 5, shared_prefix_tokens: 8}}",

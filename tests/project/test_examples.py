@@ -31,6 +31,7 @@ from tests.tasks.test_importing import SGLANG
 NOT_RUN = {
     r"k3repro (run|doctor|prepare|reference capture) wafer-": "needs GPUs, or Kimi K3's weights",
     r"k3repro (run|reference capture) cpu-": "needs real SGLang, as in the tests marked `engine`",
+    r"k3repro run --resume ": "needs a stopped run, as in tests/flows/test_crashes.py",
     r"k3repro (shakedown |run (rocm|cuda)-smoke)": "needs real SGLang, or a GPU",
     r"k3repro (serve|nightly) |(K3REPRO_EXCHANGE=\S+ )?prefect ": "tests/flows runs it on Prefect",
     r"sbatch ": "needs Slurm, as in tests/flows/test_slurm.py",
@@ -184,6 +185,8 @@ def _load_yaml(path):
             return read_prices(path)
         case {"entries": entries}:
             return list(map(load_matrix(str(path)).planned, entries))
+        case {"repeats": _}:
+            written = {"extends": "wafer-mi355x", "workloads": {"sweep": written}}
         case {"attention-backend": _}:
             written = {"extends": "wafer-mi355x", "server": {"flags": written}}
     path.write_text(yaml.safe_dump({"extends": "cpu-smoke"} | written))
