@@ -45,7 +45,9 @@ class Background:
         with ThreadPoolExecutor(1) as pool:
             ended = pool.submit(load.run)
             try:
-                time.sleep(_HEAD_START_S)
+                arrived_by = time.monotonic() + _HEAD_START_S
+                while len(load.records) < streams and time.monotonic() < arrived_by:
+                    time.sleep(0.01)
                 yield
                 errors = (record.error for record in load.records if record.error)
                 cause = next(errors, "it ran out of requests" if ended.done() else None)

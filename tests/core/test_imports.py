@@ -1,6 +1,9 @@
+import importlib
 import sys
 
-from k3repro.core.imports import deferring
+import pytest
+
+from k3repro.core.imports import deferring, hiding
 
 
 def test_a_deferred_module_is_imported_when_it_is_first_used(tmp_path, monkeypatch):
@@ -14,3 +17,12 @@ def test_a_deferred_module_is_imported_when_it_is_first_used(tmp_path, monkeypat
     assert part.ANSWER == 42
     assert sys.modules.pop("slow_package.part") is not part
     del sys.modules["slow_package"]
+
+
+def test_a_hidden_package_is_missing_only_in_the_block(monkeypatch):
+    monkeypatch.delitem(sys.modules, "colorsys", raising=False)
+    with hiding("colorsys"), pytest.raises(ImportError):
+        importlib.import_module("colorsys")
+    loaded = importlib.import_module("colorsys")
+    with hiding("colorsys"):
+        assert importlib.import_module("colorsys") is loaded

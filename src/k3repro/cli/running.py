@@ -8,7 +8,7 @@ from contextlib import nullcontext
 import click
 
 from k3repro.cli import options
-from k3repro.core.imports import without_collecting
+from k3repro.core.imports import hiding, without_collecting
 
 exchange = click.option(
     "--exchange",
@@ -63,7 +63,9 @@ def run(
 
         quieten_prefect()
         with without_collecting():
-            import k3repro.expectations.runner  # noqa: F401  The gates would import it at the end.
+            # The gates would import it at the end. They validate frames, and no SQL database.
+            with hiding("sqlalchemy"):
+                import k3repro.expectations.runner  # noqa: F401
             from k3repro.flows.api import call_regardless
             from k3repro.flows.outcome import RunNotValid
             from k3repro.flows.reproduce import reproduce

@@ -21,6 +21,17 @@ def without_collecting() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def hiding(name: str) -> Iterator[None]:
+    """What imports this optional package in the block finds it missing, unless it is loaded."""
+    sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules[name] is None:
+            del sys.modules[name]
+
+
 class _Deferred(ModuleType):
     def __getattr__(self, name: str) -> object:
         _withdraw(self)
