@@ -56,17 +56,17 @@ def reproduce(
         run.drop(order.dropped)
         reference = prepare_reference(run, engine, weights)
         warm_nodes(weights, site)
-        sampler = until_run_ends.enter_context(sampling(site, spec.hardware.vendor))
-        for arm in run.arms_to_launch():
-            with run.surviving_failure_of(arm), ExitStack() as until_arm_ends:
-                server = launch(run, arm, engine, site, until_arm_ends)
-                verify_fixes(run, server, weights)
-                check(run, server, reference, probes)
-                benchmark_headline(run, server, weights, material, sampler)
-                check_under_load(run, server, reference, probes, material)
-                check_accuracy(run, server, questions)
-                benchmark(run, server, weights, material, sampler)  # What may crash it.
-                check_under_load(run, server, reference, probes, material)  # If that was heavier.
+        with sampling(site, spec.hardware.vendor) as sampler:
+            for arm in run.arms_to_launch():
+                with run.surviving_failure_of(arm), ExitStack() as until_arm_ends:
+                    server = launch(run, arm, engine, site, until_arm_ends)
+                    verify_fixes(run, server, weights)
+                    check(run, server, reference, probes)
+                    benchmark_headline(run, server, weights, material, sampler)
+                    check_under_load(run, server, reference, probes, material)
+                    check_accuracy(run, server, questions)
+                    benchmark(run, server, weights, material, sampler)  # What may crash it.
+                    check_under_load(run, server, reference, probes, material)  # If heavier.
         record = gate(run)
         store(run, record)
         report(run, record)

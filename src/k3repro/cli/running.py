@@ -66,10 +66,12 @@ def run(
             # The gates would import it at the end. They validate frames, and no SQL database.
             with hiding("sqlalchemy"):
                 import k3repro.expectations.runner  # noqa: F401
+            from k3repro.analysis.report.library import plotly_js
             from k3repro.flows.api import call_regardless
             from k3repro.flows.outcome import RunNotValid
             from k3repro.flows.reproduce import reproduce
 
+        plotly_js()  # For the report. It is packed once, and the server may still be starting.
         gc.set_threshold(50_000)  # Requests and their records come by the hundred thousand.
         arguments = (recipe, settings, resume, budget, not no_shakedown)
         try:
