@@ -4,14 +4,18 @@ BIN := .venv/bin
 # A file's tests share servers, so they stay together, and in the order in which the long ones come early.
 WORKERS ?= -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run test test-quick lint install
+.PHONY: run test test-all test-quick lint install
 
 ## Run a recipe: make run [RECIPE=name] [ARGS='--set key=value']
 run: install
 	$(BIN)/k3repro run $(RECIPE) $(ARGS)
 
-## Every test, on real SGLang and a real Prefect server
+## All but the longest tests, on real SGLang and a real Prefect server
 test: install
+	$(BIN)/pytest $(WORKERS) -m 'not long' $(ARGS)
+
+## Every test
+test-all: install
 	$(BIN)/pytest $(WORKERS) $(ARGS)
 
 ## The tests that need neither

@@ -74,13 +74,14 @@ def check_without(tmp_path_factory):
         yield check
 
 
-@pytest.mark.parametrize("workaround", [MOE_SCALE, KDA_CASTS])
+@pytest.mark.parametrize("workaround", [MOE_SCALE, pytest.param(KDA_CASTS, marks=pytest.mark.long)])
 def test_a_silent_error_put_back_fails_the_check(check_without, workaround):
     record = check_without(workaround)
     assert record.outcome == "failed"
     assert record.observed > 10 * record.limit
 
 
+@pytest.mark.long
 def test_the_product_of_raw_bits_fails_the_check_by_far_more_than_rounding(check_without):
     """Only KDA's casts give `tl.dot` a bfloat16, and they fail the check on their own."""
     record = check_without(BFLOAT16_DOT, KDA_CASTS)
@@ -91,6 +92,7 @@ def test_the_product_of_raw_bits_fails_the_check_by_far_more_than_rounding(check
 @pytest.mark.parametrize(
     "undone", [(), (BFLOAT16_DOT,)], ids=["no fault", "no bfloat16 to multiply"]
 )
+@pytest.mark.long
 def test_the_same_server_passes_otherwise(check_without, undone):
     assert check_without(*undone).outcome == "passed"
 

@@ -319,6 +319,7 @@ def test_serve_and_prefect_yaml_offer_the_default(server, tmp_path, monkeypatch)
 
 
 @pytest.mark.engine
+@pytest.mark.long
 def test_cron_starts_a_night_that_compares_two_sglang_versions(server, workers, tmp_path, home):
     tiny = [
         "workloads.sweep={concurrency: [2], repeats: 1, output_tokens: 4}",

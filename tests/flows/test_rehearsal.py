@@ -42,6 +42,7 @@ def test_it_keeps_wafers_sizes():
 
 
 @pytest.mark.engine
+@pytest.mark.long
 @pytest.mark.timeout(1800)
 def test_it_ends_valid_with_both_arms_trusted(run_flow, user_cache, home):
     record = run_flow("cpu-rehearsal", ONE_THREAD, *FEWER_REQUESTS)
