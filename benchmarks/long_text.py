@@ -20,7 +20,7 @@ from k3repro.environments.traces import read_trace
 # Four times the input takes four times as long if time is linear, and sixteen if it is quadratic.
 MOST_GROWTH = 8
 TOO_SHORT_TO_JUDGE_S = 0.2
-UNITS = ("a-", "--a", "a+", "token:", "token: ", "x-key:", "key=", "?key=", "://a:")
+UNITS = ("a-", "--a", "a+", "token:", "token: ", "a_key:", "x-key:", "key=", "?key=", "://a:")
 
 
 def variable(text: str) -> None:

@@ -74,6 +74,8 @@ def read_requests(path: Path) -> list[RequestRecord]:
 
 def _values(column: pa.ChunkedArray) -> list[Any]:
     """A list becomes a tuple, by way of NumPy: Arrow's own conversion is several times slower."""
-    if pa.types.is_list(column.type):
-        return [tuple(one.tolist()) for one in column.to_numpy()]
-    return list(column.to_pylist())
+    if not pa.types.is_list(column.type):
+        return list(column.to_pylist())
+    if column.null_count or any(chunk.flatten().null_count for chunk in column.chunks):
+        raise ValueError("a request's chunks are missing")
+    return [tuple(one.tolist()) for one in column.to_numpy()]

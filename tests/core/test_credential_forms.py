@@ -65,6 +65,9 @@ def test_ordinary_names_hide_nothing():
         "aws_secret_access_key = {}",
         "api-key: {}",
         "x-api-key:{}",
+        "curl -H 'api-key:{}'",
+        "PRIVATE-TOKEN:{}",
+        "{{user:bob,password:{}}}",
         "password = 'a b {}'",
         "PGPASSWORD='a b {}' psql",
         "['--api-key', '{}']",
@@ -98,7 +101,7 @@ def test_what_stands_beside_a_credential_stays():
         "docker://lmsysorg/sglang:v0.5@sha256:0123 image:tag@sha256:0123 http://h:80/a@b",
         "hf_hub_download_with_a_rather_long_name failed; Basic authentication is off",
         "KeyError: missing key: weight",
-        "-v /data/hf_token:/run/hf_token",
+        "-v /data/hf_token:/run/hf_token -v /data/x-token:/run/t -v hf_token:/run/t",
         "--volume=/home/me/.aws/credentials:/srv/.aws/credentials:ro",
         "PYTHONPATH=/opt/my_auth:/opt/lib",
         "--set seed: write it as KEY=VALUE, such as --set seed=1",
@@ -112,7 +115,7 @@ def test_ordinary_text_stays(text):
 def test_a_log_keeps_its_tensors_and_token_ids():
     text = f"key='model.layers.0.w' token=151643 password=123456 /x?key={MADE_UP}"
     assert redact_log(text) == text.replace(MADE_UP, "[redacted]").replace("123456", "[redacted]")
-    for line in ("redis_pass=481516", "--db-pw 481516", "auth_token=4815162342"):
+    for line in ("redis_pass=481516", "--db-pw 481516", "session_token=481516"):
         assert "4815" not in redact_log(line)
 
 

@@ -90,9 +90,10 @@ def test_the_product_of_raw_bits_fails_the_check_by_far_more_than_rounding(check
 
 
 @pytest.mark.parametrize(
-    "undone", [(), (BFLOAT16_DOT,)], ids=["no fault", "no bfloat16 to multiply"]
+    "undone",
+    [(), pytest.param((BFLOAT16_DOT,), marks=pytest.mark.long)],
+    ids=["no fault", "no bfloat16 to multiply"],
 )
-@pytest.mark.long
 def test_the_same_server_passes_otherwise(check_without, undone):
     assert check_without(*undone).outcome == "passed"
 

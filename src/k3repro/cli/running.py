@@ -3,7 +3,7 @@
 import gc
 import logging
 import os
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import click
 
@@ -71,7 +71,8 @@ def run(
             from k3repro.flows.outcome import RunNotValid
             from k3repro.flows.reproduce import reproduce
 
-        plotly_js()  # For the report. It is packed once, and the server may still be starting.
+        with suppress(Exception):  # If it fails, the report says so, and the run is not lost.
+            plotly_js()  # It is packed once, and the server may still be starting.
         gc.set_threshold(50_000)  # Requests and their records come by the hundred thousand.
         arguments = (recipe, settings, resume, budget, not no_shakedown)
         try:

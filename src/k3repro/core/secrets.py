@@ -175,7 +175,8 @@ def _spans(text: str, in_a_log: bool = False) -> Iterator[tuple[int, int]]:
         # ODBC's PWD is a password, and the shell's a folder.
         if not (is_secret_name(name) or (before, name) in ((";", "PWD"), ("?", "code"))):
             continue
-        if named["tight"] and not _is_a_header(name):  # Such as a mount, or a list of folders.
+        is_a_path = before == "/" or text.startswith(("/", "./", "~"), position)
+        if named["tight"] and (is_a_path or not _is_telling(name)):
             continue
         scheme = _SCHEME.match(text, position)
         value = _VALUE_AFTER.get(before, _VALUE).match(text, scheme.end() if scheme else position)
@@ -190,8 +191,8 @@ def _spans(text: str, in_a_log: bool = False) -> Iterator[tuple[int, int]]:
 
 
 def _is_code(name: str, value: str) -> bool:
-    is_an_id = name.endswith("token") and value.isdigit() and len(value) <= _LONGEST_TOKEN_ID
-    return name == "key" or (is_an_id and not _is_always_secret(name))
+    is_an_id = name == "token" and value.isdigit() and len(value) <= _LONGEST_TOKEN_ID
+    return name == "key" or is_an_id
 
 
 def _is_a_header(name: str) -> bool:
@@ -200,11 +201,15 @@ def _is_a_header(name: str) -> bool:
 
 def _is_a_field(named: re.Match[str], value_end: int) -> bool:
     """`name: word` is a header or YAML, unless it begins a sentence or is SGLang's `#token: 9`."""
-    name = named["name"].lower()
-    if _is_a_header(name):
-        return True
-    is_telling = "_" in name or named["name"].isupper() or _is_always_secret(name)
-    return bool(is_telling and _LINE_ENDS.match(named.string, value_end))
+    name = named["name"]
+    return _is_a_header(name) or bool(
+        _is_telling(name) and _LINE_ENDS.match(named.string, value_end)
+    )
+
+
+def _is_telling(name: str) -> bool:
+    """It is no plain word of a sentence."""
+    return _is_a_header(name) or "_" in name or name.isupper() or _is_always_secret(name)
 
 
 def redact_json(value: JsonValue, known: Collection[str] = ()) -> JsonValue:
