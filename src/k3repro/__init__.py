@@ -2,6 +2,8 @@
 
 import os
 
+from k3repro import _released
+
 __version__ = "0.1.0"
 
 # These libraries read their switches when they are imported, so they are set before any of them.
@@ -15,3 +17,5 @@ NO_TELEMETRY = {
 }
 for _name, _value in NO_TELEMETRY.items():
     os.environ.setdefault(_name, _value)
+
+_released.install()
