@@ -9,7 +9,7 @@ from ruamel.yaml import YAML, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from k3repro.core.errors import BadInput
-from k3repro.environments.saved_text import decode, read_bytes
+from k3repro.inputs.saved_text import decode, read_bytes
 
 LARGEST_FILE_BYTES = 256 * 1024
 MOST_VALUES = 20_000

@@ -17,7 +17,7 @@ from k3repro.core.reference import (
     write_reference,
 )
 from k3repro.core.specs import LogitCheck, Model, is_commit
-from k3repro.environments.saved_text import read_bytes
+from k3repro.inputs.saved_text import read_bytes
 from k3repro.tasks.check.probes import probe_prompts, probe_texts
 from k3repro.tasks.doctor.survey import cpu_model
 from k3repro.tasks.provision.engine import Engine

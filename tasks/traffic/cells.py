@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from k3repro.core.workloads import CellKey, Workload
-from k3repro.environments.traces import Shape
+from k3repro.inputs.traces import Shape
 from k3repro.tasks.benchmark.prompts import is_plain_random, ordinary_tokens, random_prompts
 from k3repro.tasks.traffic.draws import Seed, shuffled, words
 from k3repro.tasks.traffic.material import Material

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from k3repro.core.workloads import CellKey, Share, Workload
-from k3repro.environments.traces import Shape, loaded_shapes
+from k3repro.inputs.traces import Shape, loaded_shapes
 from k3repro.tasks.traffic.draws import Seed, poisson_arrivals_s, shuffled
 
 

@@ -16,7 +16,7 @@ from k3repro.core.progress import log
 from k3repro.environments.loader import load_recipe
 from k3repro.environments.matrices import load_matrix
 from k3repro.environments.price_lists import read_prices
-from k3repro.environments.traces import read_trace
+from k3repro.inputs.traces import read_trace
 from k3repro.tasks.accuracy.dataset import load_dataset
 from k3repro.tasks.store.closing import refresh_warehouse
 from k3repro.warehouse.query import query

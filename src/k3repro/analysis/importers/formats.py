@@ -13,7 +13,7 @@ from k3repro.analysis.importers.guidellm import guidellm_results
 from k3repro.analysis.importers.inferencex import inferencex_results
 from k3repro.analysis.importers.results import Result
 from k3repro.core.errors import BadInput
-from k3repro.environments.saved_text import decode, read_bytes
+from k3repro.inputs.saved_text import decode, read_bytes
 
 LARGEST_BYTES = 256 * 2**20
 MOST_RESULTS = 2000

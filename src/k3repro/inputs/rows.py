@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from k3repro.core.errors import BadInput
-from k3repro.environments.saved_text import LARGEST_BYTES
+from k3repro.inputs.saved_text import LARGEST_BYTES
 
 MOST_ROWS = 100_000
 # With those that hold nothing, or the header again. Blank lines are not counted.

@@ -10,10 +10,10 @@ from k3repro.core.errors import BadInput
 from k3repro.core.files import json_sha256
 from k3repro.core.progress import log
 from k3repro.core.workloads import Trace
-from k3repro.environments.numbers import Numbers
-from k3repro.environments.rows import Row, parse_table
-from k3repro.environments.saved_text import decode, read_bytes
-from k3repro.environments.trace_times import TIME_COLUMN, arrivals_s
+from k3repro.inputs.numbers import Numbers
+from k3repro.inputs.rows import Row, parse_table
+from k3repro.inputs.saved_text import decode, read_bytes
+from k3repro.inputs.trace_times import TIME_COLUMN, arrivals_s
 
 MOST_TOKENS = 2**24
 

@@ -7,8 +7,8 @@ import pytest
 from k3repro.core.errors import BadInput
 from k3repro.core.identity import recipe_parts
 from k3repro.environments.loader import load_recipe, with_overrides
-from k3repro.environments.passages import parse_passages
-from k3repro.environments.traces import Shape, read_trace
+from k3repro.inputs.passages import parse_passages
+from k3repro.inputs.traces import Shape, read_trace
 
 SAMPLE = Path(__file__).parents[3] / "shared" / "samples" / "spec-bench-question.jsonl"
 HEADER = "time_s,input_tokens,output_tokens\n"
@@ -66,7 +66,7 @@ def test_a_bad_trace_is_refused(tmp_path, content, message):
 
 
 def test_a_trace_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("k3repro.environments.rows.MOST_ROWS", 1)
+    monkeypatch.setattr("k3repro.inputs.rows.MOST_ROWS", 1)
     with pytest.raises(BadInput, match=":3: more than the limit of 1 rows"):
         read_trace(saved(tmp_path, CLEAN))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from k3repro.core.errors import BadInput
-from k3repro.environments.rows import Row, Table
+from k3repro.inputs.rows import Row, Table
 
 _GROUPING_SPACE = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")

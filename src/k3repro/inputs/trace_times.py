@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 from k3repro.core.errors import BadInput
-from k3repro.environments.numbers import Numbers, is_number, shown
-from k3repro.environments.rows import Row
+from k3repro.inputs.numbers import Numbers, is_number, shown
+from k3repro.inputs.rows import Row
 
 _UNITS_S = {
     "s|secs?|seconds?": Decimal(1),

@@ -8,9 +8,9 @@ import pytest
 from k3repro.analysis.bundles.scrubbing import Scrubber
 from k3repro.core.errors import BadInput
 from k3repro.environments.loader import load_recipe
-from k3repro.environments.passages import parse_passages
 from k3repro.environments.price_lists import read_prices
-from k3repro.environments.traces import read_trace
+from k3repro.inputs.passages import parse_passages
+from k3repro.inputs.traces import read_trace
 
 HEADER = "input_tokens,output_tokens\n"
 

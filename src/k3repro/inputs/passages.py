@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from k3repro.core.errors import BadInput
-from k3repro.environments.rows import column_name, is_json, json_values, parse_table
-from k3repro.environments.saved_text import decode
+from k3repro.inputs.rows import column_name, is_json, json_values, parse_table
+from k3repro.inputs.saved_text import decode
 
 _KEYS = ("turns", "messages", "conversations", "prompt", "question", "text", "content", "value")
 _EXPECTED = f"text under one of {', '.join(_KEYS[:6])}"

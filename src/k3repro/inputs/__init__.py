@@ -1,0 +1,1 @@
+"""Users' tables, traces and corpora, read as people save them."""
