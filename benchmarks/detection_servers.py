@@ -9,7 +9,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.check.client import SglangClient, served_setup
 from k3repro.tasks.process import ports
 from k3repro.tasks.process.supervised import supervised

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from k3repro.analysis.bundles.scrubbing import Scrubber
 from k3repro.core.errors import BadInput
-from k3repro.environments.loader import load_recipe
-from k3repro.environments.price_lists import load_prices
+from k3repro.environments.loading.loader import load_recipe
+from k3repro.environments.loading.price_lists import load_prices
 from k3repro.inputs.traces import read_trace
 
 # Four times the input takes four times as long if time is linear, and sixteen if it is quadratic.

@@ -64,7 +64,7 @@ def measure():
 
 
 def restart_in_engine():
-    from k3repro.environments.loader import load_recipe
+    from k3repro.environments.loading.loader import load_recipe
     from k3repro.tasks.provision.engine import provision_engine
 
     engine = provision_engine(load_recipe("cpu-smoke").environment)

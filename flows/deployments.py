@@ -9,7 +9,7 @@ from prefect.exceptions import ObjectNotFound
 
 from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.core.progress import log
-from k3repro.environments.matrices import load_matrix
+from k3repro.environments.loading.matrices import load_matrix
 from k3repro.flows import api
 from k3repro.flows.nightly import nightly
 from k3repro.flows.registering import module_deployment

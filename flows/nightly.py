@@ -9,7 +9,7 @@ from prefect.states import Completed
 
 from k3repro.core.errors import InfrastructureError, K3ReproError, UntrustedResult
 from k3repro.core.nightly import EntryOutcome
-from k3repro.environments.matrices import load_matrix
+from k3repro.environments.loading.matrices import load_matrix
 from k3repro.flows.notifying import notify
 from k3repro.flows.outcome import logs_in_prefect
 from k3repro.flows.results import results_of

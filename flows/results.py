@@ -8,7 +8,7 @@ from prefect.client.orchestration import get_client
 from k3repro.core.errors import K3ReproError
 from k3repro.core.paths import home_dir
 from k3repro.core.progress import log
-from k3repro.environments.matrices import Planned
+from k3repro.environments.loading.matrices import Planned
 from k3repro.flows.dispatch import Dispatch, Pool
 from k3repro.tasks.nightly.exchange import Exchange
 from k3repro.tasks.nightly.planning import Night, Result

@@ -9,8 +9,8 @@ from prefect.workers.process import ProcessWorker
 
 from k3repro.core.errors import BadInput
 from k3repro.core.progress import log
-from k3repro.environments.matrices import Matrix
-from k3repro.environments.validation import MOST_PROBLEMS
+from k3repro.environments.loading.matrices import Matrix
+from k3repro.environments.loading.validation import MOST_PROBLEMS
 from k3repro.flows import api
 from k3repro.flows.nightly import nightly
 from k3repro.flows.notifying import load_block

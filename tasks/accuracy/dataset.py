@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from k3repro.core.check_specs import GENERATED_DATASET
 from k3repro.core.errors import BadInput, DownloadError
 from k3repro.core.workloads import Corpus
-from k3repro.environments.catalog import ROOT, expand_home
+from k3repro.environments.loading.catalog import ROOT, expand_home
 from k3repro.inputs.numbers import Numbers, is_number
 from k3repro.inputs.rows import Row, Table, parse_table
 from k3repro.inputs.saved_text import decode, read_bytes

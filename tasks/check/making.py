@@ -6,7 +6,7 @@ from k3repro.core.errors import BadInput, InfrastructureError, UntrustedResult
 from k3repro.core.progress import log, step
 from k3repro.core.reference import Reference
 from k3repro.core.specs import Recipe, is_commit
-from k3repro.environments.rules import LARGEST_COMPUTED
+from k3repro.environments.loading.rules import LARGEST_COMPUTED
 from k3repro.tasks.check.capture import captured_reference, with_noise
 from k3repro.tasks.check.client import Unsupported, WrongAnswer
 from k3repro.tasks.check.probes import probe_prompts

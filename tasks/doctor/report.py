@@ -6,7 +6,7 @@ from k3repro.analysis.notes import consequence
 from k3repro.core.errors import K3ReproError
 from k3repro.core.records import without_failed_fixes
 from k3repro.core.specs import Recipe
-from k3repro.environments.pins import loose_image
+from k3repro.environments.loading.pins import loose_image
 from k3repro.tasks.doctor.findings import Finding, examine, problem
 from k3repro.tasks.doctor.flags import flag_findings
 from k3repro.tasks.doctor.limits import limit_findings

@@ -13,7 +13,7 @@ from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.core.paths import cache_dir, home_dir
 from k3repro.core.progress import format_size
 from k3repro.core.specs import LogitCheck, Model, Recipe
-from k3repro.environments.credentials import lost_values
+from k3repro.environments.loading.credentials import lost_values
 from k3repro.tasks.accuracy.exam import load_exam
 from k3repro.tasks.check.reference import other_revision, reference_before_weights
 from k3repro.tasks.doctor.findings import Finding, examine, problem

@@ -10,7 +10,7 @@ from k3repro.core.errors import BadInput
 from k3repro.core.matrix import Job
 from k3repro.core.nightly import Entry
 from k3repro.core.records import RunRecord
-from k3repro.environments.matrices import Matrix, Planned
+from k3repro.environments.loading.matrices import Matrix, Planned
 from k3repro.tasks.provision.latest import why_no_latest
 
 

@@ -7,10 +7,10 @@ from k3repro.analysis.forecast import Forecast
 from k3repro.analysis.memory import MemoryPlan, compare_hardware, plan_memory
 from k3repro.core.specs import Arm, Recipe, Settings, Sourced
 from k3repro.core.workloads import PEAK
-from k3repro.environments.catalog import shipped
-from k3repro.environments.loader import load_hardware
-from k3repro.environments.pins import loose_image, loose_revision
-from k3repro.environments.price_lists import load_prices
+from k3repro.environments.loading.catalog import shipped
+from k3repro.environments.loading.loader import load_hardware
+from k3repro.environments.loading.pins import loose_image, loose_revision
+from k3repro.environments.loading.price_lists import load_prices
 from k3repro.tasks.plan.answer import Answer, make_answer
 from k3repro.tasks.plan.commands import VARIABLES, launch_additions, node_commands
 from k3repro.tasks.plan.timing import Timing, plan_timing

@@ -16,8 +16,8 @@ from k3repro.core.records import EngineRecord
 from k3repro.core.secrets import is_credential, redact_text
 from k3repro.core.specs import Environment
 from k3repro.core.withheld import is_withheld, real_variables, was_passed
-from k3repro.environments.packages import normalised
-from k3repro.environments.rules import simulation_problem
+from k3repro.environments.loading.packages import normalised
+from k3repro.environments.loading.rules import simulation_problem
 from k3repro.tasks.process.diagnosis import cause_of_exit
 from k3repro.tasks.process.folders import temporary_folder
 from k3repro.tasks.process.nodes import Node

@@ -6,7 +6,13 @@ from k3repro.core.errors import BadInput, DownloadError, InfrastructureError
 from k3repro.core.paths import home_dir
 from k3repro.core.progress import log
 from k3repro.core.specs import Environment, Model, Recipe
-from k3repro.environments.pins import loose_image, loose_revision, read_pins, save_pins, with_pins
+from k3repro.environments.loading.pins import (
+    loose_image,
+    loose_revision,
+    read_pins,
+    save_pins,
+    with_pins,
+)
 from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.provision.container import ContainerRuntime, working_tool
 from k3repro.tasks.provision.generated import is_generated

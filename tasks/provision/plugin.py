@@ -7,7 +7,7 @@ from pathlib import Path
 
 from k3repro.core.files import json_sha256
 from k3repro.core.paths import cache_dir
-from k3repro.environments.catalog import ROOT
+from k3repro.environments.loading.catalog import ROOT
 
 PACKAGE = "k3repro_engine"
 

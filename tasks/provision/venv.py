@@ -13,7 +13,7 @@ from k3repro.core.files import json_sha256, locked, write_atomically
 from k3repro.core.paths import cache_dir
 from k3repro.core.progress import log, step
 from k3repro.core.specs import Environment
-from k3repro.environments.packages import read_lock
+from k3repro.environments.loading.packages import read_lock
 from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.process.supervised import Command, last_log_line
 from k3repro.tasks.provision.runtime import GPU_CHOICE, Invocation, Pins

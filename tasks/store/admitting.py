@@ -19,7 +19,7 @@ from k3repro.core.errors import BadInput, DamagedRun, StorageError
 from k3repro.core.files import locked, sync
 from k3repro.core.possible import impossible_values
 from k3repro.core.records import RunRecord
-from k3repro.environments.price_lists import DEFAULT, price_lists
+from k3repro.environments.loading.price_lists import DEFAULT, price_lists
 from k3repro.warehouse import database
 from k3repro.warehouse.folder import RunFolder
 

@@ -11,7 +11,7 @@ from k3repro.analysis.bundles.shareable import identity_of
 from k3repro.core.identity import differences
 from k3repro.core.records import IMPORTED, RULES_VERSION, RunRecord
 from k3repro.core.reference import read_reference
-from k3repro.environments.packages import read_lock
+from k3repro.environments.loading.packages import read_lock
 from k3repro.tasks.gate.outcome import gated
 from k3repro.tasks.store.audit_checks import check_problems
 from k3repro.warehouse.folder import RunFolder

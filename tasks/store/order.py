@@ -12,9 +12,9 @@ from k3repro.core.paths import home_dir
 from k3repro.core.records import Dropped, RunRecord, SkippedCell
 from k3repro.core.spec_base import duration_s
 from k3repro.core.specs import Checks, Recipe, Workload
-from k3repro.environments.catalog import DEFAULT_RECIPE
-from k3repro.environments.loader import load_recipe, with_overrides
-from k3repro.environments.pins import read_pins, with_pins
+from k3repro.environments.loading.catalog import DEFAULT_RECIPE
+from k3repro.environments.loading.loader import load_recipe, with_overrides
+from k3repro.environments.loading.pins import read_pins, with_pins
 from k3repro.tasks.store.run import changed_fingerprint
 from k3repro.warehouse.folder import RunFolder, find_run
 

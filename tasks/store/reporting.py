@@ -16,7 +16,7 @@ from k3repro.core.errors import BadInput, DamagedRun
 from k3repro.core.files import write_atomically
 from k3repro.core.progress import log
 from k3repro.core.records import RunRecord
-from k3repro.environments.price_lists import DEFAULT, price_lists
+from k3repro.environments.loading.price_lists import DEFAULT, price_lists
 from k3repro.tasks.store.choosing import chosen_runs
 from k3repro.warehouse.folder import newest_first, run_folders
 from k3repro.warehouse.nights import read_nights

@@ -13,7 +13,7 @@ from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.files import file_sha256, json_sha256, write_atomically
 from k3repro.core.paths import cache_dir
 from k3repro.core.specs import Recipe
-from k3repro.environments.catalog import ROOT
+from k3repro.environments.loading.catalog import ROOT
 from k3repro.tasks.provision import shards, weights
 from k3repro.tasks.provision.engine import Engine
 from k3repro.tasks.provision.model_view import folders_to_read, view_of

@@ -14,7 +14,7 @@ from k3repro.analysis.table import Table
 from k3repro.cli.output import print_result, print_run, print_table
 from k3repro.core.errors import BadInput
 from k3repro.core.progress import log
-from k3repro.environments.price_lists import load_prices
+from k3repro.environments.loading.price_lists import load_prices
 from k3repro.warehouse.query import Result
 from tests.doubles import whole_runs
 from tests.doubles.credentials import MADE_UP

@@ -6,7 +6,7 @@ from k3repro.analysis.memory import GIB, ONE_NODE, compare_hardware, plan_gpu, p
 from k3repro.analysis.memory_flags import Demand
 from k3repro.core.errors import BadInput
 from k3repro.core.specs import Arm, Hardware, Model, Server
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from tests.support import ROOT
 
 MILLION = 2**20

@@ -2,7 +2,7 @@ import pytest
 
 from k3repro.analysis.notes import run_notes
 from k3repro.core.records import FixRecord
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from tests.doubles import records
 from tests.doubles.records import MACHINE, NODE, cell, request
 

@@ -8,7 +8,7 @@ from k3repro.analysis.progress import progress_lines, progress_of
 from k3repro.core.prices import Price
 from k3repro.core.progress import step
 from k3repro.core.records import UNGATED, LaunchRecord
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.store import tracker
 from k3repro.tasks.store.opening import open_run
 from tests.doubles import records

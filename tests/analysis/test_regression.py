@@ -13,7 +13,7 @@ from k3repro.core.errors import BadInput
 from k3repro.core.identity import identify
 from k3repro.core.nightly import Entry
 from k3repro.core.records import ProbeRecord, SkippedCell
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import query
 from tests.doubles import records

@@ -20,7 +20,7 @@ from k3repro.cli.report import report as command
 from k3repro.core.errors import BadInput
 from k3repro.core.records import UNCHECKED
 from k3repro.core.trust import with_trust
-from k3repro.environments.price_lists import load_prices
+from k3repro.environments.loading.price_lists import load_prices
 from k3repro.tasks.store.reporting import reported_runs, write_own_report
 from tests.doubles import records
 from tests.doubles.k3_runs import k3_run, store

@@ -14,7 +14,7 @@ from k3repro.analysis.report.contents import Report, compose
 from k3repro.analysis.report.page import as_html
 from k3repro.analysis.report.subject import Subject
 from k3repro.analysis.verdicts.publications import shipped_publications
-from k3repro.environments.price_lists import comparable_prices
+from k3repro.environments.loading.price_lists import comparable_prices
 from tests.doubles.k3_runs import k3_run
 
 CHROMIUM = shutil.which("chromium")

@@ -13,7 +13,7 @@ from k3repro.core.check_specs import AccuracyCheck
 from k3repro.core.files import file_sha256
 from k3repro.core.progress import log
 from k3repro.core.reference import read_reference, write_reference
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.accuracy.exam import load_exam
 from k3repro.tasks.check import background
 from k3repro.tasks.check.standalone import haystack_for, task_results

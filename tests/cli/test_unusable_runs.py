@@ -17,7 +17,7 @@ from k3repro.analysis.report.subject import Subject
 from k3repro.analysis.verdicts import judging
 from k3repro.cli.main import main
 from k3repro.core.progress import log
-from k3repro.environments.price_lists import DEFAULT, price_lists
+from k3repro.environments.loading.price_lists import DEFAULT, price_lists
 from k3repro.tasks.store.closing import refresh_warehouse
 from k3repro.tasks.store.reporting import write_report
 from k3repro.warehouse.folder import RunFolder

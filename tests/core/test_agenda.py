@@ -7,7 +7,7 @@ from k3repro.core.crashes import Crash
 from k3repro.core.errors import BadInput
 from k3repro.core.records import Dropped, SkippedCell
 from k3repro.core.workloads import CellKey
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.store.order import read_order
 from k3repro.tasks.store.relaunch import why_not_relaunch
 from tests.doubles import records

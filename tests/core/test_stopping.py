@@ -8,7 +8,7 @@ from k3repro.core.errors import BadInput
 from k3repro.core.estimates import points
 from k3repro.core.specs import Recipe
 from k3repro.core.stopping import Question
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.traffic.shapes import cell_shapes
 from tests.doubles import simulated
 from tests.doubles.k3_runs import FIVE_REPEATS, k3_run, minutes_and_claims

@@ -3,7 +3,7 @@
 import pytest
 
 from k3repro.core import secrets, withheld
-from k3repro.environments import credentials
+from k3repro.environments.loading import credentials
 
 MADE_UP = "madeUp7Qx9Zk"
 

@@ -17,7 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.accuracy.dataset import pinned_gsm8k
 from k3repro.tasks.provision import registry
 from tests.doubles import corpus, fake_docker, fake_engine, fake_hub, fake_registry, pupil

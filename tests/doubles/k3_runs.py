@@ -9,7 +9,7 @@ from k3repro.analysis.forecast import expected_speeds, output_tok_s
 from k3repro.analysis.verdicts.judging import own_verdicts
 from k3repro.analysis.verdicts.publications import shipped_publications
 from k3repro.core.records import FixRecord, GateRecord, GpuRecord, MachineRecord
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.warehouse.cell_file import write_cell
 from k3repro.warehouse.folder import RunFolder
 from tests.doubles import records

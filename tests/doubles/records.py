@@ -18,7 +18,7 @@ from k3repro.core.records import (
 )
 from k3repro.core.specs import CellKey
 from k3repro.core.trust import with_trust
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.warehouse.cell_file import write_cell
 from k3repro.warehouse.folder import RunFolder
 

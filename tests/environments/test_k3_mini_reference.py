@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from tests.conftest import USER_CACHE
 from tests.engines import provision_with_reference
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.process.ports import LOOPBACK, free_ports, local_url
 from k3repro.tasks.process.supervised import log_tail, supervised
 from k3repro.tasks.provision.engine import provision_engine

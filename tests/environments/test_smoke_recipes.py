@@ -5,7 +5,7 @@ import pytest
 from k3repro.core.errors import BadInput
 from k3repro.core.records import GpuRecord
 from k3repro.core.reference import Setup
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.check.limits import limits_for
 from k3repro.tasks.doctor.gpu_fit import gpu_findings
 from k3repro.tasks.serve.launch import on_dummy_weights

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.provision.engine import provision_engine
 
 pytestmark = pytest.mark.engine

@@ -3,8 +3,8 @@ import pytest
 from k3repro.analysis.memory import plan_memory
 from k3repro.analysis.memory_concerns import memory_concerns, needed_tokens
 from k3repro.analysis.memory_fitted import ACTIVATIONS_GIB
-from k3repro.environments.catalog import ROOT
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.catalog import ROOT
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.plan.timing import plan_timing
 from k3repro.tasks.provision.engine import provision_engine
 from k3repro.tasks.serve.command import as_arguments

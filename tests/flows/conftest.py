@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.flows.api import api_for_one_run, configured_url
 from k3repro.flows.outcome import RunNotValid
 from k3repro.flows.reproduce import reproduce

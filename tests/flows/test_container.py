@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from k3repro.core.errors import InfrastructureError
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.doctor.report import all_findings
 from k3repro.tasks.provision.container import MOST_TASKS
 from k3repro.tasks.provision.engine import provision_engine

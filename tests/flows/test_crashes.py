@@ -7,7 +7,7 @@ from k3repro.analysis.report.subject import Subject
 from k3repro.analysis.summary import as_markdown, summarise
 from k3repro.core.agenda import DROPPED
 from k3repro.core.trust import OUTSTANDING
-from k3repro.environments.price_lists import DEFAULT, price_lists
+from k3repro.environments.loading.price_lists import DEFAULT, price_lists
 from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import query
 from tests.doubles.pupil import write_sums

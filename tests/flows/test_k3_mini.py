@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from k3repro.core.records import LaunchRecord
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.check.logits import check_logits
 from k3repro.tasks.process import ports
 from k3repro.tasks.process.supervised import supervised

@@ -19,7 +19,7 @@ from k3repro.analysis.bundles.scrubbing import Scrubber
 from k3repro.analysis.bundles.shareable import shareable
 from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.core.files import try_lock
-from k3repro.environments.matrices import load_matrix
+from k3repro.environments.loading.matrices import load_matrix
 from k3repro.flows import api, deployments, dispatch, turns
 from k3repro.flows.nightly import NightNotFine, nightly
 from k3repro.flows.results import results_of

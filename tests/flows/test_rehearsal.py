@@ -8,7 +8,7 @@ import pytest
 from k3repro.analysis.notes import run_notes
 from k3repro.analysis.verdicts.judging import own_verdicts
 from k3repro.analysis.verdicts.publications import load_publications
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.provision.engine import Engine
 from tests.engines import ONE_THREAD
 

@@ -12,7 +12,7 @@ from huggingface_hub import constants
 from prefect.server.api.server import SubprocessASGIServer
 
 from k3repro.core.errors import SettingsAtFault
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.flows.reproduce import reproduce
 from k3repro.tasks.provision.hub_cache import own_root
 from k3repro.tasks.provision.weights import is_here

@@ -7,8 +7,8 @@ import pytest
 
 from k3repro.analysis.bundles.scrubbing import Scrubber
 from k3repro.core.errors import BadInput
-from k3repro.environments.loader import load_recipe
-from k3repro.environments.price_lists import read_prices
+from k3repro.environments.loading.loader import load_recipe
+from k3repro.environments.loading.price_lists import read_prices
 from k3repro.inputs.passages import parse_passages
 from k3repro.inputs.traces import read_trace
 

@@ -6,7 +6,7 @@ import pytest
 
 from k3repro.core.errors import BadInput
 from k3repro.core.identity import recipe_parts
-from k3repro.environments.loader import load_recipe, with_overrides
+from k3repro.environments.loading.loader import load_recipe, with_overrides
 from k3repro.inputs.passages import parse_passages
 from k3repro.inputs.traces import Shape, read_trace
 

@@ -17,7 +17,7 @@ from k3repro.cli.main import cli
 from k3repro.core.identity import identify
 from k3repro.core.progress import log
 from k3repro.core.records import MachineRecord
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.warehouse import database
 from k3repro.warehouse.query import query, saved_queries
 from tests.doubles import fake_engine, fake_sglang, records

@@ -6,7 +6,7 @@ import pytest
 
 from k3repro.cli.main import cli
 from k3repro.core import specs
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.expectations.runner import SUITES
 from k3repro.warehouse import database
 from k3repro.warehouse.query import query, saved_queries

@@ -13,9 +13,9 @@ import yaml
 from k3repro.analysis.verdicts.publications import read_publication
 from k3repro.cli.main import _exit_code, cli
 from k3repro.core.progress import log
-from k3repro.environments.loader import load_recipe
-from k3repro.environments.matrices import load_matrix
-from k3repro.environments.price_lists import read_prices
+from k3repro.environments.loading.loader import load_recipe
+from k3repro.environments.loading.matrices import load_matrix
+from k3repro.environments.loading.price_lists import read_prices
 from k3repro.inputs.traces import read_trace
 from k3repro.tasks.accuracy.dataset import load_dataset
 from k3repro.tasks.store.closing import refresh_warehouse

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.provision import container
 from k3repro.tasks.provision.container import MOST_TASKS, ContainerRuntime
 from k3repro.tasks.provision.runtime import Invocation

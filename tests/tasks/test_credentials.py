@@ -18,8 +18,8 @@ from k3repro.cli.options import with_endpoint
 from k3repro.core.errors import BadInput
 from k3repro.core.identity import recipe_parts
 from k3repro.core.records import AS_STORED, RunRecord
-from k3repro.environments.loader import load_recipe, with_overrides
-from k3repro.environments.matrices import load_matrix
+from k3repro.environments.loading.loader import load_recipe, with_overrides
+from k3repro.environments.loading.matrices import load_matrix
 from k3repro.tasks.doctor.preflight import preflight
 from k3repro.tasks.plan.commands import node_commands
 from k3repro.tasks.process.nodes import Node

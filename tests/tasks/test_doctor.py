@@ -4,7 +4,7 @@ import pytest
 
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.records import GpuRecord
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.doctor import supplies, survey
 from k3repro.tasks.doctor.flags import flag_findings
 from k3repro.tasks.doctor.gpu_fit import gpu_findings

@@ -7,7 +7,7 @@ import pytest
 
 from k3repro.core.errors import BadInput
 from k3repro.core.specs import Environment, Model
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.doctor.supplies import supply_findings
 from k3repro.tasks.provision import weights
 from k3repro.tasks.provision.engine import describe_engine

@@ -6,7 +6,7 @@ import pytest
 
 from k3repro.core.errors import BadInput
 from k3repro.core.specs import Recipe
-from k3repro.environments.loader import load_recipe, with_overrides
+from k3repro.environments.loading.loader import load_recipe, with_overrides
 from k3repro.tasks.accuracy.dataset import load_dataset
 from k3repro.tasks.traffic.corpus import corpus_passages, fetch_corpus
 

@@ -7,7 +7,7 @@ import pytest
 
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.records import GpuRecord
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.doctor import gpus_amd, gpus_nvidia, kernel_settings, steps, survey
 from k3repro.tasks.doctor.gpu_fit import gpu_findings
 from k3repro.tasks.doctor.gpus import read_gpus

@@ -14,7 +14,7 @@ from k3repro.analysis.verdicts.judging import verdicts
 from k3repro.analysis.verdicts.publications import load_publications
 from k3repro.cli import sharing as commands
 from k3repro.core.errors import BadInput
-from k3repro.environments.price_lists import comparable_prices
+from k3repro.environments.loading.price_lists import comparable_prices
 from k3repro.tasks.store.closing import refresh_warehouse
 from k3repro.tasks.store.importing import import_file
 from k3repro.tasks.store.sharing import export_run, import_bundle

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from k3repro.core.errors import BadInput, DownloadError, InfrastructureError
-from k3repro.environments.loader import load_recipe, with_overrides
-from k3repro.environments.packages import read_lock
+from k3repro.environments.loading.loader import load_recipe, with_overrides
+from k3repro.environments.loading.packages import read_lock
 from k3repro.tasks.provision.latest import latest_overrides
 from k3repro.tasks.provision.latest_venvs import note_chosen
 from k3repro.tasks.provision.locking import lock_recipe

@@ -1,6 +1,6 @@
 import pytest
 
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.provision.engine import provision_engine
 from k3repro.tasks.provision.model_view import folders_to_read, view_of
 from k3repro.tasks.traffic.tokenizer import EngineTokenizer

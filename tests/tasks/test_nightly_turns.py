@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from k3repro.core.files import try_lock
 from k3repro.core.identity import identify
 from k3repro.core.nightly import Entry
-from k3repro.environments.matrices import load_matrix
+from k3repro.environments.loading.matrices import load_matrix
 from k3repro.tasks.nightly import steps
 from k3repro.tasks.nightly.measuring import Measured, measure
 from k3repro.tasks.nightly.planning import Result, plan_night

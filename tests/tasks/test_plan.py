@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.plan.plan import make_plan
 
 NODE = {"RANK0_IP": "192.0.2.1", "NODE_IP": "192.0.2.2", "INTERFACE": "ens1"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.fixes.probing import probe_fixes
 from k3repro.tasks.provision.engine import provision_engine
 

@@ -4,7 +4,7 @@ import pytest
 
 from k3repro.core.cell_records import ServerMetrics
 from k3repro.core.records import LaunchRecord
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.serve.fallbacks import Recogniser, known_fallbacks
 from k3repro.tasks.serve.server_log import ServerLog
 from tests.doubles import records

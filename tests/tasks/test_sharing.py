@@ -19,7 +19,7 @@ from k3repro.cli import sharing as commands
 from k3repro.core.check_records import AnswerRecord
 from k3repro.core.errors import BadInput
 from k3repro.core.identity import differences, recipe_parts
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.expectations import runner
 from k3repro.tasks.accuracy.verdicts import accuracy_verdict
 from k3repro.tasks.store.closing import refresh_warehouse

@@ -1,5 +1,5 @@
 from k3repro.core.records import LaunchRecord
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.shakedown.trials import Trials

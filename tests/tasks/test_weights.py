@@ -12,7 +12,7 @@ from huggingface_hub import constants, hf_hub_download
 
 from k3repro.core.errors import BadInput, DownloadError, InfrastructureError
 from k3repro.core.specs import Model
-from k3repro.environments.loader import load_recipe
+from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.provision import hashes, hub, hub_cache, meter, shards, transfer, weights
 from tests.doubles.fake_engine import write_model, write_shard
 from tests.doubles.fake_hub import COMMIT, REPO, Hub

@@ -13,7 +13,7 @@ from k3repro.analysis.verdicts.publications import load_publications
 from k3repro.core.claims import Publication
 from k3repro.core.files import json_sha256
 from k3repro.core.records import RunRecord
-from k3repro.environments.price_lists import price_lists
+from k3repro.environments.loading.price_lists import price_lists
 from k3repro.warehouse.database import Derived
 from k3repro.warehouse.folder import RunFolder, readable_runs
 from k3repro.warehouse.rows import Row

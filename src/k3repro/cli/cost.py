@@ -60,7 +60,7 @@ def cost(
     from k3repro.cli.output import print_json, print_table, print_text
     from k3repro.core.paths import home_dir
     from k3repro.core.progress import log
-    from k3repro.environments.price_lists import comparable_prices
+    from k3repro.environments.loading.price_lists import comparable_prices
     from k3repro.tasks.store.newest import named_or_newest
 
     listed = comparable_prices(home_dir(), price_list, prices, currency)

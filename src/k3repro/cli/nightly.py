@@ -34,7 +34,7 @@ def run(matrix: str | None, exchange: str | None, as_json: bool) -> int:
     It exits with 1 if an entry is slower or wrong, and else with 3 if the infrastructure failed.
     """
     from k3repro.cli.output import print_json, print_text
-    from k3repro.environments.matrices import load_matrix
+    from k3repro.environments.loading.matrices import load_matrix
 
     loaded = load_matrix(matrix, exchange)
     quieten_prefect()
@@ -76,7 +76,7 @@ def run(matrix: str | None, exchange: str | None, as_json: bool) -> int:
 def deploy(matrix: str | None, exchange: str | None, pool: str, name: str) -> None:
     """Schedule a matrix on your Prefect server, for its workers to run."""
     from k3repro.cli.output import print_text
-    from k3repro.environments.matrices import load_matrix
+    from k3repro.environments.loading.matrices import load_matrix
 
     loaded = load_matrix(matrix, exchange)
     from k3repro.flows.scheduling import deploy_nightly

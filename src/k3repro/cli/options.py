@@ -60,7 +60,7 @@ def with_endpoint(overrides: Sequence[str], endpoint: str | None) -> list[str]:
 
     They become a flow's parameters, so any credential in them is withheld.
     """
-    from k3repro.environments.credentials import shown_overrides
+    from k3repro.environments.loading.credentials import shown_overrides
 
     given = [f"server.endpoint={json.dumps(endpoint)}"] if endpoint else []
     return shown_overrides([*overrides, *given])

@@ -70,8 +70,8 @@ def lock(recipe: str | None, overrides: tuple[str, ...], update: bool, as_json: 
     They are saved in locks.json in K3REPRO_HOME, and every later run uses them.
     """
     from k3repro.cli.output import print_mapping
-    from k3repro.environments.catalog import DEFAULT_RECIPE
-    from k3repro.environments.loader import load_recipe
+    from k3repro.environments.loading.catalog import DEFAULT_RECIPE
+    from k3repro.environments.loading.loader import load_recipe
     from k3repro.tasks.provision.locking import lock_recipe, pins_of
 
     locked = lock_recipe(load_recipe(recipe or DEFAULT_RECIPE, overrides), update=update)

@@ -17,8 +17,8 @@ def list_(limit: int, as_json: bool) -> None:
     """List the shipped recipes and the newest runs."""
     from k3repro.analysis.summary import Table
     from k3repro.cli.output import print_json, print_result, print_table
-    from k3repro.environments.catalog import shipped
-    from k3repro.environments.loader import load_recipe
+    from k3repro.environments.loading.catalog import shipped
+    from k3repro.environments.loading.loader import load_recipe
     from k3repro.warehouse.query import Result
 
     recipes = [(name, load_recipe(name).description) for name in shipped("recipe")]

@@ -40,8 +40,8 @@ def access(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def access_in(given: dict[str, Any]) -> "Access":
-    from k3repro.environments.catalog import shipped
-    from k3repro.environments.loader import load_hardware
+    from k3repro.environments.loading.catalog import shipped
+    from k3repro.environments.loading.loader import load_hardware
     from k3repro.tasks.check.target import Access
 
     accelerator, key = given["accelerator"], options.usable_key(given["api_key"])

@@ -18,9 +18,9 @@ from k3repro.analysis.bundles.shareable import scrubber_for, shareable_recipe
 from k3repro.core.errors import BadInput
 from k3repro.core.records import RunRecord
 from k3repro.core.specs import Recipe
-from k3repro.environments import catalog
-from k3repro.environments.loader import load_recipe
-from k3repro.environments.packages import read_lock
+from k3repro.environments.loading import catalog
+from k3repro.environments.loading.loader import load_recipe
+from k3repro.environments.loading.packages import read_lock
 
 _PLAIN_TEXT = re.compile(r"(?!(?i:true|false|null)$)[A-Za-z][\w./-]*")
 

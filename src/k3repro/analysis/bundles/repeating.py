@@ -14,8 +14,8 @@ from k3repro.analysis.bundles.shareable import scrubber_for, shareable
 from k3repro.core.errors import BadInput
 from k3repro.core.records import RunRecord
 from k3repro.core.specs import Recipe
-from k3repro.environments import catalog
-from k3repro.environments.packages import read_lock
+from k3repro.environments.loading import catalog
+from k3repro.environments.loading.packages import read_lock
 
 RECIPE = "recipe.yaml"
 LOCK = "lock.txt"

@@ -22,8 +22,8 @@ from k3repro.core.records import (
 )
 from k3repro.core.specs import Arm, Environment, Flags, Hardware, Model, Recipe
 from k3repro.core.workloads import MOST_STREAMS, CellKey, Workload
-from k3repro.environments import catalog
-from k3repro.environments.loader import load_hardware
+from k3repro.environments.loading import catalog
+from k3repro.environments.loading.loader import load_hardware
 
 UNKNOWN = "unknown"
 

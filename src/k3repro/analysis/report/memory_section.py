@@ -8,7 +8,7 @@ from k3repro.analysis.report.charts import Axis, Chart, Mark, Series
 from k3repro.analysis.report.subject import Subject
 from k3repro.analysis.table import Table
 from k3repro.core.errors import BadInput
-from k3repro.environments.loader import load_hardware
+from k3repro.environments.loading.loader import load_hardware
 
 _PUBLISHED_GPUS = ("mi355x", "b300", "b200")
 

@@ -8,8 +8,8 @@ from k3repro import expectations
 from k3repro.core.claims import Claim, Publication
 from k3repro.core.errors import BadInput, suggestion
 from k3repro.core.progress import log
-from k3repro.environments.tree import parse_file
-from k3repro.environments.validation import validate_as
+from k3repro.environments.loading.tree import parse_file
+from k3repro.environments.loading.validation import validate_as
 
 _SHIPPED = Path(expectations.__file__).with_name("claims")
 

@@ -9,14 +9,25 @@ from k3repro.core.check_specs import COMPUTED_REFERENCES, NAMED_DATASETS, SELF_R
 from k3repro.core.errors import BadInput, suggestion
 from k3repro.core.specs import Hardware, Recipe
 from k3repro.core.withheld import revealed
-from k3repro.environments import catalog
-from k3repro.environments.catalog import Kind
-from k3repro.environments.credentials import with_credentials_withheld
-from k3repro.environments.data_files import with_file_facts
-from k3repro.environments.inheritance import is_another_deployment, outdated, without_outdated
-from k3repro.environments.shorthands import written_out
-from k3repro.environments.tree import Node, add_child, merge, name_from, parse_file, parse_value
-from k3repro.environments.validation import known_keys, validate
+from k3repro.environments.loading import catalog
+from k3repro.environments.loading.catalog import Kind
+from k3repro.environments.loading.credentials import with_credentials_withheld
+from k3repro.environments.loading.data_files import with_file_facts
+from k3repro.environments.loading.inheritance import (
+    is_another_deployment,
+    outdated,
+    without_outdated,
+)
+from k3repro.environments.loading.shorthands import written_out
+from k3repro.environments.loading.tree import (
+    Node,
+    add_child,
+    merge,
+    name_from,
+    parse_file,
+    parse_value,
+)
+from k3repro.environments.loading.validation import known_keys, validate
 
 _PARTS: dict[str, Kind] = {
     "model": "model",

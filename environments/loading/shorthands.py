@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from k3repro.core.workloads import Corpus, Trace
-from k3repro.environments import catalog
-from k3repro.environments.tree import Node
+from k3repro.environments.loading import catalog
+from k3repro.environments.loading.tree import Node
 
 _LISTS = ("rate", "headline")
 

@@ -6,7 +6,7 @@ deployment that it had then.
 
 from dataclasses import replace
 
-from k3repro.environments.tree import Node
+from k3repro.environments.loading.tree import Node
 
 _SPEEDS = ("plain", "speculative")
 _GPUS = (("hardware", "accelerator"), ("nodes",), ("server", "flags", "tp-size"))

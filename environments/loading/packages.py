@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from k3repro.core.errors import BadInput
-from k3repro.environments.tree import read_text
+from k3repro.environments.loading.tree import read_text
 
 _PIN = re.compile(r"([A-Za-z0-9][\w.-]*)\s*==\s*([0-9][\w.!+]*)")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from k3repro.environments.loader import load_recipe, with_overrides
+from k3repro.environments.loading.loader import load_recipe, with_overrides
 from k3repro.tasks.store.order import read_order
 
 WAFER = load_recipe("wafer-b300")

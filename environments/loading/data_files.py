@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from k3repro.core.errors import BadInput, suggestion
-from k3repro.environments import catalog
-from k3repro.environments.tree import Node, name_from
+from k3repro.environments.loading import catalog
+from k3repro.environments.loading.tree import Node, name_from
 from k3repro.inputs.passages import parse_passages
 from k3repro.inputs.saved_text import read_bytes
 from k3repro.inputs.traces import read_trace, trace_facts

@@ -1,9 +1,9 @@
 import pytest
 
 from k3repro.core.errors import BadInput
-from k3repro.environments.catalog import shipped
-from k3repro.environments.loader import load_recipe, with_overrides
-from k3repro.environments.packages import read_lock
+from k3repro.environments.loading.catalog import shipped
+from k3repro.environments.loading.loader import load_recipe, with_overrides
+from k3repro.environments.loading.packages import read_lock
 
 MINE = """\
 extends: cpu-smoke

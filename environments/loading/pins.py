@@ -8,7 +8,7 @@ from pathlib import Path
 from k3repro.core.errors import BadInput
 from k3repro.core.files import locked, write_atomically
 from k3repro.core.specs import COMMIT_PATTERN, DIGEST_PATTERN, Environment, Model, Recipe, is_commit
-from k3repro.environments.tree import read_text
+from k3repro.environments.loading.tree import read_text
 
 _PIN = {"images": DIGEST_PATTERN, "revisions": COMMIT_PATTERN}
 

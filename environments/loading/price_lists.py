@@ -8,13 +8,13 @@ from k3repro.core.errors import BadInput, suggestion
 from k3repro.core.paths import home_dir
 from k3repro.core.prices import Price, PriceList
 from k3repro.core.progress import log
-from k3repro.environments.tree import parse_file
-from k3repro.environments.validation import validate_as
+from k3repro.environments.loading.tree import parse_file
+from k3repro.environments.loading.validation import validate_as
 
 DEFAULT = "default"
 """The name of Wafer's list with the home's over it."""
 
-_SHIPPED = Path(__file__).with_name("prices")
+_SHIPPED = Path(__file__).parents[1] / "prices"
 _SUFFIXES = (".yaml", ".yml", ".json")
 _OVERRIDE = re.compile(r"\s*+([^=]++)=\s*+(\d{1,9}(?:\.\d{1,9})?)\s*+([A-Za-z]{3})?\s*")
 

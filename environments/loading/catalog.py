@@ -8,7 +8,7 @@ from k3repro.core.errors import BadInput, suggestion
 
 Kind = Literal["recipe", "environment", "model", "hardware", "corpus", "fragment", "matrix"]
 
-ROOT = Path(__file__).parent
+ROOT = Path(__file__).parents[1]
 DEFAULT_RECIPE = "cpu-k3-mini"
 DEFAULT_CORPUS = "spec-bench"
 

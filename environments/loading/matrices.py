@@ -12,11 +12,11 @@ from k3repro.core.matrix import MatrixEntry, MatrixFile
 from k3repro.core.secrets import holds_secret
 from k3repro.core.spec_base import duration_s
 from k3repro.core.specs import Recipe
-from k3repro.environments import catalog
-from k3repro.environments.credentials import override_holds_credential
-from k3repro.environments.loader import load_recipe
-from k3repro.environments.tree import Node, parse_file
-from k3repro.environments.validation import validate_as
+from k3repro.environments.loading import catalog
+from k3repro.environments.loading.credentials import override_holds_credential
+from k3repro.environments.loading.loader import load_recipe
+from k3repro.environments.loading.tree import Node, parse_file
+from k3repro.environments.loading.validation import validate_as
 
 DEFAULT_MATRIX = "cpu"
 LONGEST_WAIT_S = 7 * 86_400

@@ -1,0 +1,1 @@
+"""Reading recipes, matrices, prices and pins from YAML, and refusing what cannot work."""
