@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from k3repro.environments.loading.loader import load_recipe
+from k3repro.machines import ports
+from k3repro.machines.supervised import supervised
 from k3repro.tasks.check.client import SglangClient, served_setup
-from k3repro.tasks.process import ports
-from k3repro.tasks.process.supervised import supervised
 from k3repro.tasks.provision.engine import provision_engine
 from k3repro.tasks.provision.weights import fetch_weights
 from k3repro.tasks.serve.api import Api

@@ -24,8 +24,8 @@ from k3repro.core.paths import home_dir
 from k3repro.core.progress import log, step
 from k3repro.flows.link import PATIENCE_S, deliver_or_drop, link_of
 from k3repro.flows.private_server import PrivateServer, private_server, starting_server
-from k3repro.tasks.process.leftovers import end_leftovers
-from k3repro.tasks.process.ports import local_url, why_unavailable
+from k3repro.machines.leftovers import end_leftovers
+from k3repro.machines.ports import local_url, why_unavailable
 
 _STARTUP_TIMEOUT_S = 300
 _Result = TypeVar("_Result")

@@ -21,8 +21,8 @@ from k3repro.core.files import replacing
 from k3repro.core.paths import cache_dir
 from k3repro.core.progress import step
 from k3repro.core.threads import started
-from k3repro.tasks.process.ports import LOOPBACK, free_ports, local_url
-from k3repro.tasks.process.supervised import Command, Process, supervised
+from k3repro.machines.ports import LOOPBACK, free_ports, local_url
+from k3repro.machines.supervised import Command, Process, supervised
 
 _PRIVATE_TIMEOUT_S = 120
 # A fifth of the server's start would go to collecting garbage, of which imports leave none.
@@ -39,7 +39,7 @@ class StartingServer:
         with httpx.Client(trust_env=False) as client:
             while not _answers(client, f"{self.url}/{route}"):
                 if (status := self.process.wait(0.1)) is not None:
-                    from k3repro.tasks.process.diagnosis import cause_of_exit  # Slow to import.
+                    from k3repro.machines.diagnosis import cause_of_exit  # Slow to import.
 
                     raise InfrastructureError(f"Prefect's server {cause_of_exit(status, log_path)}")
                 if time.monotonic() > deadline:

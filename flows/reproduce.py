@@ -6,6 +6,7 @@ from prefect import flow
 
 from k3repro.core.records import RunRecord
 from k3repro.flows.outcome import progress_in_prefect, require_valid
+from k3repro.machines.telemetry.sampler import sampling
 from k3repro.tasks.accuracy.steps import check_accuracy, prepare_questions
 from k3repro.tasks.benchmark.steps import benchmark, benchmark_headline
 from k3repro.tasks.check.steps import check, check_under_load, prepare_probes, prepare_reference
@@ -18,7 +19,6 @@ from k3repro.tasks.shakedown.steps import start_shakedown
 from k3repro.tasks.store.opening import open_run
 from k3repro.tasks.store.order import read_order
 from k3repro.tasks.store.steps import report, store
-from k3repro.tasks.telemetry.sampler import sampling
 from k3repro.tasks.traffic.steps import prepare_traffic
 
 

@@ -18,7 +18,7 @@ from prefect.context import FlowRunContext
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.files import try_lock
 from k3repro.core.progress import step
-from k3repro.tasks.process.machine_lock import open_shared_lock
+from k3repro.machines.machine_lock import open_shared_lock
 
 _POLL_S = 10
 _BY_SCHEDULE = "auto-scheduled"

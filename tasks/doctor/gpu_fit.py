@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.records import GpuRecord
 from k3repro.core.specs import Recipe
+from k3repro.machines.gpus.discovery import is_model
+from k3repro.machines.gpus.nvidia import LEAVE_MIG
 from k3repro.tasks.doctor.findings import Finding, examine, problem
-from k3repro.tasks.doctor.gpus import is_model
-from k3repro.tasks.doctor.gpus_nvidia import LEAVE_MIG
 
 # SGLang refuses to start when one rank has less than this share of another's free memory.
 _LEAST_FREE_SHARE = 0.9

@@ -14,10 +14,10 @@ from k3repro.core.paths import cache_dir, home_dir
 from k3repro.core.progress import format_size
 from k3repro.core.specs import LogitCheck, Model, Recipe
 from k3repro.environments.loading.credentials import lost_values
+from k3repro.machines.nodes import Node
 from k3repro.tasks.accuracy.exam import load_exam
 from k3repro.tasks.check.reference import other_revision, reference_before_weights
 from k3repro.tasks.doctor.findings import Finding, examine, problem
-from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.provision import generated, weights
 from k3repro.tasks.provision.container import ContainerRuntime, working_tool
 from k3repro.tasks.provision.registry import resolve_digest

@@ -1,7 +1,6 @@
 """One node, examined from the inside. On a Slurm node this module runs as a program."""
 
 import os
-import platform
 import shutil
 import socket
 import sys
@@ -14,12 +13,12 @@ from k3repro.analysis.host_settings import node_warnings
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.records import GpuRecord, NodeRecord, Record
 from k3repro.core.specs import Recipe
+from k3repro.machines.gpus.discovery import read_gpus
+from k3repro.machines.kernel import boot_id, cpu_model, read_kernel_settings
+from k3repro.machines.nodes import Node
+from k3repro.machines.ports import why_unavailable
 from k3repro.tasks.doctor.findings import Finding, examine, problem
 from k3repro.tasks.doctor.gpu_fit import gpu_findings
-from k3repro.tasks.doctor.gpus import read_gpus
-from k3repro.tasks.doctor.kernel_settings import read_kernel_settings
-from k3repro.tasks.process.nodes import Node
-from k3repro.tasks.process.ports import why_unavailable
 from k3repro.tasks.provision.container import RDMA_DEVICES, working_tool
 
 
@@ -86,11 +85,6 @@ def survey_here(question: Question) -> Survey:
     )
 
 
-def boot_id() -> str:
-    """The same for two processes only if they run on the same machine."""
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-
-
 def _software_findings(question: Question) -> Iterator[Finding]:
     environment, server = question.recipe.environment, question.recipe.server
 
@@ -146,14 +140,6 @@ def _route(peer: str, named: str | None) -> tuple[str, str]:
         choices = ", ".join(dict(addresses))
         raise InfrastructureError(f"set server.interface to one with an IPv4 address: {choices}")
     return found[0]
-
-
-def cpu_model() -> str:
-    for line in Path("/proc/cpuinfo").read_text().splitlines():
-        name, _, value = line.partition(":")
-        if name.strip() == "model name":
-            return value.strip()
-    return platform.machine()
 
 
 if __name__ == "__main__":

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from k3repro.core.specs import Recipe
+from k3repro.machines.nodes import Node
 from k3repro.tasks.fixes.reports import verdicts_for_server
-from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.provision.engine import ENGINE_ENV, describe_engine
 from k3repro.tasks.provision.plugin import stage_plugin
 from k3repro.tasks.provision.weights import local_folder

@@ -11,10 +11,10 @@ from k3repro.environments.loading.catalog import shipped
 from k3repro.environments.loading.loader import load_hardware
 from k3repro.environments.loading.pins import loose_image, loose_revision
 from k3repro.environments.loading.price_lists import load_prices
+from k3repro.machines.ports import LOOPBACK, local_url
 from k3repro.tasks.plan.answer import Answer, make_answer
 from k3repro.tasks.plan.commands import VARIABLES, launch_additions, node_commands
 from k3repro.tasks.plan.timing import Timing, plan_timing
-from k3repro.tasks.process.ports import LOOPBACK, local_url
 from k3repro.tasks.serve.additions import Addition
 from k3repro.tasks.serve.command import DEFAULT_PORT
 

@@ -12,15 +12,15 @@ from k3repro.core.files import json_sha256
 from k3repro.core.paths import cache_dir
 from k3repro.core.progress import step
 from k3repro.core.specs import Environment
-from k3repro.tasks.process.nodes import Node
-from k3repro.tasks.process.supervised import Command, last_log_line, run_to_end
-from k3repro.tasks.provision.registry import repository
-from k3repro.tasks.provision.runtime import (
-    GPU_CHOICE,
-    Invocation,
-    Pins,
+from k3repro.machines.nodes import Node
+from k3repro.machines.supervised import (
+    Command,
     environment_without_secrets,
+    last_log_line,
+    run_to_end,
 )
+from k3repro.tasks.provision.registry import repository
+from k3repro.tasks.provision.runtime import GPU_CHOICE, Invocation, Pins
 
 _TOOLS = ("docker", "podman")
 RDMA_DEVICES = Path("/dev/infiniband")

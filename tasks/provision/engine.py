@@ -18,15 +18,15 @@ from k3repro.core.specs import Environment
 from k3repro.core.withheld import is_withheld, real_variables, was_passed
 from k3repro.environments.loading.packages import normalised
 from k3repro.environments.loading.rules import simulation_problem
-from k3repro.tasks.process.diagnosis import cause_of_exit
-from k3repro.tasks.process.folders import temporary_folder
-from k3repro.tasks.process.nodes import Node
-from k3repro.tasks.process.supervised import Command, last_log_line, run_to_end
+from k3repro.machines.diagnosis import cause_of_exit
+from k3repro.machines.folders import temporary_folder
+from k3repro.machines.nodes import Node
+from k3repro.machines.supervised import Command, last_log_line, run_to_end
+from k3repro.machines.use_notes import IMAGES, VOLUMES, keys_of, note_use
 from k3repro.tasks.provision.container import ContainerRuntime, likely_tool, working_tool
 from k3repro.tasks.provision.host import HostRuntime
 from k3repro.tasks.provision.plugin import PACKAGE, Plugin, stage_plugin
 from k3repro.tasks.provision.runtime import Invocation, Runtime
-from k3repro.tasks.provision.use_notes import IMAGES, VOLUMES, keys_of, note_use
 from k3repro.tasks.provision.venv import VenvRuntime
 
 # Long enough for a self-test that compiles its kernels. One that hangs must not hold a rental.

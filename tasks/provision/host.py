@@ -3,9 +3,9 @@
 import os
 
 from k3repro.core.specs import Environment
-from k3repro.tasks.process.nodes import Node
-from k3repro.tasks.process.supervised import Command
-from k3repro.tasks.provision.runtime import Invocation, Pins, environment_without_secrets
+from k3repro.machines.nodes import Node
+from k3repro.machines.supervised import Command, environment_without_secrets
+from k3repro.tasks.provision.runtime import Invocation, Pins
 
 
 class HostRuntime:

@@ -13,7 +13,7 @@ from k3repro.environments.loading.pins import (
     save_pins,
     with_pins,
 )
-from k3repro.tasks.process.nodes import Node
+from k3repro.machines.nodes import Node
 from k3repro.tasks.provision.container import ContainerRuntime, working_tool
 from k3repro.tasks.provision.generated import is_generated
 from k3repro.tasks.provision.hub import resolve_revision

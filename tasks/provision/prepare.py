@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from k3repro.core.specs import Recipe
+from k3repro.machines.nodes import Node
 from k3repro.tasks.accuracy.questions import questions_for
 from k3repro.tasks.check.reference import fetch_reference
 from k3repro.tasks.doctor.findings import as_error
 from k3repro.tasks.doctor.supplies import supply_findings
-from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
 from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.provision.locking import lock_recipe

@@ -1,14 +1,12 @@
 """The interface that every way of running the engine shares."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from k3repro.core.secrets import is_credential, redact_forms, shell_secrets
-from k3repro.tasks.process.nodes import Node
-from k3repro.tasks.process.supervised import Command
+from k3repro.machines.nodes import Node
+from k3repro.machines.supervised import Command
 
 GPU_CHOICE = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
@@ -53,13 +51,3 @@ class Runtime(Protocol):
         """Known once `install` has run."""
 
     def command(self, invocation: Invocation) -> Command: ...
-
-
-def environment_without_secrets() -> dict[str, str]:
-    """A value that a recipe passes may be a common word, such as a user's name in PATH."""
-    secrets = shell_secrets()
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if not is_credential(name, value) and redact_forms(value, secrets) == value
-    }

@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 
 from k3repro.core.errors import DownloadError, InfrastructureError
 from k3repro.core.specs import Environment
-from k3repro.tasks.process.supervised import Command, log_tail, run_to_end
+from k3repro.machines.supervised import Command, log_tail, run_to_end
 
 _NETWORK_TROUBLE = ("Failed to fetch", "Failed to download", "error sending request", "timed out")
 

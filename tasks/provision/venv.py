@@ -14,8 +14,8 @@ from k3repro.core.paths import cache_dir
 from k3repro.core.progress import log, step
 from k3repro.core.specs import Environment
 from k3repro.environments.loading.packages import read_lock
-from k3repro.tasks.process.nodes import Node
-from k3repro.tasks.process.supervised import Command, last_log_line
+from k3repro.machines.nodes import Node
+from k3repro.machines.supervised import Command, last_log_line
 from k3repro.tasks.provision.runtime import GPU_CHOICE, Invocation, Pins
 from k3repro.tasks.provision.uv_tool import index_env, python_for, run_uv
 

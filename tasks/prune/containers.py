@@ -14,8 +14,8 @@ from pathlib import Path
 
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.progress import log
-from k3repro.tasks.process.nodes import Node
-from k3repro.tasks.provision.use_notes import IMAGES, VOLUMES
+from k3repro.machines.nodes import Node
+from k3repro.machines.use_notes import IMAGES, VOLUMES
 from k3repro.tasks.prune.folders import extent
 from k3repro.tasks.prune.items import Item
 

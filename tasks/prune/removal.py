@@ -10,7 +10,7 @@ from pathlib import Path
 from k3repro.analysis.summary import report_path
 from k3repro.core.errors import BadInput, InfrastructureError, suggestion
 from k3repro.core.paths import home_dir
-from k3repro.tasks.provision.use_notes import note_path
+from k3repro.machines.use_notes import note_path
 from k3repro.tasks.prune.containers import remove_stored
 from k3repro.tasks.prune.folders import REMOVING, run_item
 from k3repro.tasks.prune.items import Item

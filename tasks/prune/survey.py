@@ -11,7 +11,7 @@ import psutil
 
 from k3repro.core.files import try_lock
 from k3repro.core.paths import cache_dir, home_dir, lock_dir
-from k3repro.tasks.provision.use_notes import note_path, noted_keys
+from k3repro.machines.use_notes import note_path, noted_keys
 from k3repro.tasks.prune.containers import container_items
 from k3repro.tasks.prune.folders import cache_items, extent
 from k3repro.tasks.prune.items import Item

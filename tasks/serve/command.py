@@ -6,8 +6,8 @@ from pathlib import Path
 
 from k3repro.core.secrets import REDACTED
 from k3repro.core.specs import Flags, Recipe
-from k3repro.tasks.process.ports import LOOPBACK
-from k3repro.tasks.process.supervised import Command
+from k3repro.machines.ports import LOOPBACK
+from k3repro.machines.supervised import Command
 from k3repro.tasks.provision.engine import Engine
 from k3repro.tasks.provision.model_view import folders_to_read, view_of
 from k3repro.tasks.provision.plugin import PACKAGE

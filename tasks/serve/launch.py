@@ -13,19 +13,19 @@ from k3repro.core.errors import ServerError
 from k3repro.core.progress import format_duration, log, step
 from k3repro.core.records import RunRecord
 from k3repro.core.specs import Recipe
+from k3repro.machines import ports
+from k3repro.machines.gpus.free_memory import await_free_memory
+from k3repro.machines.nodes import Node
+from k3repro.machines.ranks import Ranks, running_ranks
+from k3repro.machines.site import Site
 from k3repro.tasks.fixes.reports import Reports, verdicts_for_server
-from k3repro.tasks.process import ports
-from k3repro.tasks.process.nodes import Node
 from k3repro.tasks.provision.engine import Engine, open_folder, scratch_folder
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.command import Placement, Rank, report_folder, server_command, server_env
 from k3repro.tasks.serve.fallbacks import Recogniser
-from k3repro.tasks.serve.gpu_memory import await_free_memory
-from k3repro.tasks.serve.ranks import Ranks, running_ranks
 from k3repro.tasks.serve.remedies import LaunchFailure, remedies_for
 from k3repro.tasks.serve.server import DYING_S, Server
 from k3repro.tasks.serve.server_log import ServerLog
-from k3repro.tasks.serve.site import Site
 from k3repro.tasks.store.run import Run
 
 # The plugin writes twice a second. NFS may show another node's file a minute late.

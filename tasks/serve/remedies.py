@@ -13,8 +13,8 @@ from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.specs import Recipe, Settings
 from k3repro.environments.loading.loader import with_overrides
 from k3repro.environments.loading.rules import context_needed
-from k3repro.tasks.process import known_failures as known
-from k3repro.tasks.process.diagnosis import Diagnosis
+from k3repro.machines import known_failures as known
+from k3repro.machines.diagnosis import Diagnosis
 
 # They size pools and graphs for a number of requests, so they follow the top concurrency.
 _SIZED_BY_STREAMS = ("max-running-requests", "max-mamba-cache-size", "cuda-graph-max-bs-decode")

@@ -4,12 +4,12 @@ from k3repro.analysis.notes import consequence
 from k3repro.core.errors import BadInput
 from k3repro.core.progress import log
 from k3repro.core.specs import Recipe
+from k3repro.machines.machine_lock import holding_machine
 from k3repro.tasks.doctor.findings import Finding, require_no_problem
 from k3repro.tasks.doctor.flags import flag_findings
 from k3repro.tasks.doctor.limits import limit_findings
 from k3repro.tasks.doctor.preflight import examine_machine
 from k3repro.tasks.fixes.probing import probe_fixes
-from k3repro.tasks.process.machine_lock import holding_machine
 from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
 from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.provision.locking import lock_recipe

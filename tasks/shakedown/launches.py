@@ -9,13 +9,13 @@ from k3repro.core.paths import home_dir
 from k3repro.core.progress import log, step
 from k3repro.core.records import ProbeRecord, WeightsRecord
 from k3repro.core.secrets import redact_text
+from k3repro.machines.site import Site
 from k3repro.tasks.check.client import Unsupported
 from k3repro.tasks.provision.engine import Engine
 from k3repro.tasks.provision.weights import fetch_metadata
 from k3repro.tasks.serve.launch import running_server
 from k3repro.tasks.serve.remedies import LaunchFailure
 from k3repro.tasks.serve.server import Server
-from k3repro.tasks.serve.site import Site
 from k3repro.tasks.shakedown.outcome import ArmOutcome, Verdict
 from k3repro.tasks.shakedown.trials import Trials
 from k3repro.tasks.store.run import Run

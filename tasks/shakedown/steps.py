@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from k3repro.machines.site import Site
 from k3repro.tasks.provision.engine import Engine
 from k3repro.tasks.provision.steps import download_task
 from k3repro.tasks.provision.weights import is_here
-from k3repro.tasks.serve.site import Site
 from k3repro.tasks.shakedown.beside_download import BesideDownload
 from k3repro.tasks.shakedown.launches import Shakedown, with_failed_fixes
 from k3repro.tasks.store.run import Run

@@ -16,7 +16,7 @@ from k3repro.core.progress import log, logging_to
 from k3repro.core.records import MachineRecord, RunRecord
 from k3repro.core.secrets import redact_text
 from k3repro.core.specs import Recipe
-from k3repro.tasks.process.machine_lock import holding_machine
+from k3repro.machines.machine_lock import holding_machine
 from k3repro.tasks.store.closing import close_abandoned, close_early
 from k3repro.tasks.store.order import resumable_record
 from k3repro.tasks.store.run import Run

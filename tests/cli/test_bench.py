@@ -9,7 +9,7 @@ import pytest
 
 from k3repro.cli import main
 from k3repro.core.progress import log
-from k3repro.tasks.process.ports import free_ports
+from k3repro.machines.ports import free_ports
 from tests.doubles.scripted_server import HEAD, KEEP_OPEN, delta, events, generated, serving, usage
 from tests.support import BIN, wait_until
 

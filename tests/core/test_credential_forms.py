@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from k3repro.core.secrets import is_secret_name, redact_forms, redact_json, redact_log, redact_text
-from k3repro.tasks.provision.runtime import environment_without_secrets
+from k3repro.machines.supervised import environment_without_secrets
 from tests.doubles.credentials import MADE_UP
 
 SECRET_NAMES = """

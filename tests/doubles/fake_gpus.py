@@ -174,10 +174,11 @@ def write_files(root, files):
 
 def run_sampler(root, vendor, rank, gpu_count):
     """The real sampler, on these drivers. Each rank's clock is an hour ahead of the last's."""
-    from k3repro.tasks.doctor import gpus_amd, gpus_nvidia
-    from k3repro.tasks.telemetry import nvidia, on_node
+    from k3repro.machines.gpus import amd
+    from k3repro.machines.gpus import nvidia as gpus_nvidia
+    from k3repro.machines.telemetry import nvidia, on_node
 
-    gpus_amd.SYS, gpus_amd.DEV = Path(root, "sys"), Path(root, "dev")
+    amd.SYS, amd.DEV = Path(root, "sys"), Path(root, "dev")
     gpus_nvidia.pynvml = nvidia.pynvml = FakeNvml()
     monotonic = time.monotonic
     time.monotonic = lambda: monotonic() + 3600 * int(rank)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from k3repro.tasks.process.ports import free_ports
+from k3repro.machines.ports import free_ports
 from k3repro.warehouse.folder import find_run
 from tests.conftest import USER_CACHE
 from tests.engines import ONE_THREAD

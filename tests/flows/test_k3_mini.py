@@ -10,9 +10,9 @@ import pytest
 
 from k3repro.core.records import LaunchRecord
 from k3repro.environments.loading.loader import load_recipe
+from k3repro.machines import ports
+from k3repro.machines.supervised import supervised
 from k3repro.tasks.check.logits import check_logits
-from k3repro.tasks.process import ports
-from k3repro.tasks.process.supervised import supervised
 from k3repro.tasks.provision.engine import provision_engine
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.command import Placement, Rank, server_command

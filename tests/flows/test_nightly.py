@@ -24,11 +24,11 @@ from k3repro.flows import api, deployments, dispatch, turns
 from k3repro.flows.nightly import NightNotFine, nightly
 from k3repro.flows.results import results_of
 from k3repro.flows.scheduling import deploy_nightly
+from k3repro.machines.machine_lock import open_shared_lock
+from k3repro.machines.ports import LOOPBACK, free_ports
+from k3repro.machines.supervised import Process
 from k3repro.tasks.nightly.exchange import Exchange
 from k3repro.tasks.nightly.planning import plan_night
-from k3repro.tasks.process.machine_lock import open_shared_lock
-from k3repro.tasks.process.ports import LOOPBACK, free_ports
-from k3repro.tasks.process.supervised import Process
 from k3repro.warehouse.folder import find_run, run_folders
 from k3repro.warehouse.nights import read_nights, write_outcome
 from tests.conftest import USER_CACHE

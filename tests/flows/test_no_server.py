@@ -2,7 +2,7 @@
 
 import pytest
 
-from k3repro.tasks.process.ports import free_ports
+from k3repro.machines.ports import free_ports
 from tests.support import BIN, alive, background, descendants, sets, wait_until
 
 pytestmark = pytest.mark.slow

@@ -15,8 +15,8 @@ import pytest
 
 from k3repro.core.records import RunRecord
 from k3repro.environments.loading.loader import load_recipe
+from k3repro.machines.ports import free_ports
 from k3repro.tasks.plan.commands import launch_additions
-from k3repro.tasks.process.ports import free_ports
 from k3repro.tasks.shakedown.outcome import ArmOutcome
 from k3repro.warehouse.folder import find_run
 from tests import launches

@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from k3repro.core.errors import BadInput
 from k3repro.core.metrics import cell_metrics
 from k3repro.core.specs import Sampling
+from k3repro.machines.ports import free_ports
 from k3repro.tasks.benchmark.generate import encode_request
 from k3repro.tasks.benchmark.load import Load
 from k3repro.tasks.benchmark.prompts import prompts_sha256, random_prompts
 from k3repro.tasks.benchmark.sse import EventParser
-from k3repro.tasks.process.ports import free_ports
 
 GREEDY = Sampling()
 

@@ -20,10 +20,10 @@ from k3repro.core.identity import recipe_parts
 from k3repro.core.records import AS_STORED, RunRecord
 from k3repro.environments.loading.loader import load_recipe, with_overrides
 from k3repro.environments.loading.matrices import load_matrix
+from k3repro.machines.nodes import Node
+from k3repro.machines.supervised import Command, run_to_end
 from k3repro.tasks.doctor.preflight import preflight
 from k3repro.tasks.plan.commands import node_commands
-from k3repro.tasks.process.nodes import Node
-from k3repro.tasks.process.supervised import Command, run_to_end
 from k3repro.tasks.provision.engine import describe_engine, inspect_engine, provision_engine
 from k3repro.tasks.serve.command import as_arguments
 from k3repro.tasks.store.closing import refresh_warehouse

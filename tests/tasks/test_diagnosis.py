@@ -3,10 +3,10 @@ import tracemalloc
 
 import pytest
 
-from k3repro.tasks.process.diagnosis import cause_in_log, cause_of_exit, diagnose, known_failure
-from k3repro.tasks.process.known_failures import known_failures
-from k3repro.tasks.process.supervised import Command
-from k3repro.tasks.serve.ranks import running_ranks
+from k3repro.machines.diagnosis import cause_in_log, cause_of_exit, diagnose, known_failure
+from k3repro.machines.known_failures import known_failures
+from k3repro.machines.ranks import running_ranks
+from k3repro.machines.supervised import Command
 
 START = """\
 [2026-07-31 10:00:00] server_args=ServerArgs(watchdog_timeout=300, soft_watchdog_timeout=None, dist_timeout=None)

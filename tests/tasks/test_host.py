@@ -8,9 +8,11 @@ import pytest
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.records import GpuRecord
 from k3repro.environments.loading.loader import load_recipe
-from k3repro.tasks.doctor import gpus_amd, gpus_nvidia, kernel_settings, steps, survey
+from k3repro.machines import kernel
+from k3repro.machines.gpus import amd, nvidia
+from k3repro.machines.gpus.discovery import read_gpus
+from k3repro.tasks.doctor import steps, survey
 from k3repro.tasks.doctor.gpu_fit import gpu_findings
-from k3repro.tasks.doctor.gpus import read_gpus
 from k3repro.tasks.provision.runtime import GPU_CHOICE
 from k3repro.tasks.store.run import Run
 from tests.doubles import records
@@ -43,12 +45,12 @@ def nvml(tmp_path, monkeypatch):
     for name in GPU_CHOICE:
         monkeypatch.delenv(name, raising=False)
     write_files(tmp_path, TUNED_KERNEL)
-    monkeypatch.setattr(kernel_settings, "ROOT", tmp_path)
-    monkeypatch.setattr(gpus_amd, "SYS", tmp_path / "sys")
-    monkeypatch.setattr(gpus_amd, "DEV", tmp_path / "dev")
-    monkeypatch.setattr(gpus_nvidia, "pynvml", FakeNvml())
+    monkeypatch.setattr(kernel, "ROOT", tmp_path)
+    monkeypatch.setattr(amd, "SYS", tmp_path / "sys")
+    monkeypatch.setattr(amd, "DEV", tmp_path / "dev")
+    monkeypatch.setattr(nvidia, "pynvml", FakeNvml())
     monkeypatch.setattr(survey, "working_tool", lambda environment: "docker")
-    return gpus_nvidia.pynvml
+    return nvidia.pynvml
 
 
 def surveyed(recipe="wafer-mi355x"):
@@ -103,7 +105,7 @@ def test_memory_is_held_to_the_hardware_file(memory_gib, outcome):
 
 
 def test_a_tuned_host_is_recorded_and_gets_no_warning(tmp_path, monkeypatch):
-    monkeypatch.setattr(kernel_settings.platform, "release", lambda: "6.8.0-45-acme-rack7")
+    monkeypatch.setattr(kernel.platform, "release", lambda: "6.8.0-45-acme-rack7")
     write_amd_machine(tmp_path, count=8)
     found = surveyed()
     assert {finding.outcome for finding in found.findings} == {"ok"}

@@ -5,10 +5,10 @@ from k3repro.core.files import try_lock
 from k3repro.core.identity import identify
 from k3repro.core.nightly import Entry
 from k3repro.environments.loading.matrices import load_matrix
+from k3repro.machines.machine_lock import open_shared_lock
 from k3repro.tasks.nightly import steps
 from k3repro.tasks.nightly.measuring import Measured, measure
 from k3repro.tasks.nightly.planning import Result, plan_night
-from k3repro.tasks.process.machine_lock import open_shared_lock
 from tests.doubles import records
 
 

@@ -9,8 +9,8 @@ import pytest
 from k3repro.analysis.memory import plan_memory
 from k3repro.analysis.memory_concerns import memory_concerns
 from k3repro.environments.loading.loader import load_recipe
-from k3repro.tasks.process.diagnosis import Diagnosis
-from k3repro.tasks.process.known_failures import Move, known_failures
+from k3repro.machines.diagnosis import Diagnosis
+from k3repro.machines.known_failures import Move, known_failures
 from k3repro.tasks.serve.command import Rank, example_placement, server_arguments, server_env
 from k3repro.tasks.serve.remedies import LaunchFailure, remedies_for
 

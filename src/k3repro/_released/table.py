@@ -19,8 +19,38 @@ MODULES: dict[str, str | None] = {
     "environments.tree": "environments.loading.tree",
     "environments.validation": "environments.loading.validation",
     "environments.workload_rules": "environments.loading.rules",
+    "tasks.doctor.gpus": "machines.gpus.discovery",
+    "tasks.doctor.gpus_amd": "machines.gpus.amd",
+    "tasks.doctor.gpus_nvidia": "machines.gpus.nvidia",
+    "tasks.doctor.gpus_visible": "machines.gpus.visibility",
+    "tasks.process": None,
+    "tasks.process.diagnosis": "machines.diagnosis",
+    "tasks.process.folders": "machines.folders",
+    "tasks.process.keeper": "machines.keeper",
+    "tasks.process.leftovers": "machines.leftovers",
+    "tasks.process.machine_lock": "machines.machine_lock",
+    "tasks.process.nodes": "machines.nodes",
+    "tasks.process.ports": "machines.ports",
+    "tasks.process.supervised": "machines.supervised",
+    "tasks.serve.ranks": "machines.ranks",
+    "tasks.serve.site": "machines.site",
+    "tasks.telemetry": None,
+    "tasks.telemetry.amd": "machines.telemetry.amd",
+    "tasks.telemetry.feed": "machines.telemetry.feed",
+    "tasks.telemetry.frames": "machines.telemetry.frames",
+    "tasks.telemetry.nvidia": "machines.telemetry.nvidia",
+    "tasks.telemetry.on_node": "machines.telemetry.on_node",
+    "tasks.telemetry.sampler": "machines.telemetry.sampler",
 }
 """Each module that is gone, with the one that has its names. None if `NAMES` lists them all."""
 
-NAMES: dict[str, dict[str, str]] = {}
+NAMES: dict[str, dict[str, str]] = {
+    "tasks.doctor.gpus_amd": {"kernel_text": "machines.kernel"},
+    "tasks.doctor.survey": {"boot_id": "machines.kernel", "cpu_model": "machines.kernel"},
+    "tasks.provision.runtime": {"environment_without_secrets": "machines.supervised"},
+    "tasks.telemetry": {
+        "Sampler": "machines.telemetry.sampler",
+        "sampling": "machines.telemetry.sampler",
+    },
+}
 """The names that did not stay with their module: `module`, or `module:name` for a new name."""

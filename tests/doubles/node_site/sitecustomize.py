@@ -48,8 +48,8 @@ def _stand_in_pins(module):
 
 class _AfterImport:
     patches = {
-        "k3repro.tasks.doctor.gpus_amd": _amd_driver,
-        "k3repro.tasks.doctor.kernel_settings": _kernel,
+        "k3repro.machines.gpus.amd": _amd_driver,
+        "k3repro.machines.kernel": _kernel,
         "pynvml": _nvidia_driver,
         "k3repro.tasks.provision.container": _rdma_driver,
         "k3repro.tasks.traffic.corpus": _stand_in_pins,

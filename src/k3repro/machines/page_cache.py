@@ -11,10 +11,14 @@ from pathlib import Path
 
 from k3repro.core.progress import format_size, log, step
 from k3repro.core.records import WeightsRecord
-from k3repro.tasks.process.folders import temporary_folder
-from k3repro.tasks.process.supervised import Command, last_log_line, supervised
-from k3repro.tasks.provision.runtime import environment_without_secrets
-from k3repro.tasks.serve.site import Site
+from k3repro.machines.folders import temporary_folder
+from k3repro.machines.site import Site
+from k3repro.machines.supervised import (
+    Command,
+    environment_without_secrets,
+    last_log_line,
+    supervised,
+)
 
 _READERS = 16
 _CHUNK_BYTES = 4 * 2**20

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from k3repro.core.telemetry import Sample
-from k3repro.tasks.doctor.gpus_amd import kernel_text
+from k3repro.machines.kernel import kernel_text
 
 
 def read(card: Path, node: int, gpu: int) -> Sample:

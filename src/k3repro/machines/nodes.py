@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from k3repro.core.errors import InfrastructureError
-from k3repro.tasks.process.supervised import Command, keeper_argv
+from k3repro.machines.supervised import Command, keeper_argv
 
 # A step inherits these from the job's own options, and they would shrink or multiply a rank.
 _NOT_FOR_A_RANK = re.compile(

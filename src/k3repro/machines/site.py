@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from k3repro.core.records import MachineRecord
-from k3repro.tasks.process.nodes import Node
+from k3repro.machines.nodes import Node
 
 
 @dataclass(frozen=True)

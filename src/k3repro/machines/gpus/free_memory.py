@@ -8,7 +8,7 @@ from k3repro.core.errors import InfrastructureError
 from k3repro.core.progress import log, step
 from k3repro.core.records import NodeRecord
 from k3repro.core.specs import Vendor
-from k3repro.tasks.doctor.gpus import read_gpus
+from k3repro.machines.gpus.discovery import read_gpus
 
 # SGLang sizes its cache from the least memory that any rank finds free.
 _SLACK_GIB = 1.0

@@ -5,12 +5,12 @@ from typing import Literal
 
 from k3repro.core.records import GpuRecord
 from k3repro.core.specs import Hardware
-from k3repro.tasks.doctor import gpus_amd, gpus_nvidia
+from k3repro.machines.gpus import amd, nvidia
 
 
 def read_gpus(vendor: Literal["amd", "nvidia"]) -> list[GpuRecord]:
     """At least one GPU, or an `InfrastructureError` that says why there is none."""
-    return gpus_amd.read() if vendor == "amd" else gpus_nvidia.read()
+    return amd.read() if vendor == "amd" else nvidia.read()
 
 
 def is_model(gpu: GpuRecord, hardware: Hardware) -> bool:

@@ -7,8 +7,9 @@ import yaml
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.records import GpuRecord
 from k3repro.core.specs import Hardware
-from k3repro.tasks.doctor import gpus_amd, gpus_nvidia
-from k3repro.tasks.doctor.gpus import is_model, read_gpus
+from k3repro.machines.gpus import amd as gpus_amd
+from k3repro.machines.gpus import nvidia
+from k3repro.machines.gpus.discovery import is_model, read_gpus
 from tests.doubles.fake_gpus import MI355X_BYTES, FakeNvml, write_amd_machine
 from tests.support import ROOT
 
@@ -33,8 +34,8 @@ def show(monkeypatch):
 
 @pytest.fixture
 def nvml(monkeypatch):
-    monkeypatch.setattr(gpus_nvidia, "pynvml", FakeNvml())
-    return gpus_nvidia.pynvml
+    monkeypatch.setattr(nvidia, "pynvml", FakeNvml())
+    return nvidia.pynvml
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from k3repro.core.errors import InfrastructureError
-from k3repro.tasks.process.diagnosis import cause_of_exit
-from k3repro.tasks.process.machine_lock import holding_machine
-from k3repro.tasks.process.supervised import Command, run_to_end, supervised
+from k3repro.machines.diagnosis import cause_of_exit
+from k3repro.machines.machine_lock import holding_machine
+from k3repro.machines.supervised import Command, run_to_end, supervised
 from tests.doubles import fake_sglang
 from tests.support import alive, background, engine_pids, wait_until
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import pynvml
 
 from k3repro.core.telemetry import Sample
-from k3repro.tasks.doctor.gpus_nvidia import optional
+from k3repro.machines.gpus.nvidia import optional
 
 
 def read(handle: object, node: int, gpu: int) -> Sample:

@@ -1,6 +1,7 @@
 """Starting a command under a keeper."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -11,10 +12,10 @@ from pathlib import Path
 
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.progress import log
-from k3repro.core.secrets import redact_text, remembered
+from k3repro.core.secrets import is_credential, redact_forms, redact_text, remembered, shell_secrets
 from k3repro.core.withheld import revealed
-from k3repro.tasks.process import leftovers
-from k3repro.tasks.process.keeper import HIDDEN_VARIABLE
+from k3repro.machines import leftovers
+from k3repro.machines.keeper import HIDDEN_VARIABLE
 
 _KEEPER = Path(__file__).with_name("keeper.py")
 _KILL_WAIT_S = 120
@@ -124,3 +125,13 @@ def last_log_line(path: Path, width: int = 120) -> str:
     """What a process is doing now, without its time stamp."""
     lines = [line for line in log_tail(path) if not _CHATTER.search(line)]
     return re.sub(r"^\[[\d: -]+\] ", "", lines[-1].strip())[:width] if lines else ""
+
+
+def environment_without_secrets() -> dict[str, str]:
+    """A value that a recipe passes may be a common word, such as a user's name in PATH."""
+    secrets = shell_secrets()
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not is_credential(name, value) and redact_forms(value, secrets) == value
+    }

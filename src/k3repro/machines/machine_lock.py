@@ -12,7 +12,7 @@ from k3repro.core.errors import InfrastructureError
 from k3repro.core.files import try_lock
 from k3repro.core.paths import lock_dir
 from k3repro.core.progress import step
-from k3repro.tasks.process.leftovers import end_leftovers
+from k3repro.machines.leftovers import end_leftovers
 
 # A killed run's keeper holds the lock for as long as it takes to stop the server.
 _KEEPER_WAIT_S = 120

@@ -1,6 +1,6 @@
 """The sampler of one node. It runs as a program, until it is stopped.
 
-Usage: python -m k3repro.tasks.telemetry.on_node VENDOR RANK GPU_COUNT
+Usage: python -m k3repro.machines.telemetry.on_node VENDOR RANK GPU_COUNT
 """
 
 import sys
@@ -13,9 +13,10 @@ import psutil
 
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.telemetry import INTERVAL_S, Sample
-from k3repro.tasks.doctor import gpus_amd, gpus_nvidia
-from k3repro.tasks.telemetry import amd, nvidia
-from k3repro.tasks.telemetry.frames import Frame
+from k3repro.machines.gpus import amd as gpus_amd
+from k3repro.machines.gpus import nvidia as gpus_nvidia
+from k3repro.machines.telemetry import amd, nvidia
+from k3repro.machines.telemetry.frames import Frame
 
 
 def gpu_readers(vendor: str, rank: int) -> list[Callable[[], Sample]]:

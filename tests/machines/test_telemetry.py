@@ -11,11 +11,13 @@ import pytest
 from k3repro.core.records import GpuRecord, MachineRecord, NodeRecord
 from k3repro.core.telemetry import Sample, power_metrics
 from k3repro.core.workloads import CellKey
-from k3repro.tasks.doctor import gpus_amd, gpus_nvidia
-from k3repro.tasks.process.nodes import Node
-from k3repro.tasks.serve.site import Host, Site
-from k3repro.tasks.telemetry import feed, nvidia, on_node, sampler, sampling
-from k3repro.tasks.telemetry.frames import Frame
+from k3repro.machines.gpus import amd
+from k3repro.machines.gpus import nvidia as gpus_nvidia
+from k3repro.machines.nodes import Node
+from k3repro.machines.site import Host, Site
+from k3repro.machines.telemetry import feed, nvidia, on_node, sampler
+from k3repro.machines.telemetry.frames import Frame
+from k3repro.machines.telemetry.sampler import sampling
 from k3repro.warehouse.telemetry_file import read_samples, write_samples
 from tests.doubles import fake_gpus
 from tests.support import alive, wait_until
@@ -26,8 +28,8 @@ def nvml(tmp_path, monkeypatch):
     for prefix in ("CUDA", "HIP", "ROCR"):
         monkeypatch.delenv(f"{prefix}_VISIBLE_DEVICES", raising=False)
     fake_gpus.write_amd_machine(tmp_path, 3)
-    monkeypatch.setattr(gpus_amd, "SYS", tmp_path / "sys")
-    monkeypatch.setattr(gpus_amd, "DEV", tmp_path / "dev")
+    monkeypatch.setattr(amd, "SYS", tmp_path / "sys")
+    monkeypatch.setattr(amd, "DEV", tmp_path / "dev")
     monkeypatch.setattr(gpus_nvidia, "pynvml", fake_gpus.FakeNvml())
     monkeypatch.setattr(nvidia, "pynvml", gpus_nvidia.pynvml)
     return nvidia.pynvml
@@ -71,7 +73,7 @@ def test_what_nvml_refuses_is_null(nvml):
 
 
 def test_older_partitioned_and_unknown_amd_cards(tmp_path):
-    older, partitioned, unknown = gpus_amd.cards()
+    older, partitioned, unknown = amd.cards()
     (older / "hwmon/hwmon0/power1_input").rename(older / "hwmon/hwmon0/power1_average")
     (partitioned / "current_compute_partition").write_text("CPX\n")
     (unknown / "hwmon/hwmon2/power1_input").write_text(f"{2**32 - 1}\n")

@@ -2,8 +2,7 @@ import threading
 
 import pytest
 
-from k3repro.tasks.doctor import gpus_amd
-from k3repro.tasks.serve import gpu_memory
+from k3repro.machines.gpus import amd, free_memory
 from tests.doubles import records
 from tests.doubles.fake_gpus import write_amd_machine
 from tests.support import wait_until
@@ -12,11 +11,11 @@ from tests.support import wait_until
 @pytest.fixture
 def wait(tmp_path, monkeypatch):
     write_amd_machine(tmp_path, 8)
-    monkeypatch.setattr(gpus_amd, "SYS", tmp_path / "sys")
-    monkeypatch.setattr(gpus_amd, "DEV", tmp_path / "dev")
-    monkeypatch.setattr(gpu_memory, "_INTERVAL_S", 0.01)
-    node = records.NODE.model_copy(update={"gpus": tuple(gpus_amd.read())})
-    return lambda: gpu_memory.await_free_memory("amd", node, threading.Event())
+    monkeypatch.setattr(amd, "SYS", tmp_path / "sys")
+    monkeypatch.setattr(amd, "DEV", tmp_path / "dev")
+    monkeypatch.setattr(free_memory, "_INTERVAL_S", 0.01)
+    node = records.NODE.model_copy(update={"gpus": tuple(amd.read())})
+    return lambda: free_memory.await_free_memory("amd", node, threading.Event())
 
 
 def use(root, gib):
@@ -38,7 +37,7 @@ def test_a_launch_waits_for_the_last_servers_memory(wait, tmp_path, progress):
 
 
 def test_it_does_not_wait_for_ever(wait, tmp_path, progress, monkeypatch):
-    monkeypatch.setattr(gpu_memory, "MOST_WAIT_S", 0)
+    monkeypatch.setattr(free_memory, "MOST_WAIT_S", 0)
     use(tmp_path, 250)
     wait()
     assert "250 GiB less free" in progress[-1]

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.progress import log
 from k3repro.core.telemetry import INTERVAL_S, LONG_GAP_S, Sample
-from k3repro.tasks.process.folders import temporary_folder
-from k3repro.tasks.process.supervised import Command, Process, supervised
-from k3repro.tasks.serve.site import Site
-from k3repro.tasks.telemetry.feed import Feed
+from k3repro.machines.folders import temporary_folder
+from k3repro.machines.site import Site
+from k3repro.machines.supervised import Command, Process, supervised
+from k3repro.machines.telemetry.feed import Feed
 
-_PROGRAM = (sys.executable, "-P", "-m", "k3repro.tasks.telemetry.on_node")
+_PROGRAM = (sys.executable, "-P", "-m", "k3repro.machines.telemetry.on_node")
 _START_S = 30
 _POLL_S = 0.01
 

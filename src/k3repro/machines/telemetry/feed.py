@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from k3repro.core.telemetry import Sample
-from k3repro.tasks.telemetry.frames import Frame
+from k3repro.machines.telemetry.frames import Frame
 
 _EMPTY_AFTER_BYTES = 4 * 2**20
 _DRIFT_FREE_S = 120

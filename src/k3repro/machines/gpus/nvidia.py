@@ -8,7 +8,7 @@ import pynvml
 
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.records import GpuRecord
-from k3repro.tasks.doctor.gpus_visible import Device, visible
+from k3repro.machines.gpus.visibility import Device, visible
 
 _GIVE_GPUS = "use a machine with NVIDIA GPUs, and ask for them in a container or job"
 LEAVE_MIG = "turn it off with `sudo nvidia-smi -mig 0`, or ask for whole GPUs"

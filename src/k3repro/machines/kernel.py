@@ -1,16 +1,15 @@
-"""The kernel's settings that decide speed. One that cannot be read is left out."""
+"""What the kernel says of this machine, and its settings that decide speed."""
 
 import platform
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from k3repro.tasks.doctor.gpus_amd import kernel_text
-
 ROOT = Path("/")
 
 
 def read_kernel_settings() -> dict[str, str]:
+    """One that cannot be read is left out."""
     cpus, memory = ROOT / "sys/devices/system/cpu", ROOT / "sys/kernel/mm"
     idle_states = (
         state / "name"
@@ -39,3 +38,24 @@ def _distinct(files: Iterable[Path]) -> str:
 def _first(pattern: str, text: str) -> str:
     found = re.search(pattern, text)
     return found[1] if found else ""
+
+
+def boot_id() -> str:
+    """The same for two processes only if they run on the same machine."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def cpu_model() -> str:
+    for line in Path("/proc/cpuinfo").read_text().splitlines():
+        name, _, value = line.partition(":")
+        if name.strip() == "model name":
+            return value.strip()
+    return platform.machine()
+
+
+def kernel_text(path: Path) -> str:
+    """Empty where the kernel refuses, as it does for a GPU outside this process's cgroup."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""

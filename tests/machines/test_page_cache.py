@@ -3,9 +3,9 @@ import threading
 
 import pytest
 
-from k3repro.tasks.process.nodes import Node
-from k3repro.tasks.serve.page_cache import read_on_every_node
-from k3repro.tasks.serve.site import Host, Site
+from k3repro.machines.nodes import Node
+from k3repro.machines.page_cache import read_on_every_node
+from k3repro.machines.site import Host, Site
 from tests.doubles import records
 
 

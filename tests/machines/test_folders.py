@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from k3repro.tasks.process.folders import temporary_folder
+from k3repro.machines.folders import temporary_folder
 
 KILLED = """
 import os, pathlib, sys

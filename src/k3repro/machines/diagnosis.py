@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from k3repro.core.secrets import redact_text
-from k3repro.tasks.process.known_failures import KnownFailure, known_failures
+from k3repro.machines.known_failures import KnownFailure, known_failures
 
 # A fix of ours raises `Refusal`.
 _EXCEPTION = re.compile(r"(\w+\.)*\w*(Error|Exception|Exit|Refusal)(:|$)")

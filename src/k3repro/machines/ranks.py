@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from k3repro.tasks.process.diagnosis import Diagnosis, describe_status, diagnose
-from k3repro.tasks.process.supervised import Command, Process, last_log_line, supervised
+from k3repro.machines.diagnosis import Diagnosis, describe_status, diagnose
+from k3repro.machines.supervised import Command, Process, last_log_line, supervised
 
 _WATCH_INTERVAL_S = 0.1
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.records import GpuRecord
-from k3repro.tasks.doctor.gpus_visible import Device, visible
+from k3repro.machines.gpus.visibility import Device, visible
+from k3repro.machines.kernel import kernel_text
 
 SYS = Path("/sys")
 DEV = Path("/dev")
@@ -113,14 +114,6 @@ def _free_gib(card: Path, total_bytes: int) -> float | None:
 def _properties(folder: Path) -> dict[str, int]:
     pairs = (line.partition(" ") for line in kernel_text(folder / "properties").splitlines())
     return {name: int(value) for name, _, value in pairs if value.isdecimal()}
-
-
-def kernel_text(path: Path) -> str:
-    """Empty where the kernel refuses, as it does for a GPU outside this process's cgroup."""
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
 
 
 def _refusal(device: Path) -> str | None:

@@ -1,0 +1,1 @@
+"""Finding a node's GPUs, as their driver describes them."""

@@ -1,1 +1,0 @@
-"""Child processes that cannot outlive the run. Every step starts its children here."""
