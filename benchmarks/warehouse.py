@@ -18,7 +18,8 @@ from benchmarks.warehouse_runs import REQUESTS, Template, templates
 from k3repro.tasks.store.closing import refresh_warehouse, seal
 from k3repro.warehouse.database import warehouse_path
 from k3repro.warehouse.folder import run_folders
-from k3repro.warehouse.query import query, saved_queries
+from k3repro.warehouse.query import query
+from k3repro.warehouse.saved import saved_queries
 
 Figure = tuple[str, float, float]
 """What was measured, its value, and its target."""

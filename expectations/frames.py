@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass, field
 import pandas as pd
 
 from k3repro.core import headroom
-from k3repro.core.records import CellRecord, FixRecord, RequestRecord, RunRecord
-from k3repro.core.specs import CellKey, Workload
+from k3repro.core.cell_records import CellRecord, RequestRecord
+from k3repro.core.records import FixRecord, RunRecord
+from k3repro.core.workloads import CellKey, Workload
 
 FRAMES = ("requests", "successful_requests", "cell", "client", "applied_fixes", "packages", "run")
 

@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from k3repro.core.cell_records import CellRecord, RequestRecord
 from k3repro.core.files import write_atomically
-from k3repro.core.records import CellRecord, RequestRecord
 
 _CELL_METADATA = b"k3repro.cell"
 

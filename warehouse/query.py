@@ -18,8 +18,7 @@ import duckdb
 
 from k3repro.core.errors import BadInput, suggestion
 from k3repro.warehouse.database import NO_DOWNLOADS, warehouse_path
-from k3repro.warehouse.saved import parameters
-from k3repro.warehouse.saved import saved_queries as saved_queries
+from k3repro.warehouse.saved import parameters, saved_queries
 
 _STOPPING_S = 2
 

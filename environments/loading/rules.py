@@ -7,9 +7,8 @@ from pathlib import Path
 
 from k3repro.core.check_specs import SELF_REFERENCE, is_url
 from k3repro.core.recipe_secrets import layers
-from k3repro.core.specs import Recipe, Settings, Workload
-from k3repro.core.workloads import MOST_PROMPT_TOKENS_IN_A_CELL as MOST_PROMPT_TOKENS_IN_A_CELL
-from k3repro.core.workloads import Workload
+from k3repro.core.specs import Recipe, Settings
+from k3repro.core.workloads import MOST_PROMPT_TOKENS_IN_A_CELL, Workload
 from k3repro.environments.loading.credentials import credential_problems
 
 KeyPath = tuple[str, ...]

@@ -11,7 +11,8 @@ from pydantic_core import ErrorDetails
 
 from k3repro.core.errors import BadInput, suggestion
 from k3repro.core.secrets import is_secret_name, redact_json
-from k3repro.core.specs import FixName, Recipe, Spec
+from k3repro.core.spec_base import Spec
+from k3repro.core.specs import FixName, Recipe
 from k3repro.environments.loading.rules import conflicts
 from k3repro.environments.loading.tree import Node
 

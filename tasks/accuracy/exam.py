@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from k3repro.analysis.accuracy_work import MOST_AT_ONCE
 from k3repro.core.check_records import AnswerRecord, CheckRecord
 from k3repro.core.check_specs import AccuracyCheck
+from k3repro.core.check_work import MOST_AT_ONCE
 from k3repro.core.errors import BadInput
 from k3repro.core.progress import step
 from k3repro.core.threads import started

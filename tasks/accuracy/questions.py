@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from k3repro.analysis.accuracy_work import longest_prompt_tokens
 from k3repro.core.agenda import checks_at_once, fatal_check
-from k3repro.core.check_records import CheckRecord
+from k3repro.core.check_records import ACCURACY, PAIRED, RETRIEVAL, CheckRecord
+from k3repro.core.check_work import longest_prompt_tokens
 from k3repro.core.crashes import during
 from k3repro.core.errors import BadInput
 from k3repro.core.specs import Recipe
 from k3repro.tasks.accuracy.client import SglangCompleter
 from k3repro.tasks.accuracy.exam import Exam, load_exam, measure_accuracy
 from k3repro.tasks.accuracy.retrieval import Haystack, build_haystack, measure_retrieval
-from k3repro.tasks.accuracy.verdicts import ACCURACY, PAIRED, RETRIEVAL, paired_verdict
+from k3repro.tasks.accuracy.verdicts import paired_verdict
 from k3repro.tasks.provision.engine import Engine
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.store.run import Run

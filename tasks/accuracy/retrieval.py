@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from k3repro.analysis.accuracy_work import recall_tokens
 from k3repro.core.check_records import AnswerRecord, CheckRecord
 from k3repro.core.check_specs import RetrievalCheck
+from k3repro.core.check_work import recall_tokens
 from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.progress import step
 from k3repro.tasks.accuracy.client import Completer, Completion

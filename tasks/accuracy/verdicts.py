@@ -2,10 +2,7 @@
 
 from collections.abc import Sequence
 
-from k3repro.core.check_records import ACCURACY as ACCURACY
-from k3repro.core.check_records import PAIRED as PAIRED
-from k3repro.core.check_records import RETRIEVAL as RETRIEVAL
-from k3repro.core.check_records import AnswerRecord, CheckRecord
+from k3repro.core.check_records import ACCURACY, PAIRED, RETRIEVAL, AnswerRecord, CheckRecord
 from k3repro.core.proportions import most_losses, paired_interval, wilson_interval
 from k3repro.core.record_base import Outcome
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from k3repro.core.records import RequestRecord
+from k3repro.core.cell_records import RequestRecord
 from k3repro.core.secrets import redact_text
 
 CUT = "cut: the stream ended before the answer did"

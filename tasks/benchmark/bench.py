@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from k3repro.core.cell_records import CellRecord, RequestRecord
 from k3repro.core.cell_row import cell_row
 from k3repro.core.headroom import client_limit
 from k3repro.core.metrics import cell_metrics, dilution
 from k3repro.core.progress import step
-from k3repro.core.records import UNCHECKED, CellRecord, RequestRecord
+from k3repro.core.records import UNCHECKED
 from k3repro.core.secrets import REDACTED
 from k3repro.core.workloads import CellKey
 from k3repro.tasks.benchmark.answer import Request

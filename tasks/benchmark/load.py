@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import uvloop
 
-from k3repro.core.records import ClientUsage, RequestRecord
+from k3repro.core.cell_records import ClientUsage, RequestRecord
 from k3repro.tasks.benchmark.address import parse_address
 from k3repro.tasks.benchmark.answer import Dialect, Request
 from k3repro.tasks.benchmark.connection import Exchange

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from k3repro.core.records import ClientUsage
+from k3repro.core.cell_records import ClientUsage
 
 _PROBE_INTERVAL_S = 0.01
 

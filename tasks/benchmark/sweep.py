@@ -7,17 +7,16 @@ from datetime import UTC, datetime
 
 from k3repro.analysis.budget import left_out
 from k3repro.core import agenda
-from k3repro.core.cell_records import ServerMetrics
+from k3repro.core.cell_records import CellRecord, RequestRecord, ServerMetrics
 from k3repro.core.crashes import during
 from k3repro.core.errors import ServerError, Stalled
 from k3repro.core.headroom import client_limit
 from k3repro.core.metrics import cell_metrics
 from k3repro.core.progress import log, step
-from k3repro.core.records import CellRecord, RequestRecord
 from k3repro.core.repetition import repeated_share
-from k3repro.core.specs import CellKey, Workload
 from k3repro.core.telemetry import power_metrics
 from k3repro.core.trust import why_never_trusted
+from k3repro.core.workloads import CellKey, Workload
 from k3repro.machines.telemetry.sampler import Sampler
 from k3repro.tasks.benchmark.generate import encode_request
 from k3repro.tasks.benchmark.load import Load

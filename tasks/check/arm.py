@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from k3repro.core.agenda import checks_at_once, fatal_check
+from k3repro.core.cell_records import CellRecord
 from k3repro.core.check_records import (
+    DECODE,
     GREEDY_LONG,
     PREFILL,
     UNDER_LOAD,
@@ -18,7 +20,7 @@ from k3repro.core.errors import DamagedRun
 from k3repro.core.files import json_sha256
 from k3repro.core.owed_checks import owed_under_load, streams_to_check
 from k3repro.core.progress import log, step
-from k3repro.core.records import CellRecord, RunRecord
+from k3repro.core.records import RunRecord
 from k3repro.core.reference import Reference, Setup
 from k3repro.core.trust import why_never_trusted
 from k3repro.core.workloads import CellKey
@@ -30,7 +32,7 @@ from k3repro.tasks.check.examination import Examination
 from k3repro.tasks.check.probes import LONG, ProbePrompt, can_score, prompts_of
 from k3repro.tasks.check.reference import kept_reference
 from k3repro.tasks.check.scoring import Result, Scoring, unjudged
-from k3repro.tasks.check.suite import DECODE, Drawn, Suite, with_length
+from k3repro.tasks.check.suite import Drawn, Suite, with_length
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.cells import cell_prompts

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
-from k3repro.core.records import CheckRecord, LaunchRecord
+from k3repro.core.check_records import DECODE, PREFILL, CheckRecord
+from k3repro.core.check_specs import LogitCheck
+from k3repro.core.records import LaunchRecord
 from k3repro.core.reference import Reference
-from k3repro.core.specs import LogitCheck
 from k3repro.tasks.check.client import SglangClient, served_setup
 from k3repro.tasks.check.examination import Examination
 from k3repro.tasks.check.probes import prompts_of
 from k3repro.tasks.check.scoring import Result
-from k3repro.tasks.check.suite import DECODE, PREFILL, Suite
+from k3repro.tasks.check.suite import Suite
 from k3repro.tasks.serve.api import Api
 
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from k3repro.core.check_specs import is_url
+from k3repro.core.check_specs import LogitCheck, is_url
 from k3repro.core.errors import BadInput, K3ReproError
 from k3repro.core.files import json_sha256
 from k3repro.core.paths import cache_dir
@@ -16,7 +16,7 @@ from k3repro.core.reference import (
     read_reference,
     write_reference,
 )
-from k3repro.core.specs import LogitCheck, Model, is_commit
+from k3repro.core.specs import Model, is_commit
 from k3repro.inputs.saved_text import read_bytes
 from k3repro.machines.kernel import cpu_model
 from k3repro.tasks.check.probes import probe_prompts, probe_texts

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from k3repro.core.check_records import CheckRecord, Evidence
+from k3repro.core.check_records import LONG, RETRIEVAL, CheckRecord, Evidence
 from k3repro.core.check_specs import LogitCheck, RetrievalCheck
 from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.progress import log, step
@@ -12,12 +12,11 @@ from k3repro.tasks.accuracy.client import Completer, OpenAiCompleter, SglangComp
 from k3repro.tasks.accuracy.exam import Exam, measure_accuracy
 from k3repro.tasks.accuracy.questions import why_not_held
 from k3repro.tasks.accuracy.retrieval import Haystack, build_haystack, measure_retrieval
-from k3repro.tasks.accuracy.verdicts import RETRIEVAL
 from k3repro.tasks.check.openai_client import OpenAiClient
 from k3repro.tasks.check.probes import LONG as LONG_PROBE
 from k3repro.tasks.check.probes import prompts_of
 from k3repro.tasks.check.scoring import Result, Scoring
-from k3repro.tasks.check.suite import LONG, Drawn, Suite
+from k3repro.tasks.check.suite import Drawn, Suite
 from k3repro.tasks.check.target import Target
 from k3repro.tasks.traffic.tokenizer import ServerTokenizer
 

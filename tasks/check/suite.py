@@ -4,15 +4,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from k3repro.core.check_records import ALONG_REFERENCE as ALONG_REFERENCE
-from k3repro.core.check_records import DECODE as DECODE
-from k3repro.core.check_records import GREEDY as GREEDY
-from k3repro.core.check_records import GREEDY_LONG as GREEDY_LONG
-from k3repro.core.check_records import LONG as LONG
-from k3repro.core.check_records import PREFILL as PREFILL
-from k3repro.core.check_records import SAMPLED as SAMPLED
-from k3repro.core.check_records import UNDER_LOAD as UNDER_LOAD
-from k3repro.core.check_records import CheckRecord, Evidence
+from k3repro.core.check_records import (
+    ALONG_REFERENCE,
+    DECODE,
+    GREEDY,
+    GREEDY_LONG,
+    LONG,
+    PREFILL,
+    SAMPLED,
+    UNDER_LOAD,
+    CheckRecord,
+    Evidence,
+)
 from k3repro.core.check_specs import LogitCheck
 from k3repro.core.crashes import during
 from k3repro.core.progress import log, step

@@ -5,7 +5,7 @@ from typing import Literal
 
 from k3repro.core.errors import BadInput, InfrastructureError, K3ReproError
 from k3repro.core.progress import log
-from k3repro.core.records import Record
+from k3repro.core.record_base import Record
 from k3repro.core.secrets import redact_text
 
 

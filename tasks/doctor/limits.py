@@ -6,7 +6,8 @@ They are read by a job in the engine's own container, since the limits here may 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from k3repro.core.records import EngineRecord, Record
+from k3repro.core.record_base import Record
+from k3repro.core.records import EngineRecord
 from k3repro.core.specs import Recipe, Settings
 from k3repro.tasks.doctor.findings import Finding, on_node
 from k3repro.tasks.provision.container import MOST_TASKS

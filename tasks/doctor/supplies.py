@@ -9,10 +9,11 @@ from pathlib import Path
 
 from k3repro.analysis.memory import plan_memory
 from k3repro.analysis.memory_concerns import memory_concerns, remedy
+from k3repro.core.check_specs import LogitCheck
 from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.core.paths import cache_dir, home_dir
 from k3repro.core.progress import format_size
-from k3repro.core.specs import LogitCheck, Model, Recipe
+from k3repro.core.specs import Model, Recipe
 from k3repro.environments.loading.credentials import lost_values
 from k3repro.machines.nodes import Node
 from k3repro.tasks.accuracy.exam import load_exam

@@ -11,7 +11,8 @@ import psutil
 
 from k3repro.analysis.host_settings import node_warnings
 from k3repro.core.errors import InfrastructureError
-from k3repro.core.records import GpuRecord, NodeRecord, Record
+from k3repro.core.record_base import Record
+from k3repro.core.records import GpuRecord, NodeRecord
 from k3repro.core.specs import Recipe
 from k3repro.machines.gpus.discovery import read_gpus
 from k3repro.machines.kernel import boot_id, cpu_model, read_kernel_settings

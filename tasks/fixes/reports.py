@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from k3repro.core.errors import ServerError
-from k3repro.core.records import FixRecord, LaunchRecord, ProbeRecord, Record
+from k3repro.core.record_base import Record
+from k3repro.core.records import FixRecord, LaunchRecord, ProbeRecord
 from k3repro.core.specs import FixName
 from k3repro.environments.loading.rules import simulation_problem
 

@@ -8,7 +8,8 @@ from typing import get_args
 from k3repro.analysis.budget import allot
 from k3repro.analysis.forecast import Course, Forecast
 from k3repro.core.prices import Price
-from k3repro.core.specs import CellKey, Recipe
+from k3repro.core.specs import Recipe
+from k3repro.core.workloads import CellKey
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from k3repro.core.specs import Model, is_commit
 from k3repro.machines.use_notes import keys_of, note_use
 from k3repro.tasks.provision import generated, hub, hub_cache, shards
 from k3repro.tasks.provision.hashes import hash_files
-from k3repro.tasks.provision.hub_cache import folders_to_mount as folders_to_mount
 
 _VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "tiktoken.model", "vocab.json")
 

@@ -7,7 +7,7 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from k3repro.core.records import LaunchRecord
-from k3repro.core.specs import Workload
+from k3repro.core.workloads import Workload
 from k3repro.tasks.fixes.reports import Reports
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.server_log import ServerLog

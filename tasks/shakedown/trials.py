@@ -6,8 +6,9 @@ from functools import partial
 
 from k3repro.core.check_specs import LogitCheck
 from k3repro.core.errors import ServerError
-from k3repro.core.specs import CellKey, Recipe, Sampling, Workload
+from k3repro.core.specs import Recipe
 from k3repro.core.threads import started
+from k3repro.core.workloads import CellKey, Sampling, Workload
 from k3repro.tasks.benchmark.generate import encode_request
 from k3repro.tasks.benchmark.load import Load
 from k3repro.tasks.benchmark.prompts import random_prompts

@@ -7,11 +7,11 @@ from statistics import fmean
 
 import pyarrow.parquet as pq
 
-from k3repro.analysis.accuracy_work import longest_prompt_tokens
 from k3repro.analysis.bundles.raw_files import disagreements, is_of_format_1, table_problems
 from k3repro.core.agenda import fatal_check
-from k3repro.core.check_records import CheckRecord, PositionRecord
+from k3repro.core.check_records import ACCURACY, PAIRED, RETRIEVAL, CheckRecord, PositionRecord
 from k3repro.core.check_specs import LogitCheck
+from k3repro.core.check_work import longest_prompt_tokens
 from k3repro.core.records import RunRecord
 from k3repro.core.specs import Recipe
 from k3repro.tasks.accuracy import verdicts
@@ -29,7 +29,7 @@ _BARE_PROBE_TOKENS = 4096
 def check_problems(folder: RunFolder, run: RunRecord, check: CheckRecord) -> Iterator[str]:
     where = f"check {check.name} of launch {check.launch}"
     yield from _length_problems(run, check, where)
-    if check.name in (verdicts.ACCURACY, verdicts.RETRIEVAL, verdicts.PAIRED):
+    if check.name in (ACCURACY, RETRIEVAL, PAIRED):
         yield from _answer_problems(folder, run, check, where)
     elif check.rows_in:
         yield from _position_problems(folder, run, check, where)
@@ -53,9 +53,9 @@ def _length_problems(run: RunRecord, check: CheckRecord, where: str) -> Iterator
 def _most_tokens(recipe: Recipe, name: str) -> float:
     """A reference file brings a long probe of its own length."""
     logits, retrieval = recipe.checks.logits, recipe.checks.retrieval
-    if name == verdicts.RETRIEVAL and retrieval:
+    if name == RETRIEVAL and retrieval:
         return retrieval.context_tokens or max(longest_prompt_tokens(recipe), _BARE_PROBE_TOKENS)
-    if name == verdicts.RETRIEVAL or not logits:
+    if name == RETRIEVAL or not logits:
         return 0
     return math.inf if logits.reference_file else (logits.long_tokens or 0) + logits.decode_tokens
 
@@ -65,11 +65,11 @@ def _answer_problems(
 ) -> Iterator[str]:
     if not check.rows_in and check.observed is None and check.outcome == "skipped":
         return
-    if (check.name, check.outcome, check.rows_in) == (verdicts.RETRIEVAL, "failed", None):
+    if (check.name, check.outcome, check.rows_in) == (RETRIEVAL, "failed", None):
         if not fatal_check(run, check.arm, check.name):
             yield f"{where}: it has no answers, and no crashes to account for that"
         return
-    if check.name == verdicts.PAIRED:
+    if check.name == PAIRED:
         options = list(_pairings(folder, run, check))
     else:
         path, asked = folder.check_path(check), getattr(run.recipe.checks, check.name)
@@ -77,7 +77,7 @@ def _answer_problems(
         yield from table_problems(path, lambda p: write_check_rows(p, run.run_id, check, answers))
         if any(answer.correct and answer.answer != answer.expected for answer in answers):
             yield f"{where}: an answer is marked as right, but is not the expected one"
-        is_accuracy = check.name == verdicts.ACCURACY
+        is_accuracy = check.name == ACCURACY
         verdict = verdicts.accuracy_verdict if is_accuracy else verdicts.retrieval_verdict
         options = [verdict(answers, asked.floor, check.arm, check.launch)]
     found = [
@@ -88,7 +88,7 @@ def _answer_problems(
 
 def _pairings(folder: RunFolder, run: RunRecord, check: CheckRecord) -> Iterator[CheckRecord]:
     """With each launch of the last arm, since a resumed run has several."""
-    answered = [one for one in run.checks if one.name == verdicts.ACCURACY and one.rows_in]
+    answered = [one for one in run.checks if one.name == ACCURACY and one.rows_in]
     for own in (one for one in answered if one.launch == check.launch):
         for other in (one for one in answered if one.arm == run.recipe.scoring_arm):
             answers, standard = (read_answers(folder.check_path(one)) for one in (own, other))

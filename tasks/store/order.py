@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from k3repro.analysis.budget import require_enough
+from k3repro.core.cell_records import SkippedCell
+from k3repro.core.check_specs import Checks
 from k3repro.core.errors import BadInput
 from k3repro.core.identity import differences, recipe_parts
 from k3repro.core.paths import home_dir
-from k3repro.core.records import Dropped, RunRecord, SkippedCell
+from k3repro.core.records import Dropped, RunRecord
 from k3repro.core.spec_base import duration_s
-from k3repro.core.specs import Checks, Recipe, Workload
+from k3repro.core.specs import Recipe
+from k3repro.core.workloads import Workload
 from k3repro.environments.loading.catalog import DEFAULT_RECIPE
 from k3repro.environments.loading.loader import load_recipe, with_overrides
 from k3repro.environments.loading.pins import read_pins, with_pins

@@ -12,33 +12,29 @@ from pydantic import JsonValue
 from k3repro.analysis.budget import Budget
 from k3repro.core import identity
 from k3repro.core.agenda import why_given_up
-from k3repro.core.check_records import UNSCORED, Evidence
+from k3repro.core.cell_records import UNGATED, CellRecord, RequestRecord, SkippedCell
+from k3repro.core.check_records import EXPECTED_FAILURE, UNSCORED, CheckRecord, Evidence
 from k3repro.core.crashes import Crash
 from k3repro.core.errors import BadInput, ServerError, StorageError
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.files import write_atomically
 from k3repro.core.progress import log
 from k3repro.core.records import (
-    EXPECTED_FAILURE,
     FORMAT_VERSION,
     RULES_VERSION,
-    UNGATED,
-    CellRecord,
-    CheckRecord,
     Dropped,
     EngineRecord,
     FixRecord,
     LaunchRecord,
     ProbeRecord,
-    RequestRecord,
     RunRecord,
-    SkippedCell,
     WeightsRecord,
 )
 from k3repro.core.reference import Reference, write_reference
 from k3repro.core.secrets import redact_json, redact_text
-from k3repro.core.specs import CellKey, Recipe
+from k3repro.core.specs import Recipe
 from k3repro.core.telemetry import Sample
+from k3repro.core.workloads import CellKey
 from k3repro.tasks.store.relaunch import crash_of, lacks_only_what_crashed, why_not_relaunch
 from k3repro.warehouse.cell_file import write_cell
 from k3repro.warehouse.check_file import CheckRows, write_check_rows

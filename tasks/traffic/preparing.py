@@ -4,7 +4,8 @@ import numpy as np
 
 from k3repro.core.errors import BadInput
 from k3repro.core.progress import log
-from k3repro.core.specs import Recipe, Workload
+from k3repro.core.specs import Recipe
+from k3repro.core.workloads import Workload
 from k3repro.inputs.traces import loaded_shapes
 from k3repro.tasks.benchmark.prompts import is_plain_random, require_enough_tokens
 from k3repro.tasks.provision import weights

@@ -4,9 +4,10 @@ import pytest
 
 from k3repro.analysis.budget import Budget
 from k3repro.analysis.forecast import Forecast, expected_speeds, output_tok_s, request_s
+from k3repro.core.cell_records import SkippedCell
 from k3repro.core.check_records import UNSCORED, CheckRecord
 from k3repro.core.errors import BadInput
-from k3repro.core.records import LaunchRecord, SkippedCell
+from k3repro.core.records import LaunchRecord
 from k3repro.core.spec_base import duration_s
 from k3repro.tasks.plan.plan import make_plan
 from k3repro.tasks.store.order import read_order

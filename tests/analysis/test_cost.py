@@ -8,8 +8,9 @@ from k3repro.analysis.cost.offers import Target
 from k3repro.analysis.cost.pricing import costs
 from k3repro.analysis.cost.tables import cost_notes
 from k3repro.cli.main import cli
+from k3repro.core.cell_records import PowerMetrics
 from k3repro.core.errors import BadInput
-from k3repro.core.records import IMPORTED, MachineRecord, PowerMetrics
+from k3repro.core.records import IMPORTED, MachineRecord
 from k3repro.environments.loading.price_lists import comparable_prices, load_prices
 from k3repro.tasks.store.closing import refresh_warehouse
 from k3repro.warehouse.query import query

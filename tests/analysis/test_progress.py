@@ -5,9 +5,10 @@ import pytest
 from k3repro.analysis.budget import allot
 from k3repro.analysis.forecast import Forecast
 from k3repro.analysis.progress import progress_lines, progress_of
+from k3repro.core.cell_records import UNGATED
 from k3repro.core.prices import Price
 from k3repro.core.progress import step
-from k3repro.core.records import UNGATED, LaunchRecord
+from k3repro.core.records import LaunchRecord
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.store import tracker
 from k3repro.tasks.store.opening import open_run

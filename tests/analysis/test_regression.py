@@ -9,10 +9,11 @@ from k3repro.analysis.regression.assessment import assess
 from k3repro.analysis.regression.metrics import watched_metrics
 from k3repro.analysis.report.subject import Subject
 from k3repro.analysis.report.trend_section import trend_blocks
+from k3repro.core.cell_records import SkippedCell
 from k3repro.core.errors import BadInput
 from k3repro.core.identity import identify
 from k3repro.core.nightly import Entry
-from k3repro.core.records import ProbeRecord, SkippedCell
+from k3repro.core.records import ProbeRecord
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import query

@@ -3,9 +3,10 @@
 import pytest
 
 from k3repro.core import agenda
+from k3repro.core.cell_records import SkippedCell
 from k3repro.core.crashes import Crash
 from k3repro.core.errors import BadInput
-from k3repro.core.records import Dropped, SkippedCell
+from k3repro.core.records import Dropped
 from k3repro.core.workloads import CellKey
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.store.order import read_order

@@ -1,8 +1,8 @@
 import pytest
 
+from k3repro.core.cell_records import ClientUsage, SkippedCell
 from k3repro.core.errors import BadInput
 from k3repro.core.estimates import points
-from k3repro.core.records import ClientUsage, SkippedCell
 from tests.doubles import simulated
 from tests.doubles.coverage import CURVES, coverage
 from tests.doubles.simulated import simulated_run, workload_recipe

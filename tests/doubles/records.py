@@ -4,20 +4,19 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 
+from k3repro.core.cell_records import CellRecord, RequestRecord
+from k3repro.core.check_records import CheckRecord
 from k3repro.core.metrics import cell_metrics
 from k3repro.core.records import (
-    CellRecord,
-    CheckRecord,
     EngineRecord,
     GateRecord,
     MachineRecord,
     NodeRecord,
-    RequestRecord,
     RunRecord,
     WeightsRecord,
 )
-from k3repro.core.specs import CellKey
 from k3repro.core.trust import with_trust
+from k3repro.core.workloads import CellKey
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.warehouse.cell_file import write_cell
 from k3repro.warehouse.folder import RunFolder

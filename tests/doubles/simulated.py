@@ -3,7 +3,8 @@
 from datetime import timedelta
 
 from k3repro.core import agenda
-from k3repro.core.records import RULES_VERSION, CellRecord, PowerMetrics, SkippedCell
+from k3repro.core.cell_records import CellRecord, PowerMetrics, SkippedCell
+from k3repro.core.records import RULES_VERSION
 from tests.doubles import records
 
 _METRICS = records.cell().metrics

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from k3repro.core.cell_records import ClientUsage
 from k3repro.core.headroom import client_limit
-from k3repro.core.records import ClientUsage, FixRecord
+from k3repro.core.records import FixRecord
 from k3repro.expectations.frames import cell_subject, run_subject
 from k3repro.expectations.runner import SUITES, run_gates
 from tests.doubles import records

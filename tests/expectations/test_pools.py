@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from k3repro.core.records import ClientUsage
+from k3repro.core.cell_records import ClientUsage
 from k3repro.expectations import runner
 from k3repro.expectations.frames import cell_subject
 from tests.doubles.records import cell, recipe, request

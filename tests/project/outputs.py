@@ -19,7 +19,8 @@ from k3repro.core.progress import log
 from k3repro.core.records import MachineRecord
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.warehouse import database
-from k3repro.warehouse.query import query, saved_queries
+from k3repro.warehouse.query import query
+from k3repro.warehouse.saved import saved_queries
 from tests.doubles import fake_engine, fake_sglang, records
 from tests.project.stored import FIXTURES, unpack
 

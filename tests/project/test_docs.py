@@ -9,7 +9,8 @@ from k3repro.core import specs
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.expectations.runner import SUITES
 from k3repro.warehouse import database
-from k3repro.warehouse.query import query, saved_queries
+from k3repro.warehouse.query import query
+from k3repro.warehouse.saved import saved_queries
 from tests.project.examples import PAGES
 from tests.support import ROOT
 

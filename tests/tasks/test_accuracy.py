@@ -2,9 +2,9 @@ import httpx
 import pytest
 from scipy.stats import binom
 
-from k3repro.analysis.accuracy_work import expected_work
 from k3repro.core.check_records import AnswerRecord
 from k3repro.core.check_specs import AccuracyCheck, Checks, RetrievalCheck
+from k3repro.core.check_work import expected_work
 from k3repro.core.errors import BadInput, DownloadError, ServerError
 from k3repro.core.specs import Arm
 from k3repro.tasks.accuracy import questions

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from k3repro.core.errors import BadInput
 from k3repro.core.metrics import cell_metrics
-from k3repro.core.specs import Sampling
+from k3repro.core.workloads import Sampling
 from k3repro.machines.ports import free_ports
 from k3repro.tasks.benchmark.generate import encode_request
 from k3repro.tasks.benchmark.load import Load

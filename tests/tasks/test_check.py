@@ -2,10 +2,11 @@ import math
 
 import pytest
 
+from k3repro.core.check_specs import LogitCheck
 from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.records import LaunchRecord
 from k3repro.core.reference import Position, read_reference
-from k3repro.core.specs import LogitCheck, Model
+from k3repro.core.specs import Model
 from k3repro.tasks.check.compare import Observation, distance
 from k3repro.tasks.check.logits import check_logits
 from k3repro.tasks.check.reference import reference_from_file

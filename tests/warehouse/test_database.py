@@ -10,7 +10,8 @@ from k3repro.core.errors import BadInput
 from k3repro.warehouse import database
 from k3repro.warehouse.cell_file import read_cell, read_requests
 from k3repro.warehouse.folder import find_run
-from k3repro.warehouse.query import query, saved_queries
+from k3repro.warehouse.query import query
+from k3repro.warehouse.saved import saved_queries
 from tests.doubles import records
 from tests.support import BIN, duckdb_client
 

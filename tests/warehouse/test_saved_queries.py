@@ -11,8 +11,8 @@ from k3repro.core.records import IMPORTED
 from k3repro.tasks.store.closing import refresh_warehouse
 from k3repro.warehouse import database
 from k3repro.warehouse.load_rows import gain_rows
-from k3repro.warehouse.query import query, saved_queries
-from k3repro.warehouse.saved import parameters
+from k3repro.warehouse.query import query
+from k3repro.warehouse.saved import parameters, saved_queries
 from tests.doubles import records
 from tests.doubles.k3_runs import k3_run, store
 from tests.doubles.short_runs import short_run, with_cells

@@ -1,6 +1,8 @@
 """Where the modules and names of earlier releases are now. All are below `k3repro.`."""
 
 MODULES: dict[str, str | None] = {
+    "analysis.accuracy_work": "core.check_work",
+    "analysis.check_work": "core.check_work",
     "environments.catalog": "environments.loading.catalog",
     "environments.data_files": "environments.loading.data_files",
     "environments.loader": "environments.loading.loader",
@@ -45,6 +47,52 @@ MODULES: dict[str, str | None] = {
 """Each module that is gone, with the one that has its names. None if `NAMES` lists them all."""
 
 NAMES: dict[str, dict[str, str]] = {
+    "analysis.cost.tables": {"with_bounds": "analysis.table"},
+    "analysis.summary": {"Table": "analysis.table"},
+    "analysis.verdicts.judging": {"TOLERANCE": "core.stopping"},
+    "core.records": {
+        "CellMetrics": "core.cell_records",
+        "CellRecord": "core.cell_records",
+        "CheckRecord": "core.check_records",
+        "EXPECTED_FAILURE": "core.check_records",
+        "Outcome": "core.record_base",
+        "Record": "core.record_base",
+        "RequestRecord": "core.cell_records",
+        "SkippedCell": "core.cell_records",
+        "UNGATED": "core.cell_records",
+    },
+    "core.specs": {
+        "BASELINE_ARM": "core.schedule",
+        "COMPUTED_REFERENCES": "core.check_specs",
+        "CellKey": "core.workloads",
+        "Checks": "core.check_specs",
+        "LogitCheck": "core.check_specs",
+        "Name": "core.spec_base",
+        "Sampling": "core.workloads",
+        "Seconds": "core.spec_base",
+        "Source": "core.spec_base",
+        "Sourced": "core.spec_base",
+        "Spec": "core.spec_base",
+        "Tokens": "core.spec_base",
+        "Workload": "core.workloads",
+    },
+    "environments.rules": {"MOST_PROMPT_TOKENS_IN_A_CELL": "core.workloads"},
+    "environments.workload_rules": {"MOST_PROMPT_TOKENS_IN_A_CELL": "core.workloads"},
+    "tasks.accuracy.verdicts": {
+        "ACCURACY": "core.check_records",
+        "PAIRED": "core.check_records",
+        "RETRIEVAL": "core.check_records",
+    },
+    "tasks.check.suite": {
+        "ALONG_REFERENCE": "core.check_records",
+        "DECODE": "core.check_records",
+        "GREEDY": "core.check_records",
+        "GREEDY_LONG": "core.check_records",
+        "LONG": "core.check_records",
+        "PREFILL": "core.check_records",
+        "SAMPLED": "core.check_records",
+        "UNDER_LOAD": "core.check_records",
+    },
     "tasks.doctor.gpus_amd": {"kernel_text": "machines.kernel"},
     "tasks.doctor.survey": {"boot_id": "machines.kernel", "cpu_model": "machines.kernel"},
     "tasks.provision.runtime": {"environment_without_secrets": "machines.supervised"},
@@ -52,5 +100,6 @@ NAMES: dict[str, dict[str, str]] = {
         "Sampler": "machines.telemetry.sampler",
         "sampling": "machines.telemetry.sampler",
     },
+    "warehouse.query": {"saved_queries": "warehouse.saved"},
 }
 """The names that did not stay with their module: `module`, or `module:name` for a new name."""

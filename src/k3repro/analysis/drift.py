@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, mode
 
-from k3repro.core.records import CellRecord
+from k3repro.core.cell_records import CellRecord
 from k3repro.core.statistics import Interval, slope_interval
 
 # Neighbouring cells resemble each other, so a line is fitted to the means of a few long blocks.

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from k3repro.analysis.accuracy_work import Work, expected_work
-from k3repro.analysis.check_work import idle_work, loaded_work
+from k3repro.core.check_work import Work, expected_work, idle_work, loaded_work
 from k3repro.core.records import RULES_VERSION, RunRecord
 from k3repro.core.schedule import Seen, projected_cells
 from k3repro.core.specs import Recipe, Speeds

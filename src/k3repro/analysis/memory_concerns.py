@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from statistics import median_low
 from typing import Literal
 
-from k3repro.analysis.accuracy_work import expected_work, longest_prompt_tokens
 from k3repro.analysis.footprint import read_shape
 from k3repro.analysis.memory import MemoryPlan, plan_memory
 from k3repro.analysis.memory_fitted import ACTIVATIONS_AT_TOKENS, ACTIVATIONS_GIB
 from k3repro.analysis.memory_flags import read_demand, read_layout
+from k3repro.core.check_work import expected_work, longest_prompt_tokens
 from k3repro.core.specs import Recipe
 
 Lack = Literal["weights", "pools", "activations", "cache", "requests"]

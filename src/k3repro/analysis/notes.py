@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator
 from k3repro.analysis.check_tables import check_notes
 from k3repro.analysis.host_settings import host_warnings
 from k3repro.analysis.importers.showing import imported_notes
+from k3repro.core.check_records import EXPECTED_FAILURE
 from k3repro.core.check_specs import SELF_REFERENCE
 from k3repro.core.degradation import fallbacks_of
 from k3repro.core.estimates import Point, points
 from k3repro.core.metrics import dilution
-from k3repro.core.records import EXPECTED_FAILURE, ProbeRecord, RunRecord
-from k3repro.core.specs import CellKey, Recipe
+from k3repro.core.records import ProbeRecord, RunRecord
+from k3repro.core.specs import Recipe
 from k3repro.core.trust import OWED_SINCE_RULES, failures, outstanding
+from k3repro.core.workloads import CellKey
 
 _SHOWN_FAILURES = 12
 _NOTABLE_REPETITION = 0.1

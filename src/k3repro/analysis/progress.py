@@ -12,11 +12,12 @@ from k3repro.analysis.check_tables import checks_table
 from k3repro.analysis.forecast import Forecast
 from k3repro.analysis.summary import Summary, fixes_table, setting
 from k3repro.analysis.table import Table, figure, marked
+from k3repro.core.cell_records import UNGATED
 from k3repro.core.estimates import points
 from k3repro.core.prices import Price
 from k3repro.core.progress import format_duration
 from k3repro.core.record_base import Record
-from k3repro.core.records import UNGATED, LaunchRecord, RunRecord
+from k3repro.core.records import LaunchRecord, RunRecord
 
 
 class Provisional(Record):

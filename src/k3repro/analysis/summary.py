@@ -10,12 +10,13 @@ from k3repro.analysis.check_tables import checks_table
 from k3repro.analysis.importers.showing import imported_heading, imported_system, imported_table
 from k3repro.analysis.notes import crash_count, run_notes
 from k3repro.analysis.speed_tables import speed_tables
-from k3repro.analysis.table import Table as Table
+from k3repro.analysis.table import Table
 from k3repro.analysis.verdicts.judging import own_verdicts
 from k3repro.analysis.verdicts.publications import load_publications
 from k3repro.analysis.verdicts.tables import verdict_notes, verdict_table
 from k3repro.core.inert import inert
-from k3repro.core.records import Outcome, RunRecord
+from k3repro.core.record_base import Outcome
+from k3repro.core.records import RunRecord
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ import rich.text
 from pydantic import BaseModel
 
 from k3repro.analysis.progress import running_summary
-from k3repro.analysis.summary import Table, summarise
+from k3repro.analysis.summary import summarise
+from k3repro.analysis.table import Table
 from k3repro.core.inert import inert
 from k3repro.core.records import RunRecord
 from k3repro.tasks.store.tracker import read_progress

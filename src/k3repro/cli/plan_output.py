@@ -4,7 +4,7 @@ from dataclasses import asdict, astuple
 
 from k3repro.analysis.memory import MemoryPlan
 from k3repro.analysis.notes import listing
-from k3repro.analysis.summary import Table
+from k3repro.analysis.table import Table
 from k3repro.cli.output import print_json, print_table, print_text
 from k3repro.cli.plan_answer import answer_lines
 from k3repro.core.progress import format_duration

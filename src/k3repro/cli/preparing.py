@@ -43,7 +43,7 @@ def doctor(
     recipe: str | None, overrides: tuple[str, ...], endpoint: str | None, as_json: bool
 ) -> int:
     """Find all that would stop a recipe on this machine."""
-    from k3repro.analysis.summary import Table
+    from k3repro.analysis.table import Table
     from k3repro.cli.output import print_json, print_table
     from k3repro.tasks.doctor.findings import as_error
     from k3repro.tasks.doctor.report import all_findings

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @options.as_json
 def list_(limit: int, as_json: bool) -> None:
     """List the shipped recipes and the newest runs."""
-    from k3repro.analysis.summary import Table
+    from k3repro.analysis.table import Table
     from k3repro.cli.output import print_json, print_result, print_table
     from k3repro.environments.loading.catalog import shipped
     from k3repro.environments.loading.loader import load_recipe

@@ -4,10 +4,11 @@ The headline cells come first, and the checks follow them. Then come heavier lev
 workloads, long prompts, and last of all a load that has already brought the server down.
 """
 
+from k3repro.core.cell_records import SkippedCell
 from k3repro.core.check_records import LONG_CONTEXT_CHECKS
 from k3repro.core.crashes import FATAL_AFTER, Crash
 from k3repro.core.owed_checks import streams_to_check
-from k3repro.core.records import RunRecord, SkippedCell
+from k3repro.core.records import RunRecord
 from k3repro.core.workloads import CellKey
 
 LONG_PROMPT_TOKENS = 16_384

@@ -3,7 +3,8 @@
 from dataclasses import asdict
 from datetime import UTC, datetime
 
-from k3repro.core.records import CellRecord, MachineRecord
+from k3repro.core.cell_records import CellRecord
+from k3repro.core.records import MachineRecord
 from k3repro.core.workloads import Workload
 
 _CLIENT = ("cpu_share", "lag_mean_ms", "lag_max_ms")

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from k3repro.core.cell_records import CellRecord
 from k3repro.core.fallbacks import FallbackRecord, Work
-from k3repro.core.records import CellRecord, LaunchRecord, RunRecord
+from k3repro.core.records import LaunchRecord, RunRecord
 from k3repro.core.workloads import Workload
 
 _FIRST_FORMAT_WITH_FALLBACKS = 3

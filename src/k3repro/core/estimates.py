@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from k3repro.core.cell_records import CellRecord
 from k3repro.core.degradation import degradations, names
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.peak import Throughputs
-from k3repro.core.records import CellRecord, RunRecord
+from k3repro.core.records import RunRecord
 from k3repro.core.schedule import Schedule, Seen
 from k3repro.core.statistics import Interval, mean_interval, t_quantile
 from k3repro.core.workloads import PEAK, SCOUT, CellKey, Workload

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from k3repro.core.records import CellMetrics, ClientUsage
+    from k3repro.core.cell_records import CellMetrics, ClientUsage
 
 MOST_CPU_SHARE = 0.9
 # Opening the streams keeps any client busy for a moment, which says nothing about a short cell.

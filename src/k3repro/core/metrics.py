@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from k3repro.core.records import CellMetrics, RequestRecord
+from k3repro.core.cell_records import CellMetrics, RequestRecord
 from k3repro.core.workloads import Slo
 
 _PERCENTILES = (50, 90, 99)

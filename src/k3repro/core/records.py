@@ -6,26 +6,21 @@ from typing import Literal
 
 from pydantic import JsonValue, ValidationInfo, model_validator
 
-from k3repro.core.cell_records import UNGATED as UNGATED
-from k3repro.core.cell_records import CellMetrics as CellMetrics
-from k3repro.core.cell_records import CellRecord as CellRecord
-from k3repro.core.cell_records import ClientUsage as ClientUsage
-from k3repro.core.cell_records import PowerMetrics as PowerMetrics
-from k3repro.core.cell_records import RequestRecord as RequestRecord
-from k3repro.core.cell_records import SkippedCell as SkippedCell
-from k3repro.core.check_records import ACCURACY, PAIRED, UNSCORED
-from k3repro.core.check_records import EXPECTED_FAILURE as EXPECTED_FAILURE
-from k3repro.core.check_records import CheckRecord as CheckRecord
+from k3repro.core.cell_records import (
+    CellRecord,
+    SkippedCell,
+)
+from k3repro.core.check_records import ACCURACY, EXPECTED_FAILURE, PAIRED, UNSCORED, CheckRecord
 from k3repro.core.crashes import Crash
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.files import json_sha256
 from k3repro.core.owed_checks import owed_by_arm
 from k3repro.core.recipe_secrets import without
-from k3repro.core.record_base import Outcome as Outcome
-from k3repro.core.record_base import Record as Record
+from k3repro.core.record_base import Outcome, Record
 from k3repro.core.schedule import Seen, planned_cells
-from k3repro.core.specs import CellKey, FixName, Recipe, Settings
+from k3repro.core.specs import FixName, Recipe, Settings
 from k3repro.core.stored_secrets import cleared, stored_credentials, values_of
+from k3repro.core.workloads import CellKey
 
 FORMAT_VERSION = 3
 RULES_VERSION = 2

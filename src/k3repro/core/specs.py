@@ -7,22 +7,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StringConstraints
 
-from k3repro.core.check_specs import COMPUTED_REFERENCES as COMPUTED_REFERENCES
-from k3repro.core.check_specs import Checks as Checks
-from k3repro.core.check_specs import LogitCheck as LogitCheck
-from k3repro.core.schedule import BASELINE_ARM as BASELINE_ARM
-from k3repro.core.schedule import planned_cells
-from k3repro.core.spec_base import Name as Name
-from k3repro.core.spec_base import Seconds as Seconds
-from k3repro.core.spec_base import Source as Source
-from k3repro.core.spec_base import Sourced as Sourced
-from k3repro.core.spec_base import Spec as Spec
-from k3repro.core.spec_base import Tokens as Tokens
-from k3repro.core.spec_base import duration_s
-from k3repro.core.workloads import CellKey as CellKey
-from k3repro.core.workloads import Corpus
-from k3repro.core.workloads import Sampling as Sampling
-from k3repro.core.workloads import Workload as Workload
+from k3repro.core.check_specs import Checks
+from k3repro.core.schedule import BASELINE_ARM, planned_cells
+from k3repro.core.spec_base import Name, Seconds, Sourced, Spec, Tokens, duration_s
+from k3repro.core.workloads import CellKey, Corpus, Workload
 
 COMMIT_PATTERN = r"[0-9a-f]{40}"
 DIGEST_PATTERN = r"sha256:[0-9a-f]{64}"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from k3repro.core.records import PowerMetrics
+from k3repro.core.cell_records import PowerMetrics
 
 INTERVAL_S = 0.2
 SHORTEST_CELL_S = 10 * INTERVAL_S

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from k3repro.core.check_records import UNDER_LOAD, UNSCORED
+from k3repro.core.cell_records import CellRecord
+from k3repro.core.check_records import UNDER_LOAD, UNSCORED, CheckRecord
 from k3repro.core.owed_checks import owed_by_arm, owed_checks, streams_to_check
-from k3repro.core.records import UNCHECKED, CellRecord, CheckRecord, GateRecord, RunRecord
+from k3repro.core.records import UNCHECKED, GateRecord, RunRecord
 from k3repro.core.workloads import CellKey
 
 OUTSTANDING = "checks that the recipe asks for are outstanding"

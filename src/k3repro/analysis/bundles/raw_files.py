@@ -7,8 +7,9 @@ from tempfile import TemporaryDirectory
 
 import pyarrow.parquet as pq
 
+from k3repro.core.cell_records import CellMetrics, CellRecord, PowerMetrics, RequestRecord
 from k3repro.core.metrics import cell_metrics
-from k3repro.core.records import CellMetrics, CellRecord, PowerMetrics, RequestRecord, RunRecord
+from k3repro.core.records import RunRecord
 from k3repro.core.telemetry import INTERVAL_S, Sample, power_metrics
 from k3repro.warehouse.cell_file import read_cell, read_requests, write_cell
 from k3repro.warehouse.folder import RunFolder

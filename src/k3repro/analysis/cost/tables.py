@@ -1,8 +1,7 @@
 """Costs as tables, with the notes that must stand beside them."""
 
 from k3repro.analysis.cost.pricing import Cost, Costs
-from k3repro.analysis.table import NOTHING, SIGNS, Table, figure, marked
-from k3repro.analysis.table import with_bounds as with_bounds
+from k3repro.analysis.table import NOTHING, SIGNS, Table, figure, marked, with_bounds
 from k3repro.core.prices import Price
 from k3repro.core.statistics import Bound, ratio_bound
 

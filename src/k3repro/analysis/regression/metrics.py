@@ -8,7 +8,8 @@ from k3repro.core.errors import BadInput, suggestion
 from k3repro.core.estimates import points
 from k3repro.core.nightly import MOST_WATCHED, Entry
 from k3repro.core.records import RunRecord
-from k3repro.core.specs import CellKey, Recipe
+from k3repro.core.specs import Recipe
+from k3repro.core.workloads import CellKey
 
 
 @dataclass(frozen=True)

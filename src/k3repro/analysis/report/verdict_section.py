@@ -7,9 +7,10 @@ from k3repro.analysis.notes import degraded_notes
 from k3repro.analysis.report.blocks import Block, Cards, Detail, Lead
 from k3repro.analysis.report.subject import Subject
 from k3repro.analysis.table import Table
-from k3repro.analysis.verdicts.judging import TOLERANCE, Verdict, verdicts
+from k3repro.analysis.verdicts.judging import Verdict, verdicts
 from k3repro.analysis.verdicts.tables import verdict_notes, verdict_table
 from k3repro.core.records import RunRecord
+from k3repro.core.stopping import TOLERANCE
 
 
 def verdict_blocks(subject: Subject) -> Iterator[Block]:

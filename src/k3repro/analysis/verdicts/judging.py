@@ -11,8 +11,7 @@ from k3repro.core.claims import Claim, Measure, Publication
 from k3repro.core.degradation import names
 from k3repro.core.records import RunRecord
 from k3repro.core.statistics import Bound, Interval, mean_interval, ratio_interval
-from k3repro.core.stopping import TOLERANCE as TOLERANCE
-from k3repro.core.stopping import band
+from k3repro.core.stopping import TOLERANCE, band
 from k3repro.core.workloads import PEAK
 
 Finding = Literal["reproduced", "higher", "lower", "inconclusive", "not_comparable", "not_measured"]
