@@ -9,11 +9,11 @@ from k3repro.core.check_work import longest_prompt_tokens
 from k3repro.core.crashes import during
 from k3repro.core.errors import BadInput
 from k3repro.core.specs import Recipe
+from k3repro.runtimes.engine import Engine
 from k3repro.tasks.accuracy.client import SglangCompleter
 from k3repro.tasks.accuracy.exam import Exam, load_exam, measure_accuracy
 from k3repro.tasks.accuracy.retrieval import Haystack, build_haystack, measure_retrieval
 from k3repro.tasks.accuracy.verdicts import paired_verdict
-from k3repro.tasks.provision.engine import Engine
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.tokenizer import tokenizer_for

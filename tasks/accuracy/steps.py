@@ -3,8 +3,8 @@
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from k3repro.runtimes.engine import Engine
 from k3repro.tasks.accuracy.questions import Questions, put_questions, questions_for
-from k3repro.tasks.provision.engine import Engine
 from k3repro.tasks.provision.steps import download_task
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.store.run import Run

@@ -8,6 +8,7 @@ from prefect.cache_policies import NO_CACHE
 from k3repro.core.check_specs import SELF_REFERENCE
 from k3repro.core.records import WeightsRecord
 from k3repro.core.reference import Reference
+from k3repro.runtimes.engine import Engine
 from k3repro.tasks.check.arm import ArmChecks
 from k3repro.tasks.check.logits import check_logits
 from k3repro.tasks.check.probes import ProbePrompt, probe_prompts
@@ -17,7 +18,7 @@ from k3repro.tasks.check.reference import (
     kept_reference,
     reference_from_file,
 )
-from k3repro.tasks.provision.engine import Engine, inspect_engine
+from k3repro.tasks.provision.engine import inspect_engine
 from k3repro.tasks.provision.steps import download_task
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.store.run import Run

@@ -8,9 +8,9 @@ from k3repro.core.files import json_sha256, write_atomically
 from k3repro.core.paths import cache_dir
 from k3repro.core.records import EngineRecord, MachineRecord
 from k3repro.core.specs import Recipe
+from k3repro.runtimes.engine import Engine
 from k3repro.tasks.doctor.findings import Finding
 from k3repro.tasks.provision import weights
-from k3repro.tasks.provision.engine import Engine
 from k3repro.tasks.provision.model_view import folders_to_read
 from k3repro.tasks.serve.command import (
     DEFAULT_PORT,

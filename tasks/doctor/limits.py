@@ -9,9 +9,9 @@ from dataclasses import replace
 from k3repro.core.record_base import Record
 from k3repro.core.records import EngineRecord
 from k3repro.core.specs import Recipe, Settings
+from k3repro.runtimes.container import MOST_TASKS
+from k3repro.runtimes.engine import Engine
 from k3repro.tasks.doctor.findings import Finding, on_node
-from k3repro.tasks.provision.container import MOST_TASKS
-from k3repro.tasks.provision.engine import Engine
 
 PINS_CPUS = "SGLANG_SET_CPU_AFFINITY"
 _TRUE = ("true", "1", "yes", "y")

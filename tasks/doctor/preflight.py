@@ -10,6 +10,7 @@ from k3repro.core.errors import InfrastructureError, K3ReproError
 from k3repro.core.paths import cache_dir
 from k3repro.core.records import MachineRecord
 from k3repro.core.specs import Recipe
+from k3repro.machines.folders import scratch_folder
 from k3repro.machines.kernel import boot_id
 from k3repro.machines.machine_lock import holding_machine
 from k3repro.machines.nodes import Node, allocated_nodes
@@ -18,7 +19,6 @@ from k3repro.machines.site import Host, Site
 from k3repro.tasks.doctor.findings import Finding, as_error, log_warnings, on_node, problem
 from k3repro.tasks.doctor.supplies import supply_findings
 from k3repro.tasks.doctor.survey import Question, Survey, survey
-from k3repro.tasks.provision.engine import scratch_folder
 from k3repro.tasks.serve.endpoint import narrowed_to_endpoint
 
 

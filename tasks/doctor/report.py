@@ -7,12 +7,13 @@ from k3repro.core.errors import K3ReproError
 from k3repro.core.records import without_failed_fixes
 from k3repro.core.specs import Recipe
 from k3repro.environments.loading.pins import loose_image
+from k3repro.runtimes.engine import Engine
 from k3repro.tasks.doctor.findings import Finding, examine, problem
 from k3repro.tasks.doctor.flags import flag_findings
 from k3repro.tasks.doctor.limits import limit_findings
 from k3repro.tasks.doctor.preflight import Examination, examine_machine
 from k3repro.tasks.fixes.probing import probe_fixes
-from k3repro.tasks.provision.engine import Engine, describe_engine, inspect_engine, require_locked
+from k3repro.tasks.provision.engine import describe_engine, inspect_engine, require_locked
 from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.traffic.preparing import prepare_material
 

@@ -7,11 +7,11 @@ from k3repro.analysis.host_settings import host_differences
 from k3repro.core.progress import log
 from k3repro.core.specs import Recipe
 from k3repro.machines.site import Site
+from k3repro.runtimes.engine import Engine
 from k3repro.tasks.doctor.findings import require_no_problem
 from k3repro.tasks.doctor.flags import flag_findings
 from k3repro.tasks.doctor.limits import limit_findings
 from k3repro.tasks.doctor.preflight import preflight
-from k3repro.tasks.provision.engine import Engine
 from k3repro.tasks.provision.steps import download_task
 from k3repro.tasks.store.run import Run
 

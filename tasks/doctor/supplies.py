@@ -16,14 +16,14 @@ from k3repro.core.progress import format_size
 from k3repro.core.specs import Model, Recipe
 from k3repro.environments.loading.credentials import lost_values
 from k3repro.machines.nodes import Node
+from k3repro.runtimes.container import ContainerRuntime, working_tool
+from k3repro.runtimes.image_registry import resolve_digest
+from k3repro.runtimes.venv import VenvRuntime
 from k3repro.tasks.accuracy.exam import load_exam
 from k3repro.tasks.check.reference import other_revision, reference_before_weights
 from k3repro.tasks.doctor.findings import Finding, examine, problem
 from k3repro.tasks.provision import generated, weights
-from k3repro.tasks.provision.container import ContainerRuntime, working_tool
-from k3repro.tasks.provision.registry import resolve_digest
 from k3repro.tasks.provision.sizes import ENGINE_BYTES, local_models
-from k3repro.tasks.provision.venv import VenvRuntime
 from k3repro.tasks.store.run import RESERVE_BYTES
 from k3repro.tasks.traffic.corpus import corpus_passages
 

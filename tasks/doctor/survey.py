@@ -18,9 +18,9 @@ from k3repro.machines.gpus.discovery import read_gpus
 from k3repro.machines.kernel import boot_id, cpu_model, read_kernel_settings
 from k3repro.machines.nodes import Node
 from k3repro.machines.ports import why_unavailable
+from k3repro.runtimes.container import RDMA_DEVICES, working_tool
 from k3repro.tasks.doctor.findings import Finding, examine, problem
 from k3repro.tasks.doctor.gpu_fit import gpu_findings
-from k3repro.tasks.provision.container import RDMA_DEVICES, working_tool
 
 
 class Question(Record):

@@ -6,8 +6,8 @@ from k3repro.core.errors import InfrastructureError
 from k3repro.core.records import ProbeRecord
 from k3repro.core.secrets import redact_json
 from k3repro.core.specs import Recipe
+from k3repro.runtimes.engine import Engine
 from k3repro.tasks.provision import weights
-from k3repro.tasks.provision.engine import Engine
 
 
 def probe_fixes(recipe: Recipe, engine: Engine) -> Iterator[ProbeRecord]:

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from k3repro.core.specs import Recipe
 from k3repro.machines.nodes import Node
+from k3repro.runtimes.engine import ENGINE_ENV
+from k3repro.runtimes.plugin import stage_plugin
 from k3repro.tasks.fixes.reports import verdicts_for_server
-from k3repro.tasks.provision.engine import ENGINE_ENV, describe_engine
-from k3repro.tasks.provision.plugin import stage_plugin
+from k3repro.tasks.provision.engine import describe_engine
 from k3repro.tasks.provision.weights import local_folder
 from k3repro.tasks.serve.additions import REASONS, Addition
 from k3repro.tasks.serve.command import (

@@ -9,9 +9,10 @@ from k3repro.core.files import file_sha256, json_sha256, locked
 from k3repro.core.paths import cache_dir
 from k3repro.core.specs import Model, Recipe
 from k3repro.environments.loading.catalog import ROOT
+from k3repro.machines.folders import open_folder, scratch_folder
 from k3repro.machines.use_notes import keys_of, note_use
+from k3repro.runtimes.engine import Engine
 from k3repro.tasks.provision import shards
-from k3repro.tasks.provision.engine import Engine, open_folder, scratch_folder
 
 _MODEL_FILES = ("config.json", "model.safetensors")
 _SNAPSHOT = Path("snapshots", "generated")

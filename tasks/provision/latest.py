@@ -1,20 +1,28 @@
 """The latest track: moving a recipe to the newest engine. Nothing here writes to `locks.json`."""
 
 import re
+import time
+from contextlib import suppress
 
 from packaging.version import Version
 
 from k3repro.core.errors import BadInput
+from k3repro.core.files import write_atomically
 from k3repro.core.progress import log
 from k3repro.core.specs import Environment, Recipe
+from k3repro.runtimes.image_registry import list_tags, repository, resolve_digest
+from k3repro.runtimes.venv import VenvRuntime, engines_dir, remove_venv
 from k3repro.tasks.provision.latest_lock import newest_lock
-from k3repro.tasks.provision.latest_venvs import note_chosen, remove_unchosen
-from k3repro.tasks.provision.registry import list_tags, repository, resolve_digest
 
 _SUFFIX = "-latest"
 _LONGEST_NAME = 64
 _VERSION = re.compile(r"\d+(\.\d+)+((a|b|rc)\d+)?(\.post\d+)?")
 _DATE = re.compile(r"(?<![0-9a-z])20\d\d(0[1-9]|1[0-2])[0-3]\d(?![0-9a-z])")
+
+
+# By age, since another machine that shares the cache may still be running last night's.
+KEPT_S = 3 * 24 * 3600
+_NOTE = ".chosen"
 
 
 def latest_overrides(recipe: Recipe) -> list[str]:
@@ -84,3 +92,18 @@ def _newest_venv(environment: Environment, name: str) -> dict[str, str]:
         note_chosen(environment.model_copy(update={"name": name, "lock": str(lock)}))
     remove_unchosen()
     return {"lock": str(lock)} if lock else {}
+
+
+def note_chosen(environment: Environment) -> None:
+    folder = VenvRuntime(environment).folder
+    write_atomically(folder.with_name(folder.name + _NOTE), b"")
+
+
+def remove_unchosen() -> None:
+    """Only a venv that the latest track has noted is ever removed."""
+    for note in engines_dir().glob(f"*{_NOTE}"):
+        with suppress(FileNotFoundError):
+            if time.time() - note.stat().st_mtime > KEPT_S:
+                log.info("Removing %s, an engine of an earlier night", note.with_suffix(""))
+                remove_venv(note.with_suffix(""))
+                note.unlink()

@@ -14,7 +14,7 @@ from k3repro.core.progress import log, step
 from k3repro.core.specs import Environment
 from k3repro.environments.loading.packages import normalised, read_lock
 from k3repro.machines.folders import temporary_folder
-from k3repro.tasks.provision.uv_tool import index_env, python_for, run_uv
+from k3repro.runtimes.uv_tool import index_env, python_for, run_uv
 
 # SGLang pins the torch that its compiled kernels were built for, and a CPU runs none of those.
 _HELD_ON_CPU = {"torch", "torchvision", "triton"}

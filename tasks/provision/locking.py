@@ -14,10 +14,10 @@ from k3repro.environments.loading.pins import (
     with_pins,
 )
 from k3repro.machines.nodes import Node
-from k3repro.tasks.provision.container import ContainerRuntime, working_tool
+from k3repro.runtimes.container import ContainerRuntime, working_tool
+from k3repro.runtimes.image_registry import resolve_digest
 from k3repro.tasks.provision.generated import is_generated
 from k3repro.tasks.provision.hub import resolve_revision
-from k3repro.tasks.provision.registry import resolve_digest
 
 
 def lock_recipe(recipe: Recipe, *, update: bool = False) -> Recipe:

@@ -12,7 +12,8 @@ from k3repro.core.progress import log
 from k3repro.core.records import WeightsRecord
 from k3repro.core.specs import Recipe
 from k3repro.machines.site import Site
-from k3repro.tasks.provision.engine import Engine, inspect_engine, provision_engine, require_locked
+from k3repro.runtimes.engine import Engine
+from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
 from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.provision.locking import lock_recipe
 from k3repro.tasks.provision.models import fetch_models

@@ -8,9 +8,9 @@ from k3repro.core.secrets import REDACTED
 from k3repro.core.specs import Flags, Recipe
 from k3repro.machines.ports import LOOPBACK
 from k3repro.machines.supervised import Command
-from k3repro.tasks.provision.engine import Engine
+from k3repro.runtimes.engine import Engine
+from k3repro.runtimes.plugin import PACKAGE
 from k3repro.tasks.provision.model_view import folders_to_read, view_of
-from k3repro.tasks.provision.plugin import PACKAGE
 
 DEFAULT_PORT = 30_000
 

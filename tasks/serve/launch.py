@@ -14,12 +14,13 @@ from k3repro.core.progress import format_duration, log, step
 from k3repro.core.records import RunRecord
 from k3repro.core.specs import Recipe
 from k3repro.machines import ports
+from k3repro.machines.folders import open_folder, scratch_folder
 from k3repro.machines.gpus.free_memory import await_free_memory
 from k3repro.machines.nodes import Node
 from k3repro.machines.ranks import Ranks, running_ranks
 from k3repro.machines.site import Site
+from k3repro.runtimes.engine import Engine
 from k3repro.tasks.fixes.reports import Reports, verdicts_for_server
-from k3repro.tasks.provision.engine import Engine, open_folder, scratch_folder
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.command import Placement, Rank, report_folder, server_command, server_env
 from k3repro.tasks.serve.fallbacks import Recogniser

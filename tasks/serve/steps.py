@@ -8,7 +8,7 @@ from prefect.cache_policies import NO_CACHE
 from k3repro.core.records import WeightsRecord
 from k3repro.machines.page_cache import read_on_every_node
 from k3repro.machines.site import Site
-from k3repro.tasks.provision.engine import Engine
+from k3repro.runtimes.engine import Engine
 from k3repro.tasks.serve.endpoint import attached_server, watched
 from k3repro.tasks.serve.launch import running_server
 from k3repro.tasks.serve.server import Server

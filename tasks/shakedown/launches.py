@@ -10,8 +10,8 @@ from k3repro.core.progress import log, step
 from k3repro.core.records import ProbeRecord, WeightsRecord
 from k3repro.core.secrets import redact_text
 from k3repro.machines.site import Site
+from k3repro.runtimes.engine import Engine
 from k3repro.tasks.check.client import Unsupported
-from k3repro.tasks.provision.engine import Engine
 from k3repro.tasks.provision.weights import fetch_metadata
 from k3repro.tasks.serve.launch import running_server
 from k3repro.tasks.serve.remedies import LaunchFailure

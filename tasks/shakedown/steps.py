@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from k3repro.machines.site import Site
-from k3repro.tasks.provision.engine import Engine
+from k3repro.runtimes.engine import Engine
 from k3repro.tasks.provision.steps import download_task
 from k3repro.tasks.provision.weights import is_here
 from k3repro.tasks.shakedown.beside_download import BesideDownload

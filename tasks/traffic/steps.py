@@ -1,6 +1,6 @@
 """The Prefect task that prepares what prompts are cut from."""
 
-from k3repro.tasks.provision.engine import Engine
+from k3repro.runtimes.engine import Engine
 from k3repro.tasks.provision.steps import download_task
 from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.material import Material

@@ -14,8 +14,8 @@ from k3repro.core.files import file_sha256, json_sha256, write_atomically
 from k3repro.core.paths import cache_dir
 from k3repro.core.specs import Recipe
 from k3repro.environments.loading.catalog import ROOT
+from k3repro.runtimes.engine import Engine
 from k3repro.tasks.provision import shards, weights
-from k3repro.tasks.provision.engine import Engine
 from k3repro.tasks.provision.model_view import folders_to_read, view_of
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.endpoint import endpoint_api

@@ -16,9 +16,9 @@ from click.testing import CliRunner
 from k3repro.cli.prune import prune as command
 from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.machines.use_notes import note_path
+from k3repro.runtimes.container import ContainerRuntime
+from k3repro.runtimes.venv import VenvRuntime
 from k3repro.tasks.provision import hub_cache
-from k3repro.tasks.provision.container import ContainerRuntime
-from k3repro.tasks.provision.venv import VenvRuntime
 from k3repro.tasks.prune import items, removal
 from k3repro.tasks.prune.survey import survey
 from k3repro.warehouse.query import query

@@ -18,8 +18,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from k3repro.environments.loading.loader import load_recipe
+from k3repro.runtimes import image_registry
 from k3repro.tasks.accuracy.dataset import pinned_gsm8k
-from k3repro.tasks.provision import registry
 from tests.doubles import corpus, fake_docker, fake_engine, fake_hub, fake_registry, pupil
 
 REMOTE_CODE = Path(__file__).with_name("k3_image") / "remote_code"
@@ -70,7 +70,10 @@ def outlast_shakedown(hub, recipe, docker):
 
 def registry_for(environment):
     served = fake_registry.Registry()
-    served.name, served.digest = registry.parse(environment.image).name, digest_of(environment)
+    served.name, served.digest = (
+        image_registry.parse(environment.image).name,
+        digest_of(environment),
+    )
     served.tags = [environment.image.rpartition(":")[2]]
     served.realm = f"https://{REGISTRY_HOST}/token"
     return served

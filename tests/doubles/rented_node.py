@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from k3repro.environments.loading.loader import load_recipe
-from k3repro.tasks.provision.registry import repository
+from k3repro.runtimes.image_registry import repository
 from tests.doubles import fake_docker, fake_engine, fake_gpus
 from tests.doubles.fake_internet import digest_of
 from tests.support import ROOT, alive

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from k3repro.tasks.provision.plugin import PACKAGE, stage_plugin
+from k3repro.runtimes.plugin import PACKAGE, stage_plugin
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 NEVER_IMPORTED = "raise SystemExit('imported')"

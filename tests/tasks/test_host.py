@@ -11,9 +11,9 @@ from k3repro.environments.loading.loader import load_recipe
 from k3repro.machines import kernel
 from k3repro.machines.gpus import amd, nvidia
 from k3repro.machines.gpus.discovery import read_gpus
+from k3repro.runtimes.base import GPU_CHOICE
 from k3repro.tasks.doctor import steps, survey
 from k3repro.tasks.doctor.gpu_fit import gpu_findings
-from k3repro.tasks.provision.runtime import GPU_CHOICE
 from k3repro.tasks.store.run import Run
 from tests.doubles import records
 from tests.doubles.fake_gpus import (

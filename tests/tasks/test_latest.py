@@ -6,10 +6,9 @@ import pytest
 from k3repro.core.errors import BadInput, DownloadError, InfrastructureError
 from k3repro.environments.loading.loader import load_recipe, with_overrides
 from k3repro.environments.loading.packages import read_lock
-from k3repro.tasks.provision.latest import latest_overrides
-from k3repro.tasks.provision.latest_venvs import note_chosen
+from k3repro.runtimes.venv import VenvRuntime
+from k3repro.tasks.provision.latest import latest_overrides, note_chosen
 from k3repro.tasks.provision.locking import lock_recipe
-from k3repro.tasks.provision.venv import VenvRuntime
 from tests.doubles.fake_engine import write_wheel
 from tests.doubles.fake_registry import DIGEST, Registry
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from k3repro.environments.loading.loader import load_recipe
-from k3repro.tasks.provision.engine import ENGINE_ENV
+from k3repro.runtimes.engine import ENGINE_ENV
 from k3repro.tasks.serve.command import Rank, example_placement, server_env
 
 

@@ -3,6 +3,7 @@
 import fcntl
 import glob
 import os
+import secrets
 import shutil
 import socket
 import tempfile
@@ -11,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from k3repro.core.files import try_lock
+from k3repro.core.paths import cache_dir
 
 
 @contextmanager
@@ -50,3 +52,18 @@ def _opened(folder: Path) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A folder that both this process and the engine can write."""
+    with temporary_folder("job", cache_dir() / "scratch") as folder:
+        # NFS may turn a container's root into nobody. Only who knows its name can reach it.
+        folder.chmod(0o711)
+        yield open_folder(folder / secrets.token_hex(16))
+
+
+def open_folder(path: Path) -> Path:
+    path.mkdir()
+    path.chmod(0o777)
+    return path

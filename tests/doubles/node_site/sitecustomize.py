@@ -51,7 +51,7 @@ class _AfterImport:
         "k3repro.machines.gpus.amd": _amd_driver,
         "k3repro.machines.kernel": _kernel,
         "pynvml": _nvidia_driver,
-        "k3repro.tasks.provision.container": _rdma_driver,
+        "k3repro.runtimes.container": _rdma_driver,
         "k3repro.tasks.traffic.corpus": _stand_in_pins,
     }
 

@@ -16,8 +16,8 @@ from k3repro.core.specs import Environment
 from k3repro.environments.loading.packages import read_lock
 from k3repro.machines.nodes import Node
 from k3repro.machines.supervised import Command, last_log_line
-from k3repro.tasks.provision.runtime import GPU_CHOICE, Invocation, Pins
-from k3repro.tasks.provision.uv_tool import index_env, python_for, run_uv
+from k3repro.runtimes.base import GPU_CHOICE, Invocation, Pins
+from k3repro.runtimes.uv_tool import index_env, python_for, run_uv
 
 TORCH_INDEX_VARIABLE = "K3REPRO_TORCH_INDEX"
 

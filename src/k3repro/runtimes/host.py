@@ -5,7 +5,7 @@ import os
 from k3repro.core.specs import Environment
 from k3repro.machines.nodes import Node
 from k3repro.machines.supervised import Command, environment_without_secrets
-from k3repro.tasks.provision.runtime import Invocation, Pins
+from k3repro.runtimes.base import Invocation, Pins
 
 
 class HostRuntime:

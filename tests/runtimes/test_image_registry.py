@@ -1,7 +1,7 @@
 import pytest
 
 from k3repro.core.errors import BadInput, DownloadError
-from k3repro.tasks.provision import registry
+from k3repro.runtimes import image_registry
 from tests.doubles.fake_registry import DIGEST, Registry
 
 
@@ -26,26 +26,29 @@ def server():
     ],
 )  # fmt: skip
 def test_how_a_reference_is_read(image, repository, url):
-    assert (registry.repository(image), registry.parse(image).manifest_url) == (repository, url)
+    assert (image_registry.repository(image), image_registry.parse(image).manifest_url) == (
+        repository,
+        url,
+    )
 
 
 @pytest.mark.parametrize("image", ["", "org/Upper", "a/../b", "a:", "a@sha256:12", "https://a/b"])
 def test_what_is_no_reference(image):
     with pytest.raises(BadInput, match="is not an image"):
-        registry.repository(image)
+        image_registry.repository(image)
 
 
 @pytest.mark.parametrize("auth", ["bearer", None])
 @pytest.mark.parametrize("version", [":v1", f"@{DIGEST}", f":moved@{DIGEST}"])
 def test_a_digest_is_found_without_a_pull(server, auth, version):
     server.auth = auth
-    assert registry.resolve_digest(f"{server.host}/team/engine{version}") == DIGEST
+    assert image_registry.resolve_digest(f"{server.host}/team/engine{version}") == DIGEST
     assert {path for method, path in server.requests if method == "GET"} <= {"/token"}
 
 
 def test_a_registry_that_names_no_digest_has_its_manifest_hashed(server):
     server.names_digest = False
-    assert registry.resolve_digest(f"{server.host}/team/engine:v1") == DIGEST
+    assert image_registry.resolve_digest(f"{server.host}/team/engine:v1") == DIGEST
 
 
 @pytest.mark.parametrize(
@@ -63,11 +66,11 @@ def test_a_registry_that_names_no_digest_has_its_manifest_hashed(server):
 def test_refusals(server, name, fault, error, message):
     vars(server).update(fault)
     with pytest.raises(error, match=message):
-        registry.resolve_digest(f"{server.host}/team/{name}")
+        image_registry.resolve_digest(f"{server.host}/team/{name}")
 
 
 def test_a_silent_registry_is_given_up(server, monkeypatch):
     server.answers = False
-    monkeypatch.setattr(registry, "ANSWER_S", 0.2)
+    monkeypatch.setattr(image_registry, "ANSWER_S", 0.2)
     with pytest.raises(DownloadError, match="could not be asked"):
-        registry.resolve_digest(f"{server.host}/team/engine:v1")
+        image_registry.resolve_digest(f"{server.host}/team/engine:v1")

@@ -19,8 +19,8 @@ from k3repro.machines.supervised import (
     last_log_line,
     run_to_end,
 )
-from k3repro.tasks.provision.registry import repository
-from k3repro.tasks.provision.runtime import GPU_CHOICE, Invocation, Pins
+from k3repro.runtimes.base import GPU_CHOICE, Invocation, Pins
+from k3repro.runtimes.image_registry import repository
 
 _TOOLS = ("docker", "podman")
 RDMA_DEVICES = Path("/dev/infiniband")

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from k3repro.environments.loading.loader import load_recipe
-from k3repro.tasks.provision import container
-from k3repro.tasks.provision.container import MOST_TASKS, ContainerRuntime
-from k3repro.tasks.provision.runtime import Invocation
+from k3repro.runtimes import container
+from k3repro.runtimes.base import Invocation
+from k3repro.runtimes.container import MOST_TASKS, ContainerRuntime
 from tests.doubles.fake_gpus import write_files
 
 SERVER = Invocation("sglang.launch_server", [], Path("/plugin"), "server", uses_gpus=True)

@@ -38,7 +38,7 @@ _BY_HAND = "pull the image and give its digest with --set environment.digest=sha
 
 
 @dataclass(frozen=True)
-class Reference:
+class ImageName:
     repository: str
     """As it was written."""
     host: str
@@ -56,7 +56,7 @@ class Reference:
         return f"{self.url}/manifests/{self.version}"
 
 
-def parse(image: str) -> Reference:
+def parse(image: str) -> ImageName:
     if not (match := _REFERENCE.fullmatch(image)):
         raise BadInput(
             f'"{image}" is not an image; write [HOST/]NAME[:TAG][@sha256:...], NAME in lower case'
@@ -64,7 +64,7 @@ def parse(image: str) -> Reference:
     host, name = match["host"], match["name"]
     if host in (None, "docker.io", "index.docker.io", _DOCKER_HUB):
         host, name = _DOCKER_HUB, name if "/" in name else f"library/{name}"
-    return Reference(match["repository"], host, name, match["digest"] or match["tag"] or "latest")
+    return ImageName(match["repository"], host, name, match["digest"] or match["tag"] or "latest")
 
 
 def repository(image: str) -> str:
@@ -83,7 +83,7 @@ def list_tags(image: str) -> list[str]:
 
 
 def _asking(
-    image: str, timeout_s: float, ask: Callable[[httpx.Client, str, Reference], Answer]
+    image: str, timeout_s: float, ask: Callable[[httpx.Client, str, ImageName], Answer]
 ) -> Answer:
     reference = parse(image)
 
@@ -102,7 +102,7 @@ def _asking(
         ) from None
 
 
-def _send(client: httpx.Client, method: str, url: str, reference: Reference) -> httpx.Response:
+def _send(client: httpx.Client, method: str, url: str, reference: ImageName) -> httpx.Response:
     """The client keeps the token for its next requests."""
     response = client.request(method, url)
     if response.status_code == 401:
@@ -113,7 +113,7 @@ def _send(client: httpx.Client, method: str, url: str, reference: Reference) -> 
     return response
 
 
-def _tags(client: httpx.Client, image: str, reference: Reference) -> list[str]:
+def _tags(client: httpx.Client, image: str, reference: ImageName) -> list[str]:
     tags: list[str] = []
     url = httpx.URL(f"{reference.url}/tags/list", params={"n": 1000})
     while True:
@@ -133,7 +133,7 @@ def _tags(client: httpx.Client, image: str, reference: Reference) -> list[str]:
         url = url.copy_with(query=httpx.URL(response.links["next"]["url"]).query)
 
 
-def _digest(client: httpx.Client, image: str, reference: Reference) -> str:
+def _digest(client: httpx.Client, image: str, reference: ImageName) -> str:
     client.headers["Accept"] = ", ".join(_MEDIA_TYPES)
     # Docker Hub counts a GET of a manifest against its pull limit, but not a HEAD.
     response = _send(client, "HEAD", reference.manifest_url, reference)
@@ -152,7 +152,7 @@ def _digest(client: httpx.Client, image: str, reference: Reference) -> str:
     return digest
 
 
-def _token(client: httpx.Client, refusal: httpx.Response, reference: Reference) -> str | None:
+def _token(client: httpx.Client, refusal: httpx.Response, reference: ImageName) -> str | None:
     """An anonymous token to pull, if the registry gives those out."""
     scheme, _, rest = refusal.headers.get("WWW-Authenticate", "").partition(" ")
     challenge = dict(re.findall(r'\b(\w+)="([^"]*)"', rest))
@@ -172,7 +172,7 @@ def _token(client: httpx.Client, refusal: httpx.Response, reference: Reference) 
         return None
 
 
-def _require_success(response: httpx.Response, image: str, reference: Reference) -> None:
+def _require_success(response: httpx.Response, image: str, reference: ImageName) -> None:
     status = response.status_code
     # Docker Hub does not tell a repository that is missing from one that is private.
     denied = "insufficient_scope" in response.headers.get("WWW-Authenticate", "")

@@ -1,0 +1,1 @@
+"""The ways to install an engine and to run code in its interpreter: venv, container and host."""
