@@ -14,9 +14,9 @@ from k3repro.machines import ports
 from k3repro.machines.supervised import supervised
 from k3repro.tasks.check.client import SglangClient, served_setup
 from k3repro.tasks.provision.engine import provision_engine
-from k3repro.tasks.provision.weights import fetch_weights
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.command import Placement, Rank, server_command
+from k3repro.weights.model_files import fetch_weights
 
 LAUNCHER = Path(__file__).parents[1] / "tests" / "doubles" / "planted_faults.py"
 RECIPE = load_recipe("cpu-smoke")

@@ -2,8 +2,8 @@
 
 from k3repro.tasks.check.reference import computed_reference
 from k3repro.tasks.provision.engine import inspect_engine, provision_engine
-from k3repro.tasks.provision.generated import generate_models
-from k3repro.tasks.provision.weights import fetch_weights
+from k3repro.weights.generated import generate_models
+from k3repro.weights.model_files import fetch_weights
 
 # Test files run side by side, one on each core.
 ONE_THREAD = "environment.env.OMP_NUM_THREADS=1"

@@ -14,11 +14,11 @@ from k3repro.tasks.check.reference import computed_reference
 from k3repro.tasks.check.standalone import Checker
 from k3repro.tasks.check.target import Access, Target, connect
 from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
-from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.provision.locking import lock_recipe
-from k3repro.tasks.provision.weights import fetch_description, fetch_weights
 from k3repro.tasks.serve.endpoint import endpoint_api, narrowed_to_endpoint
 from k3repro.tasks.traffic.tokenizer import tokenizer_for
+from k3repro.weights.generated import generate_models
+from k3repro.weights.model_files import fetch_description, fetch_weights
 
 _USUAL_STREAMS = 64
 _NOTHING_WRITTEN = "so nothing was written"

@@ -21,11 +21,11 @@ from k3repro.inputs.saved_text import read_bytes
 from k3repro.machines.kernel import cpu_model
 from k3repro.runtimes.engine import Engine
 from k3repro.tasks.check.probes import probe_prompts, probe_texts
-from k3repro.tasks.provision.model_view import folders_to_read, view_of
-from k3repro.tasks.provision.weights import fetch_description
 from k3repro.tasks.traffic.corpus import fetch_pinned, require_pinned
 from k3repro.tasks.traffic.tokenizer import EngineTokenizer
 from k3repro.warehouse.folder import RunFolder
+from k3repro.weights.model_files import fetch_description
+from k3repro.weights.model_view import folders_to_read, view_of
 
 _KEY = "checks.logits.reference"
 

@@ -10,8 +10,6 @@ from k3repro.core.records import EngineRecord, MachineRecord
 from k3repro.core.specs import Recipe
 from k3repro.runtimes.engine import Engine
 from k3repro.tasks.doctor.findings import Finding
-from k3repro.tasks.provision import weights
-from k3repro.tasks.provision.model_view import folders_to_read
 from k3repro.tasks.serve.command import (
     DEFAULT_PORT,
     Rank,
@@ -19,13 +17,15 @@ from k3repro.tasks.serve.command import (
     server_arguments,
     server_env,
 )
+from k3repro.weights import model_files
+from k3repro.weights.model_view import folders_to_read
 
 
 def flag_findings(
     recipe: Recipe, engine: Engine, built: EngineRecord, machine: MachineRecord
 ) -> Iterator[Finding]:
     """Needs the engine, and the models' small files."""
-    folders = [weights.fetch_metadata(m, tokenizer=m is recipe.model) for m in recipe.models]
+    folders = [model_files.fetch_metadata(m, tokenizer=m is recipe.model) for m in recipe.models]
     placement = example_placement(recipe, folders)
     reads = [mount for folder in folders for mount in folders_to_read(folder)]
     for arm in recipe.arm_order:

@@ -14,8 +14,8 @@ from k3repro.tasks.doctor.limits import limit_findings
 from k3repro.tasks.doctor.preflight import Examination, examine_machine
 from k3repro.tasks.fixes.probing import probe_fixes
 from k3repro.tasks.provision.engine import describe_engine, inspect_engine, require_locked
-from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.traffic.preparing import prepare_material
+from k3repro.weights.generated import generate_models
 
 
 def all_findings(recipe: Recipe) -> list[Finding]:

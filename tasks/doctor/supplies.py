@@ -22,10 +22,10 @@ from k3repro.runtimes.venv import VenvRuntime
 from k3repro.tasks.accuracy.exam import load_exam
 from k3repro.tasks.check.reference import other_revision, reference_before_weights
 from k3repro.tasks.doctor.findings import Finding, examine, problem
-from k3repro.tasks.provision import generated, weights
 from k3repro.tasks.provision.sizes import ENGINE_BYTES, local_models
 from k3repro.tasks.store.run import RESERVE_BYTES
 from k3repro.tasks.traffic.corpus import corpus_passages
+from k3repro.weights import generated, model_files
 
 _TO_INSTALL = "to be installed"
 
@@ -66,12 +66,12 @@ def supply_findings(recipe: Recipe, nodes: Sequence[Node]) -> list[Finding]:
 
 def _weights(recipe: Recipe, model: Model, to_fetch: list[int]) -> str:
     if model.path:
-        weights.inspect_folder(model, tokenizer=model is recipe.model)
+        model_files.inspect_folder(model, tokenizer=model is recipe.model)
         return f"in {model.path}"
     if generated.is_generated(model):
         state = "generated" if generated.is_made(model) else "to be generated"
         return f"random, {state} from seed {model.seed}"
-    missing = weights.bytes_to_fetch(model)
+    missing = model_files.bytes_to_fetch(model)
     to_fetch.append(missing)
     return f"{format_size(missing)} to download" if missing else "available"
 

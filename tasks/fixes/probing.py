@@ -7,7 +7,7 @@ from k3repro.core.records import ProbeRecord
 from k3repro.core.secrets import redact_json
 from k3repro.core.specs import Recipe
 from k3repro.runtimes.engine import Engine
-from k3repro.tasks.provision import weights
+from k3repro.weights import model_files
 
 
 def probe_fixes(recipe: Recipe, engine: Engine) -> Iterator[ProbeRecord]:
@@ -15,7 +15,7 @@ def probe_fixes(recipe: Recipe, engine: Engine) -> Iterator[ProbeRecord]:
     wanted = [(arm, name) for arm in recipe.arm_order for name in recipe.arms[arm].fixes]
     if not wanted:
         return
-    config = weights.read_config(weights.fetch_metadata(recipe.model), recipe.model)
+    config = model_files.read_config(model_files.fetch_metadata(recipe.model), recipe.model)
     for arm, name in wanted:
         settings = recipe.settings(arm)
         try:

@@ -11,7 +11,6 @@ from k3repro.runtimes.engine import ENGINE_ENV
 from k3repro.runtimes.plugin import stage_plugin
 from k3repro.tasks.fixes.reports import verdicts_for_server
 from k3repro.tasks.provision.engine import describe_engine
-from k3repro.tasks.provision.weights import local_folder
 from k3repro.tasks.serve.additions import REASONS, Addition
 from k3repro.tasks.serve.command import (
     DEFAULT_PORT,
@@ -22,6 +21,7 @@ from k3repro.tasks.serve.command import (
     server_env,
     server_flags,
 )
+from k3repro.weights.model_files import local_folder
 
 VARIABLES = {
     "RANK0_IP": "the first node's address on the network between the nodes",

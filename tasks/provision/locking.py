@@ -16,8 +16,8 @@ from k3repro.environments.loading.pins import (
 from k3repro.machines.nodes import Node
 from k3repro.runtimes.container import ContainerRuntime, working_tool
 from k3repro.runtimes.image_registry import resolve_digest
-from k3repro.tasks.provision.generated import is_generated
-from k3repro.tasks.provision.hub import resolve_revision
+from k3repro.weights.generated import is_generated
+from k3repro.weights.hub import resolve_revision
 
 
 def lock_recipe(recipe: Recipe, *, update: bool = False) -> Recipe:

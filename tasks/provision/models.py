@@ -3,19 +3,19 @@
 from k3repro.core.records import WeightsRecord
 from k3repro.core.specs import Recipe
 from k3repro.tasks.benchmark.prompts import is_plain_random, require_enough_tokens
-from k3repro.tasks.provision import weights
+from k3repro.weights import model_files
 
 
 def fetch_models(recipe: Recipe) -> tuple[WeightsRecord, WeightsRecord | None]:
     """The target's record and the draft's. An endpoint has its own weights."""
     draft = None
     if not recipe.needs_engine:
-        target = weights.fetch_description(recipe.model)
+        target = model_files.fetch_description(recipe.model)
     else:
         if len(recipe.models) > 1 and not recipe.server.endpoint:
             # It is small, so trouble with it shows before the long download.
-            draft = weights.fetch_weights(recipe.models[1], tokenizer=False)
-        target = weights.fetch_weights(recipe.model)
+            draft = model_files.fetch_weights(recipe.models[1], tokenizer=False)
+        target = model_files.fetch_weights(recipe.model)
     for workload in filter(is_plain_random, recipe.workloads.values()):
         require_enough_tokens(workload.most_requests, target.vocab_size)
     return target, draft

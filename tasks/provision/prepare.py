@@ -9,12 +9,12 @@ from k3repro.tasks.check.reference import fetch_reference
 from k3repro.tasks.doctor.findings import as_error
 from k3repro.tasks.doctor.supplies import supply_findings
 from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
-from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.provision.locking import lock_recipe
-from k3repro.tasks.provision.model_view import view_of
 from k3repro.tasks.provision.models import fetch_models
 from k3repro.tasks.traffic.corpus import fetch_corpus
 from k3repro.tasks.traffic.preparing import prepare_material
+from k3repro.weights.generated import generate_models
+from k3repro.weights.model_view import view_of
 
 
 def prepare_recipe(recipe: Recipe) -> dict[str, str]:

@@ -14,12 +14,12 @@ from k3repro.core.specs import Recipe
 from k3repro.machines.site import Site
 from k3repro.runtimes.engine import Engine
 from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
-from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.provision.locking import lock_recipe
 from k3repro.tasks.provision.models import fetch_models
 from k3repro.tasks.provision.threads import stopped_by
 from k3repro.tasks.serve.endpoint import endpoint_record
 from k3repro.tasks.store.run import Run
+from k3repro.weights.generated import generate_models
 
 RETRY_DELAYS_S = [2.0, 10.0]
 

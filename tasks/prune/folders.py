@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 
 from k3repro.core.paths import cache_dir
-from k3repro.tasks.provision import hub_cache
 from k3repro.tasks.prune.items import Item, Kind
 from k3repro.warehouse.folder import RunFolder
+from k3repro.weights import hub_cache
 
 REMOVING = ".removing"
 """It ends the hidden name that a folder gets first, so that a part is never taken for whole."""

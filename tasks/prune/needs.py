@@ -11,8 +11,8 @@ from k3repro.core.records import RunRecord
 from k3repro.machines.use_notes import keys_of
 from k3repro.runtimes.venv import engines_dir
 from k3repro.tasks.provision.engine import engine_keys
-from k3repro.tasks.provision.weights import model_keys
 from k3repro.warehouse.folder import run_folders
+from k3repro.weights.model_files import model_keys
 
 
 @dataclass

@@ -10,7 +10,7 @@ from k3repro.machines.ports import LOOPBACK
 from k3repro.machines.supervised import Command
 from k3repro.runtimes.engine import Engine
 from k3repro.runtimes.plugin import PACKAGE
-from k3repro.tasks.provision.model_view import folders_to_read, view_of
+from k3repro.weights.model_view import folders_to_read, view_of
 
 DEFAULT_PORT = 30_000
 

@@ -9,18 +9,18 @@ from k3repro.core.workloads import Workload
 from k3repro.inputs.traces import loaded_shapes
 from k3repro.runtimes.engine import Engine
 from k3repro.tasks.benchmark.prompts import is_plain_random, require_enough_tokens
-from k3repro.tasks.provision import weights
 from k3repro.tasks.traffic.corpus import corpus_passages
 from k3repro.tasks.traffic.material import Material, Text
 from k3repro.tasks.traffic.template import PROBES, template_from
 from k3repro.tasks.traffic.tokenizer import Tokenizer, tokenizer_for
+from k3repro.weights import model_files
 
 _SEPARATOR = "\n\n"
 _HANDOVER = "\n\nThat was background. Now respond to this:\n\n"
 
 
 def prepare_material(recipe: Recipe, engine: Engine | None) -> Material:
-    config = weights.read_config(weights.fetch_metadata(recipe.model), recipe.model)
+    config = model_files.read_config(model_files.fetch_metadata(recipe.model), recipe.model)
     vocab_size = int(config["vocab_size"])
     for name, workload in recipe.workloads.items():
         _require_feasible(name, workload, vocab_size)

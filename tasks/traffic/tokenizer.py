@@ -15,10 +15,10 @@ from k3repro.core.paths import cache_dir
 from k3repro.core.specs import Recipe
 from k3repro.environments.loading.catalog import ROOT
 from k3repro.runtimes.engine import Engine
-from k3repro.tasks.provision import shards, weights
-from k3repro.tasks.provision.model_view import folders_to_read, view_of
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.endpoint import endpoint_api
+from k3repro.weights import model_files, shards
+from k3repro.weights.model_view import folders_to_read, view_of
 
 Chat = Sequence[Mapping[str, str]]
 Encoded = list[list[int]]
@@ -57,7 +57,9 @@ def tokenizer_for(recipe: Recipe, engine: Engine | None) -> Tokenizer:
     """It needs the model's small files, and no weights."""
     if engine is None:
         return ServerTokenizer(**vars(endpoint_api(recipe)))
-    return EngineTokenizer(engine, weights.fetch_metadata(recipe.model), recipe.trusts_remote_code)
+    return EngineTokenizer(
+        engine, model_files.fetch_metadata(recipe.model), recipe.trusts_remote_code
+    )
 
 
 @dataclass(frozen=True)

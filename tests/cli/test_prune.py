@@ -18,10 +18,10 @@ from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.machines.use_notes import note_path
 from k3repro.runtimes.container import ContainerRuntime
 from k3repro.runtimes.venv import VenvRuntime
-from k3repro.tasks.provision import hub_cache
 from k3repro.tasks.prune import items, removal
 from k3repro.tasks.prune.survey import survey
 from k3repro.warehouse.query import query
+from k3repro.weights import hub_cache
 from tests.doubles import podman_image, records
 from tests.doubles.fake_engine import write_site_packages
 

@@ -10,9 +10,9 @@ import pytest
 from k3repro.core.errors import BadInput, DownloadError, InfrastructureError
 from k3repro.core.files import file_sha256
 from k3repro.core.trust import failures
-from k3repro.tasks.provision import weights
 from k3repro.warehouse.folder import find_run, run_folders
 from k3repro.warehouse.query import query
+from k3repro.weights import model_files
 from tests.doubles.fake_engine import write_model, write_shard
 from tests.support import BIN, alive, background, engine_pids, k3repro, sets, wait_until
 
@@ -131,14 +131,14 @@ def test_an_unchecked_arm_is_not_trusted_and_a_capped_cell_is_skipped(run_flow, 
 
 
 def test_only_a_broken_download_is_retried(run_flow, toy, home, monkeypatch):
-    fetch, errors = weights.fetch_weights, [BadInput("no such model"), DownloadError("reset")]
+    fetch, errors = model_files.fetch_weights, [BadInput("no such model"), DownloadError("reset")]
 
     def flaky(model):
         if errors:
             raise errors.pop(0)
         return fetch(model)
 
-    monkeypatch.setattr(weights, "fetch_weights", flaky)
+    monkeypatch.setattr(model_files, "fetch_weights", flaky)
     with pytest.raises(BadInput):
         run_flow(toy)
     assert query(home, "SELECT status, error FROM runs").rows == [("failed", "no such model")]

@@ -14,11 +14,11 @@ from prefect.server.api.server import SubprocessASGIServer
 from k3repro.core.errors import SettingsAtFault
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.flows.reproduce import reproduce
-from k3repro.tasks.provision.hub_cache import own_root
-from k3repro.tasks.provision.weights import is_here
 from k3repro.tasks.shakedown import beside_download
 from k3repro.tasks.shakedown.alone import shake_down
 from k3repro.warehouse.folder import run_folders
+from k3repro.weights.hub_cache import own_root
+from k3repro.weights.model_files import is_here
 from tests.doubles.fake_engine import write_shard
 from tests.doubles.fake_hub import COMMIT, REPO, Hub
 from tests.support import BIN, alive, background, engine_pids, k3repro, sets, wait_until

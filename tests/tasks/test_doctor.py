@@ -51,7 +51,7 @@ def rented(monkeypatch):
     monkeypatch.setattr(supplies, "_image", lambda recipe, nodes: "there")
     monkeypatch.setattr(supplies, "corpus_passages", lambda corpus: ["Why?"])
     monkeypatch.setattr(supplies, "load_exam", lambda check: "GSM8K")
-    monkeypatch.setattr(supplies.weights, "bytes_to_fetch", lambda model: 0)
+    monkeypatch.setattr(supplies.model_files, "bytes_to_fetch", lambda model: 0)
 
 
 @pytest.mark.parametrize("overrides", [[], ["server.flags={tp-size: 1, dp-size: 8, dcp-size: 1}"]])
@@ -66,7 +66,7 @@ def test_the_right_node_has_no_problem(rented):
 
 
 def test_every_problem_is_reported_at_once(rented, monkeypatch):
-    monkeypatch.setattr(supplies.weights, "bytes_to_fetch", lambda model: 10**18)
+    monkeypatch.setattr(supplies.model_files, "bytes_to_fetch", lambda model: 10**18)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         overrides = [f"server.port={taken.getsockname()[1]}", "hardware=b200"]
         recipe = load_recipe("wafer-b300", overrides)

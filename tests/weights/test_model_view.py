@@ -2,8 +2,8 @@ import pytest
 
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.provision.engine import provision_engine
-from k3repro.tasks.provision.model_view import folders_to_read, view_of
 from k3repro.tasks.traffic.tokenizer import EngineTokenizer
+from k3repro.weights.model_view import folders_to_read, view_of
 
 TOKENIZER = """\
 from transformers import PreTrainedTokenizer

@@ -9,10 +9,10 @@ from k3repro.core.errors import BadInput
 from k3repro.core.specs import Environment, Model
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.doctor.supplies import supply_findings
-from k3repro.tasks.provision import weights
 from k3repro.tasks.provision.engine import describe_engine
-from k3repro.tasks.provision.generated import generate_models
 from k3repro.tasks.provision.locking import pins_of
+from k3repro.weights import model_files
+from k3repro.weights.generated import generate_models
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +35,7 @@ def recipe_of(**changes):
 def made(engine, **changes):
     recipe = recipe_of(**changes)
     generate_models(recipe, engine)
-    return weights.fetch_weights(recipe.model)
+    return model_files.fetch_weights(recipe.model)
 
 
 def test_a_seed_gives_the_same_bytes_everywhere(engine):
@@ -60,19 +60,19 @@ def test_it_is_made_once_and_again_when_damaged(engine, progress):
 
 def test_it_can_be_planned_before_it_is_made(engine):
     recipe = recipe_of()
-    planned = weights.local_folder(recipe.model)
-    assert weights.bytes_to_fetch(recipe.model) == 0
+    planned = model_files.local_folder(recipe.model)
+    assert model_files.bytes_to_fetch(recipe.model) == 0
     assert pins_of(recipe)["tiny"] == "generator k3-mini, seed 0"
     assert supply_findings(recipe, engine.nodes)[0].detail == "random, to be generated from seed 0"
     with pytest.raises(BadInput, match="k3repro prepare"):
-        weights.fetch_metadata(recipe.model)
+        model_files.fetch_metadata(recipe.model)
     assert made(engine).path == str(planned)
 
 
 def test_a_path_wins_over_the_generator(engine):
     first = made(engine)
     assert made(engine, seed=1, path=first.path) == first
-    assert not weights.local_folder(recipe_of(seed=1).model).exists()
+    assert not model_files.local_folder(recipe_of(seed=1).model).exists()
 
 
 @pytest.mark.parametrize(
@@ -86,13 +86,13 @@ def test_a_path_wins_over_the_generator(engine):
 def test_an_unusable_configuration_is_refused_and_leaves_nothing(engine, config, complaint):
     with pytest.raises(BadInput, match=complaint):
         made(engine, config=config)
-    assert not weights.local_folder(recipe_of(config=config).model).exists()
+    assert not model_files.local_folder(recipe_of(config=config).model).exists()
 
 
 def test_the_rehearsals_model_is_a_hub_snapshot_with_remote_code(engine):
     recipe = load_recipe("cpu-rehearsal", ["model.config.vocab_size=300"])
     generate_models(recipe.model_copy(update={"draft": None}), engine)
-    folder = Path(weights.fetch_weights(recipe.model).path)
+    folder = Path(model_files.fetch_weights(recipe.model).path)
     assert {path.resolve().parent for path in folder.iterdir()} == {folder.parents[1] / "blobs"}
     assert "from .encoding_tiny import" in (folder / "tokenization_tiny.py").read_text()
-    assert weights.folders_to_mount(folder) == [folder.parents[1]]
+    assert model_files.folders_to_mount(folder) == [folder.parents[1]]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from k3repro.core.files import json_sha256, write_atomically
 from k3repro.core.paths import cache_dir
-from k3repro.tasks.provision import hub_cache
+from k3repro.weights import hub_cache
 
 
 def view_of(folder: Path) -> Path:

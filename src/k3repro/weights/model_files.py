@@ -14,8 +14,8 @@ from k3repro.core.progress import log
 from k3repro.core.records import WeightsRecord
 from k3repro.core.specs import Model, is_commit
 from k3repro.machines.use_notes import keys_of, note_use
-from k3repro.tasks.provision import generated, hub, hub_cache, shards
-from k3repro.tasks.provision.hashes import hash_files
+from k3repro.weights import generated, hub, hub_cache, shards
+from k3repro.weights.hashes import hash_files
 
 _VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "tiktoken.model", "vocab.json")
 

@@ -19,10 +19,10 @@ from k3repro.core.paths import cache_dir
 from k3repro.core.progress import format_size, log, step
 from k3repro.core.secrets import REDACTED, redact_text
 from k3repro.core.specs import is_commit
-from k3repro.tasks.provision import hub_cache, transfer
-from k3repro.tasks.provision.meter import Meter
-from k3repro.tasks.provision.shards import MODEL_FILES, is_shard
 from k3repro.tasks.provision.threads import in_parallel, within
+from k3repro.weights import hub_cache, transfer
+from k3repro.weights.meter import Meter
+from k3repro.weights.shards import MODEL_FILES, is_shard
 
 QUICK_ANSWER_S = 5.0
 _PATIENT_ANSWER_S = 60.0

@@ -13,7 +13,7 @@ from huggingface_hub import constants, hf_hub_download
 from k3repro.core.errors import BadInput, DownloadError, InfrastructureError
 from k3repro.core.specs import Model
 from k3repro.environments.loading.loader import load_recipe
-from k3repro.tasks.provision import hashes, hub, hub_cache, meter, shards, transfer, weights
+from k3repro.weights import hashes, hub, hub_cache, meter, model_files, shards, transfer
 from tests.doubles.fake_engine import write_model, write_shard
 from tests.doubles.fake_hub import COMMIT, REPO, Hub
 from tests.support import wait_until
@@ -94,23 +94,27 @@ def snapshot(server, folder, tmp_path):
 @pytest.mark.parametrize("lists_sizes", [True, False])
 def test_a_download_is_the_same_model_and_then_needs_no_network(server, folder, lists_sizes):
     server.lists_sizes = lists_sizes
-    planned = weights.local_folder(PINNED)
-    assert weights.folders_to_mount(planned) == [hub_cache.own_root(REPO)]
+    planned = model_files.local_folder(PINNED)
+    assert model_files.folders_to_mount(planned) == [hub_cache.own_root(REPO)]
     assert server.requests == [] and not hub_cache.own_root(REPO).exists()
-    record = weights.fetch_weights(changed(revision="main"))
+    record = model_files.fetch_weights(changed(revision="main"))
     assert (record.path, record.revision, record.vocab_size) == (str(planned), COMMIT, 7)
-    assert record.sha256 == weights.fetch_weights(at(folder)).sha256
-    assert weights.folders_to_mount(planned) == [hub_cache.own_root(REPO)]
+    assert record.sha256 == model_files.fetch_weights(at(folder)).sha256
+    assert model_files.folders_to_mount(planned) == [hub_cache.own_root(REPO)]
     server.requests.clear()
-    assert weights.fetch_weights(PINNED) == record
-    assert weights.bytes_to_fetch(PINNED) == weights.bytes_to_fetch(changed(revision="main")) == 0
+    assert model_files.fetch_weights(PINNED) == record
+    assert (
+        model_files.bytes_to_fetch(PINNED)
+        == model_files.bytes_to_fetch(changed(revision="main"))
+        == 0
+    )
     assert server.requests == []
 
 
 @pytest.mark.parametrize(("honours_ranges", "start"), [(True, 2 * MIB), (False, 0)])
 def test_a_broken_transfer_goes_on(server, honours_ranges, start):
     server.honours_ranges, server.cut_at[BIG] = honours_ranges, 2 * MIB
-    weights.fetch_weights(PINNED)
+    model_files.fetch_weights(PINNED)
     assert [offset for name, offset in server.gets if name == BIG] == [0, start]
 
 
@@ -131,8 +135,8 @@ def test_a_signal_does_not_wait_for_a_shard_and_loses_none_of_it(server, number)
             assert process.wait(20) == -number
         finally:
             process.kill()
-    assert MIB < weights.bytes_to_fetch(PINNED) < MIB + 2000
-    weights.fetch_weights(PINNED)
+    assert MIB < model_files.bytes_to_fetch(PINNED) < MIB + 2000
+    model_files.fetch_weights(PINNED)
     assert [offset for name, offset in server.gets if name == BIG] == [0, 2 * MIB]
 
 
@@ -154,26 +158,26 @@ def test_progress_counts_only_this_run_s_bytes_in_the_rate(monkeypatch):
     ],
 )
 def test_a_damaged_file_in_our_cache_is_fetched_again(server, name, damage):
-    record = weights.fetch_weights(PINNED)
+    record = model_files.fetch_weights(PINNED)
     damage(Path(record.path) / name)
     server.gets.clear()
-    assert weights.fetch_weights(PINNED) == record
+    assert model_files.fetch_weights(PINNED) == record
     assert server.gets == [(name, 0)]
 
 
 def test_a_hub_that_serves_other_bytes_is_not_asked_for_ever(server):
     server.served[SHARDS[1]] = server.files[SHARDS[1]][:-1] + b"\xff"
     with pytest.raises(BadInput, match=f"fetched again:\n  {SHARDS[1]} does not have the SHA-256"):
-        weights.fetch_weights(PINNED)
+        model_files.fetch_weights(PINNED)
     assert server.gets.count((SHARDS[1], 0)) == 2
 
 
 def test_a_full_disk_is_named_and_not_retried(server, monkeypatch):
-    weights.fetch_metadata(PINNED)
+    model_files.fetch_metadata(PINNED)
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=MIB))
         with pytest.raises(InfrastructureError, match="1 MB free, but the download needs 3 MB"):
-            weights.fetch_weights(PINNED)
+            model_files.fetch_weights(PINNED)
     assert shard_gets(server) == []
 
     def full(_):
@@ -181,30 +185,32 @@ def test_a_full_disk_is_named_and_not_retried(server, monkeypatch):
 
     monkeypatch.setattr(transfer, "os", SimpleNamespace(fsync=full))
     with pytest.raises(InfrastructureError, match="is full") as caught:
-        weights.fetch_weights(PINNED)
+        model_files.fetch_weights(PINNED)
     assert not isinstance(caught.value, DownloadError)
     assert len(shard_gets(server)) <= len(SHARDS)
 
 
 def test_metadata_is_not_the_model(server):
-    folder = weights.fetch_metadata(PINNED)
+    folder = model_files.fetch_metadata(PINNED)
     assert (folder / "tokenization.py").is_file() and (folder / "tiktoken.model").is_file()
-    assert weights.bytes_to_fetch(PINNED) == sum(len(server.files[name]) for name in SHARDS)
+    assert model_files.bytes_to_fetch(PINNED) == sum(len(server.files[name]) for name in SHARDS)
     with pytest.raises(BadInput, match="does not hold toy"):
-        weights.fetch_weights(changed(config={"vocab_size": 8}))
+        model_files.fetch_weights(changed(config={"vocab_size": 8}))
     assert shard_gets(server) == []
 
 
 def test_asking_downloads_nothing(server, folder, tmp_path):
-    assert weights.bytes_to_fetch(PINNED) == sum(path.stat().st_size for path in folder.iterdir())
+    assert model_files.bytes_to_fetch(PINNED) == sum(
+        path.stat().st_size for path in folder.iterdir()
+    )
     server.lists_sizes = False
-    assert weights.bytes_to_fetch(changed(size_bytes=123)) == 123
-    assert weights.bytes_to_fetch(PINNED) == 0
+    assert model_files.bytes_to_fetch(changed(size_bytes=123)) == 123
+    assert model_files.bytes_to_fetch(PINNED) == 0
     assert hub.resolve_revision(REPO, "main") == COMMIT
     assert server.gets == [] and not (tmp_path / "cache").exists()
 
 
-@pytest.mark.parametrize("call", [weights.bytes_to_fetch, weights.fetch_weights])
+@pytest.mark.parametrize("call", [model_files.bytes_to_fetch, model_files.fetch_weights])
 @pytest.mark.parametrize(
     ("access", "token", "keys", "message"),
     [
@@ -226,43 +232,47 @@ def test_refusals(server, monkeypatch, call, access, token, keys, message):
 def test_a_token_opens_a_gated_model(server, monkeypatch):
     server.access = "gated"
     monkeypatch.setenv("HF_TOKEN", server.token)
-    assert weights.bytes_to_fetch(PINNED) > 0
-    assert weights.fetch_weights(PINNED).revision == COMMIT
+    assert model_files.bytes_to_fetch(PINNED) > 0
+    assert model_files.fetch_weights(PINNED).revision == COMMIT
 
 
 def test_a_silent_hub_is_given_up(server, monkeypatch):
     server.answers = False
     monkeypatch.setattr(hub, "QUICK_ANSWER_S", 0.2)
     with pytest.raises(DownloadError, match=r"no answer in 0\.2 s"):
-        weights.bytes_to_fetch(PINNED)
+        model_files.bytes_to_fetch(PINNED)
 
 
 @pytest.mark.parametrize("levels_up", [None, 0, 2, 3, 4])
 def test_the_user_s_cache_is_used_in_place(server, snapshot, levels_up):
     path = None if levels_up is None else str([snapshot, *snapshot.parents][levels_up])
     model = changed(path=path)
-    record = weights.fetch_weights(model)
+    record = model_files.fetch_weights(model)
     assert (record.path, record.revision) == (str(snapshot), COMMIT)
-    assert (weights.local_folder(model), weights.bytes_to_fetch(model)) == (snapshot, 0)
+    assert (model_files.local_folder(model), model_files.bytes_to_fetch(model)) == (snapshot, 0)
     assert server.requests == []
 
 
 @pytest.mark.parametrize("lost", [BIG, "tokenization.py", "tiktoken.model"])
 def test_half_a_snapshot_in_the_user_s_cache_is_passed_over(snapshot, lost):
     (snapshot / lost).unlink()
-    assert weights.bytes_to_fetch(PINNED) > 0
-    assert weights.fetch_weights(PINNED).path == str(weights.local_folder(PINNED)) != str(snapshot)
+    assert model_files.bytes_to_fetch(PINNED) > 0
+    assert (
+        model_files.fetch_weights(PINNED).path
+        == str(model_files.local_folder(PINNED))
+        != str(snapshot)
+    )
 
 
 def test_the_user_s_cache_is_refused_but_never_repaired(snapshot):
     flip_last_byte(snapshot / SHARDS[1])
     with pytest.raises(BadInput, match=f"{SHARDS[1]} does not have the SHA-256"):
-        weights.fetch_weights(PINNED)
+        model_files.fetch_weights(PINNED)
     assert (snapshot / SHARDS[1]).is_file()
     with pytest.raises(BadInput, match=f"no snapshot of revision v2.*{COMMIT}"):
-        weights.inspect_folder(at(snapshot.parents[1], revision="v2"))
+        model_files.inspect_folder(at(snapshot.parents[1], revision="v2"))
     with pytest.raises(BadInput, match="cache without org/other"):
-        weights.inspect_folder(at(snapshot.parents[2], repo="org/other"))
+        model_files.inspect_folder(at(snapshot.parents[2], repo="org/other"))
 
 
 def test_links_are_followed_to_what_must_be_mounted(snapshot, folder, tmp_path):
@@ -271,12 +281,12 @@ def test_links_are_followed_to_what_must_be_mounted(snapshot, folder, tmp_path):
     shared.parent.mkdir(parents=True)
     blob.rename(shared)
     blob.symlink_to(os.path.relpath(shared, blob.parent))
-    assert weights.fetch_weights(PINNED).path == str(snapshot)
-    assert weights.folders_to_mount(snapshot) == [store, snapshot.parents[1]]
-    assert weights.folders_to_mount(folder) == [folder]
+    assert model_files.fetch_weights(PINNED).path == str(snapshot)
+    assert model_files.folders_to_mount(snapshot) == [store, snapshot.parents[1]]
+    assert model_files.folders_to_mount(folder) == [folder]
     (tmp_path / "disk").mkdir()
     (folder / BIG).symlink_to((folder / BIG).rename(tmp_path / "disk" / BIG))
-    assert weights.folders_to_mount(folder) == [tmp_path / "disk", folder]
+    assert model_files.folders_to_mount(folder) == [tmp_path / "disk", folder]
 
 
 @pytest.mark.parametrize(
@@ -295,7 +305,7 @@ def test_links_are_followed_to_what_must_be_mounted(snapshot, folder, tmp_path):
 def test_a_damaged_file_is_named(folder, name, damage, message):
     damage(folder / name)
     with pytest.raises(BadInput, match=f"{name} {message}"):
-        weights.inspect_folder(at(folder))
+        model_files.inspect_folder(at(folder))
 
 
 @pytest.mark.parametrize("indexed", [True, False])
@@ -307,35 +317,35 @@ def test_every_bad_shard_is_in_one_message(folder, indexed):
     (folder / SHARDS[2]).write_text(POINTER)
     each = f"{BIG} is truncated: 1,048,576.*\n  {SHARDS[1]} is missing\n  {SHARDS[2]} is a Git LFS"
     with pytest.raises(BadInput, match=each):
-        weights.fetch_weights(at(folder))
+        model_files.fetch_weights(at(folder))
 
 
 def test_a_long_list_is_cut_but_shows_each_kind_of_fault(folder):
     (folder / shards.INDEX).unlink()
     (folder / "z-96-of-96.safetensors").write_text(POINTER)
     with pytest.raises(BadInput, match=r"z-96-of-96\.safetensors is a Git LFS.*\n  and 86 more"):
-        weights.inspect_folder(at(folder))
+        model_files.inspect_folder(at(folder))
 
 
 def test_a_draft_needs_no_tokenizer(tmp_path):
     folder = write_model(tmp_path / "draft")
     (folder / "tokenizer.json").unlink()
     (folder / "config.json").write_text("{}")
-    record = weights.fetch_weights(at(folder), tokenizer=False)
+    record = model_files.fetch_weights(at(folder), tokenizer=False)
     assert (record.tokenizer_sha256, record.vocab_size) == ("", 0)
-    assert weights.fetch_metadata(at(folder), tokenizer=False) == folder
+    assert model_files.fetch_metadata(at(folder), tokenizer=False) == folder
 
 
 def test_weights_are_known_by_their_content_and_hashed_once(tmp_path, monkeypatch):
     here, there = write_model(tmp_path / "here"), write_model(tmp_path / "there")
     (there / "README.md").write_text("not a model file")
-    first = weights.fetch_weights(Model(name="toy", path=str(here)))
-    assert weights.fetch_weights(Model(name="toy", path=str(there))).sha256 == first.sha256
+    first = model_files.fetch_weights(Model(name="toy", path=str(here)))
+    assert model_files.fetch_weights(Model(name="toy", path=str(there))).sha256 == first.sha256
     with monkeypatch.context() as patch:
         patch.delattr(hashes, "_read")
-        assert weights.fetch_weights(Model(name="toy", path=str(here))) == first
+        assert model_files.fetch_weights(Model(name="toy", path=str(here))) == first
     write_shard(here / "model.safetensors", data=b"\1" * 8)
-    assert weights.fetch_weights(Model(name="toy", path=str(here))).sha256 != first.sha256
+    assert model_files.fetch_weights(Model(name="toy", path=str(here))).sha256 != first.sha256
 
 
 @pytest.mark.parametrize(
@@ -349,13 +359,13 @@ def test_weights_are_known_by_their_content_and_hashed_once(tmp_path, monkeypatc
 def test_a_folder_that_is_no_model(tmp_path, lost, message):
     (write_model(tmp_path / "model") / lost).unlink()
     with pytest.raises(BadInput, match=message):
-        weights.fetch_weights(Model(name="toy", path=str(tmp_path / "model")))
+        model_files.fetch_weights(Model(name="toy", path=str(tmp_path / "model")))
 
 
 @pytest.mark.engine
 def test_a_branch_is_recorded_as_its_commit(user_cache):
     pinned = load_recipe("cpu-smoke").model
-    record = weights.fetch_weights(pinned.model_copy(update={"revision": "main"}))
+    record = model_files.fetch_weights(pinned.model_copy(update={"revision": "main"}))
     assert len(record.revision) == 40
     assert (Path(record.path) / "model.safetensors").is_file()
 
@@ -363,6 +373,6 @@ def test_a_branch_is_recorded_as_its_commit(user_cache):
 def test_another_model_cannot_run_under_a_shipped_name(tmp_path):
     folder = write_model(tmp_path / "model")
     with pytest.raises(BadInput, match=r"does not hold smollm2-135m-instruct \(hidden_size: 576"):
-        weights.fetch_weights(load_recipe("cpu-smoke", [f"model.path={folder}"]).model)
+        model_files.fetch_weights(load_recipe("cpu-smoke", [f"model.path={folder}"]).model)
     named = load_recipe("cpu-smoke", [f"model={{name: toy, path: {folder}}}"]).model
-    assert weights.fetch_weights(named).vocab_size == 1000
+    assert model_files.fetch_weights(named).vocab_size == 1000

@@ -18,7 +18,7 @@ from k3repro.core.errors import BadInput
 from k3repro.core.files import write_atomically
 from k3repro.core.paths import cache_dir
 from k3repro.core.specs import Model, is_commit
-from k3repro.tasks.provision.shards import list_files
+from k3repro.weights.shards import list_files
 
 Part = Literal["whole", "metadata"]
 

@@ -12,7 +12,7 @@ from k3repro.environments.loading.catalog import ROOT
 from k3repro.machines.folders import open_folder, scratch_folder
 from k3repro.machines.use_notes import keys_of, note_use
 from k3repro.runtimes.engine import Engine
-from k3repro.tasks.provision import shards
+from k3repro.weights import shards
 
 _MODEL_FILES = ("config.json", "model.safetensors")
 _SNAPSHOT = Path("snapshots", "generated")
