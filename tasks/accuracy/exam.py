@@ -11,11 +11,11 @@ from k3repro.core.check_work import MOST_AT_ONCE
 from k3repro.core.errors import BadInput
 from k3repro.core.progress import step
 from k3repro.core.threads import started
+from k3repro.loadgen.draws import shuffled
 from k3repro.tasks.accuracy.client import Completer
 from k3repro.tasks.accuracy.dataset import Problem, load_dataset
 from k3repro.tasks.accuracy.marking import MARK, number_in, text_in
 from k3repro.tasks.accuracy.verdicts import accuracy_verdict
-from k3repro.tasks.traffic.draws import shuffled
 
 _INSTRUCTION = f"Answer each question. End each answer with {MARK} and the final answer alone.\n\n"
 _NEXT_QUESTION = "\nQuestion:"

@@ -11,10 +11,10 @@ from k3repro.core.check_specs import RetrievalCheck
 from k3repro.core.check_work import recall_tokens
 from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.progress import step
+from k3repro.loadgen.draws import shuffled, words
 from k3repro.tasks.accuracy.client import Completer, Completion
 from k3repro.tasks.accuracy.recall import first_code, recalled
 from k3repro.tasks.accuracy.verdicts import retrieval_verdict
-from k3repro.tasks.traffic.draws import shuffled, words
 from k3repro.tasks.traffic.template import PROBES, template_from
 from k3repro.tasks.traffic.tokenizer import Encoded, Tokenizer
 

@@ -13,11 +13,11 @@ from k3repro.core.progress import step
 from k3repro.core.records import UNCHECKED
 from k3repro.core.secrets import REDACTED
 from k3repro.core.workloads import CellKey
-from k3repro.tasks.benchmark.answer import Request
+from k3repro.loadgen.dialect import Request
+from k3repro.loadgen.load import Load
+from k3repro.loadgen.pool import NO_CONNECTION
 from k3repro.tasks.benchmark.bench_requests import DIALECTS, Batch, Order, prepare
 from k3repro.tasks.benchmark.discovery import no_server
-from k3repro.tasks.benchmark.load import Load
-from k3repro.tasks.benchmark.pool import NO_CONNECTION
 
 _MOST_REASONS = 10
 # Random prompts of two runs begin alike now and then, but not for long and not often.

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from k3repro.core.errors import BadInput
 from k3repro.core.progress import log
 from k3repro.core.workloads import Workload
-from k3repro.tasks.benchmark.address import Address
-from k3repro.tasks.benchmark.answer import Request
+from k3repro.loadgen.address import Address
+from k3repro.loadgen.dialect import Request
+from k3repro.loadgen.random_prompts import ordinary_tokens, random_prompts
 from k3repro.tasks.benchmark.chat_prompts import chat_prompts
 from k3repro.tasks.benchmark.discovery import FALLBACK_MODEL, SMALL_VOCABULARY, Discovery
 from k3repro.tasks.benchmark.generate import GENERATE, encode_request
 from k3repro.tasks.benchmark.openai_api import CHAT, COMPLETIONS, encode_chat, encode_completion
-from k3repro.tasks.benchmark.prompts import ordinary_tokens, random_prompts
 
 DIALECTS = {"sglang": GENERATE, "completions": COMPLETIONS, "chat": CHAT}
 MOST_INPUT_TOKENS = 200_000_000

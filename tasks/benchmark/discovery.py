@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from k3repro.core.errors import InfrastructureError
-from k3repro.tasks.benchmark.address import Address
+from k3repro.loadgen.address import Address
 from k3repro.tasks.benchmark.openai_api import messages
 
 FALLBACK_MODEL = "default"

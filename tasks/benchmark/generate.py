@@ -7,7 +7,7 @@ flag only makes `text` and `output_ids` hold what is new, instead of the whole a
 import msgspec
 
 from k3repro.core.workloads import Sampling
-from k3repro.tasks.benchmark.answer import CUT, Dialect, Request, Tally
+from k3repro.loadgen.dialect import CUT, Dialect, Request, Tally
 
 __all__ = ["GENERATE", "PATH", "Answer", "KeptAnswer", "Request", "encode_request"]
 

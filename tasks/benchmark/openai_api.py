@@ -5,7 +5,7 @@ import itertools
 import msgspec
 
 from k3repro.core.workloads import Sampling
-from k3repro.tasks.benchmark.answer import CUT, Dialect, Request, Tally
+from k3repro.loadgen.dialect import CUT, Dialect, Request, Tally
 
 
 def encode_completion(

@@ -17,10 +17,10 @@ from k3repro.core.repetition import repeated_share
 from k3repro.core.telemetry import power_metrics
 from k3repro.core.trust import why_never_trusted
 from k3repro.core.workloads import CellKey, Workload
+from k3repro.loadgen.load import Load
+from k3repro.loadgen.random_prompts import is_plain_random, ordinary_tokens
 from k3repro.machines.telemetry.sampler import Sampler
 from k3repro.tasks.benchmark.generate import encode_request
-from k3repro.tasks.benchmark.load import Load
-from k3repro.tasks.benchmark.prompts import is_plain_random, ordinary_tokens
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.cells import cell_prompts, longest_prompt

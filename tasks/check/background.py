@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from k3repro.core.check_records import LAPSED
-from k3repro.tasks.benchmark.answer import Dialect, Request
+from k3repro.loadgen.dialect import Dialect, Request
+from k3repro.loadgen.load import Load
 from k3repro.tasks.benchmark.generate import GENERATE
-from k3repro.tasks.benchmark.load import Load
 from k3repro.tasks.serve.api import Api
 
 # The server takes requests in the order of their arrival, so the load only has to arrive first.

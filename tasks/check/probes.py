@@ -7,8 +7,8 @@ from pathlib import Path
 
 from k3repro.core.check_specs import LogitCheck
 from k3repro.core.reference import Reference
+from k3repro.loadgen.draws import words
 from k3repro.tasks.serve.server import Server
-from k3repro.tasks.traffic.draws import words
 from k3repro.tasks.traffic.tokenizer import Tokenizer
 
 LONG = "long"

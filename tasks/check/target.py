@@ -12,7 +12,7 @@ from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.progress import log
 from k3repro.core.records import LaunchRecord
 from k3repro.core.reference import Reference, Setup
-from k3repro.tasks.benchmark.address import parse_address
+from k3repro.loadgen.address import parse_address
 from k3repro.tasks.benchmark.discovery import FALLBACK_MODEL, Discovery
 from k3repro.tasks.benchmark.generate import GENERATE, encode_request
 from k3repro.tasks.benchmark.openai_api import COMPLETIONS, encode_completion

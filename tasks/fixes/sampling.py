@@ -2,7 +2,7 @@
 
 from k3repro.core.errors import ServerError
 from k3repro.core.progress import step
-from k3repro.tasks.benchmark.prompts import random_prompts
+from k3repro.loadgen.random_prompts import random_prompts
 from k3repro.tasks.serve.api import Api
 
 _PROMPT_TOKENS = 16

@@ -2,7 +2,7 @@
 
 from k3repro.core.records import WeightsRecord
 from k3repro.core.specs import Recipe
-from k3repro.tasks.benchmark.prompts import is_plain_random, require_enough_tokens
+from k3repro.loadgen.random_prompts import is_plain_random, require_enough_tokens
 from k3repro.weights import model_files
 
 

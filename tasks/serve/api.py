@@ -1,8 +1,6 @@
 """SGLang's HTTP API, for everything that is not timed."""
 
 import contextlib
-import functools
-import ssl
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,14 +8,9 @@ from typing import Any
 import httpx
 
 from k3repro.core.errors import ServerError, Stalled
+from k3repro.core.tls import tls_context
 
 _FLUSH_WAIT_S = 30
-
-
-@functools.cache
-def tls_context() -> ssl.SSLContext:
-    """The system's certificates, or those in SSL_CERT_FILE."""
-    return ssl.create_default_context()
 
 
 @dataclass(frozen=True)

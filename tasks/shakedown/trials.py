@@ -9,9 +9,9 @@ from k3repro.core.errors import ServerError
 from k3repro.core.specs import Recipe
 from k3repro.core.threads import started
 from k3repro.core.workloads import CellKey, Sampling, Workload
+from k3repro.loadgen.load import Load
+from k3repro.loadgen.random_prompts import random_prompts
 from k3repro.tasks.benchmark.generate import encode_request
-from k3repro.tasks.benchmark.load import Load
-from k3repro.tasks.benchmark.prompts import random_prompts
 from k3repro.tasks.check.client import Ask, SglangClient, Unsupported, WrongAnswer
 from k3repro.tasks.check.examination import SAMPLINGS
 from k3repro.tasks.check.probes import ProbePrompt, can_score

@@ -7,8 +7,8 @@ import numpy as np
 
 from k3repro.core.workloads import CellKey, Workload
 from k3repro.inputs.traces import Shape
-from k3repro.tasks.benchmark.prompts import is_plain_random, ordinary_tokens, random_prompts
-from k3repro.tasks.traffic.draws import Seed, shuffled, words
+from k3repro.loadgen.draws import Seed, shuffled, words
+from k3repro.loadgen.random_prompts import is_plain_random, ordinary_tokens, random_prompts
 from k3repro.tasks.traffic.material import Material
 from k3repro.tasks.traffic.prompt import Ids, Prompt, shared_starts
 from k3repro.tasks.traffic.shapes import cell_shapes, sample_shapes

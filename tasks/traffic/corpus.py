@@ -10,11 +10,11 @@ from k3repro.core.errors import BadInput, DownloadError
 from k3repro.core.files import file_sha256, write_atomically
 from k3repro.core.paths import cache_dir
 from k3repro.core.secrets import REDACTED
+from k3repro.core.tls import tls_context
 from k3repro.core.withheld import is_lost, revealed
 from k3repro.core.workloads import Corpus
 from k3repro.inputs.passages import parse_passages
 from k3repro.inputs.saved_text import LARGEST_BYTES, read_bytes
-from k3repro.tasks.serve.api import tls_context
 from k3repro.tasks.traffic.generated_text import generated_file
 
 _TIMEOUT_S = 8

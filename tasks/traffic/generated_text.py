@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Literal
 
-from k3repro.tasks.traffic.draws import words
+from k3repro.loadgen.draws import words
 
 _PASSAGES = 480
 _QUESTIONS = 400

@@ -7,8 +7,8 @@ from k3repro.core.progress import log
 from k3repro.core.specs import Recipe
 from k3repro.core.workloads import Workload
 from k3repro.inputs.traces import loaded_shapes
+from k3repro.loadgen.random_prompts import is_plain_random, require_enough_tokens
 from k3repro.runtimes.engine import Engine
-from k3repro.tasks.benchmark.prompts import is_plain_random, require_enough_tokens
 from k3repro.tasks.traffic.corpus import corpus_passages
 from k3repro.tasks.traffic.material import Material, Text
 from k3repro.tasks.traffic.template import PROBES, template_from

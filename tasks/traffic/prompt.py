@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from k3repro.tasks.benchmark.prompts import prompts_sha256
+from k3repro.loadgen.random_prompts import prompts_sha256
 
 Ids = NDArray[np.uint32]
 

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from k3repro.core.workloads import CellKey, Share, Workload
 from k3repro.inputs.traces import Shape, loaded_shapes
-from k3repro.tasks.traffic.draws import Seed, poisson_arrivals_s, shuffled
+from k3repro.loadgen.draws import Seed, poisson_arrivals_s, shuffled
 
 
 def cell_shapes(workload: Workload, key: CellKey, seed: Seed) -> list[Shape]:

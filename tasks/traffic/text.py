@@ -10,7 +10,7 @@ import numpy as np
 
 from k3repro.core.workloads import Workload
 from k3repro.inputs.traces import Shape
-from k3repro.tasks.traffic.draws import Seed, shuffled, words
+from k3repro.loadgen.draws import Seed, shuffled, words
 from k3repro.tasks.traffic.material import Text
 from k3repro.tasks.traffic.prompt import Ids
 

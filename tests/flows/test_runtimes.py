@@ -9,7 +9,7 @@ import pytest
 
 from k3repro.analysis.summary import summarise
 from k3repro.core.errors import BadInput, InfrastructureError
-from k3repro.tasks.serve.api import tls_context
+from k3repro.core.tls import tls_context
 from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import query
 from tests.doubles.fake_engine import write_site_packages

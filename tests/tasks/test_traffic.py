@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from k3repro.core.errors import BadInput, DownloadError, ServerError
 from k3repro.core.workloads import CellKey, Corpus, Workload
 from k3repro.environments.loading.loader import load_recipe
-from k3repro.tasks.benchmark.prompts import prompts_sha256, random_prompts
+from k3repro.loadgen.random_prompts import prompts_sha256, random_prompts
 from k3repro.tasks.provision.engine import provision_engine
 from k3repro.tasks.traffic import Material, cell_prompts, longest_prompt, traffic_sha256
 from k3repro.tasks.traffic.corpus import corpus_passages

@@ -21,6 +21,15 @@ MODULES: dict[str, str | None] = {
     "environments.tree": "environments.loading.tree",
     "environments.validation": "environments.loading.validation",
     "environments.workload_rules": "environments.loading.rules",
+    "tasks.benchmark.address": "loadgen.address",
+    "tasks.benchmark.answer": "loadgen.dialect",
+    "tasks.benchmark.connection": "loadgen.exchange",
+    "tasks.benchmark.load": "loadgen.load",
+    "tasks.benchmark.pool": "loadgen.pool",
+    "tasks.benchmark.prompts": "loadgen.random_prompts",
+    "tasks.benchmark.self_check": "loadgen.self_check",
+    "tasks.benchmark.sse": "loadgen.sse",
+    "tasks.benchmark.stalls": "loadgen.stalls",
     "tasks.doctor.gpus": "machines.gpus.discovery",
     "tasks.doctor.gpus_amd": "machines.gpus.amd",
     "tasks.doctor.gpus_nvidia": "machines.gpus.nvidia",
@@ -59,6 +68,7 @@ MODULES: dict[str, str | None] = {
     "tasks.telemetry.nvidia": "machines.telemetry.nvidia",
     "tasks.telemetry.on_node": "machines.telemetry.on_node",
     "tasks.telemetry.sampler": "machines.telemetry.sampler",
+    "tasks.traffic.draws": "loadgen.draws",
 }
 """Each module that is gone, with the one that has its names. None if `NAMES` lists them all."""
 
@@ -99,6 +109,8 @@ NAMES: dict[str, dict[str, str]] = {
         "PAIRED": "core.check_records",
         "RETRIEVAL": "core.check_records",
     },
+    "tasks.benchmark.connection": {"Exchange": "loadgen.exchange:HttpExchange"},
+    "tasks.benchmark.pool": {"Pool": "loadgen.pool:ConnectionPool"},
     "tasks.check.suite": {
         "ALONG_REFERENCE": "core.check_records",
         "DECODE": "core.check_records",
@@ -119,6 +131,7 @@ NAMES: dict[str, dict[str, str]] = {
     },
     "tasks.provision.registry": {"Reference": "runtimes.image_registry:ImageName"},
     "tasks.provision.runtime": {"environment_without_secrets": "machines.supervised"},
+    "tasks.serve.api": {"tls_context": "core.tls"},
     "tasks.telemetry": {
         "Sampler": "machines.telemetry.sampler",
         "sampling": "machines.telemetry.sampler",

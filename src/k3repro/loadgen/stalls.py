@@ -1,25 +1,25 @@
 """Telling a silent server, and a stream that it has forgotten, from one that is only busy."""
 
-from k3repro.tasks.benchmark.connection import Exchange
+from k3repro.loadgen.exchange import HttpExchange
 
 
 class StallWatch:
     """Only tokens are signs of life. A proxy's keep-alives are not."""
 
     def __init__(self, timeout_s: float) -> None:
-        self.open: dict[Exchange, int] = {}
+        self.open: dict[HttpExchange, int] = {}
         """Each with the tokens that it asked for."""
         self._timeout_s = timeout_s
         self._life_s = 0.0
         self._newest_answered_s = 0.0
         """When the newest request that has had a token was sent."""
 
-    def add(self, exchange: Exchange, output_tokens: int) -> None:
+    def add(self, exchange: HttpExchange, output_tokens: int) -> None:
         if not self.open:
             self._life_s = exchange.sent_s
         self.open[exchange] = output_tokens
 
-    def remove(self, exchange: Exchange) -> None:
+    def remove(self, exchange: HttpExchange) -> None:
         del self.open[exchange]
         self._note(exchange)
 
@@ -46,7 +46,7 @@ class StallWatch:
         for exchange in self.open:
             exchange.abandon(reason)
 
-    def _note(self, exchange: Exchange) -> None:
+    def _note(self, exchange: HttpExchange) -> None:
         if times_s := exchange.answer.chunk_times_s:
             self._life_s = max(self._life_s, times_s[-1])
             self._newest_answered_s = max(self._newest_answered_s, exchange.sent_s)

@@ -8,8 +8,8 @@ import pytest
 
 from k3repro.core.headroom import client_limit
 from k3repro.core.metrics import cell_metrics
-from k3repro.tasks.benchmark.answer import Request
-from k3repro.tasks.benchmark.load import Load
+from k3repro.loadgen.dialect import Request
+from k3repro.loadgen.load import Load
 from tests.doubles.scripted_server import HEAD, KEEP_OPEN, events, generated, serving
 
 
@@ -85,7 +85,7 @@ def test_stop_keeps_what_has_ended_and_the_collector_is_back():
 
 
 def test_a_pile_up_names_the_client(url, monkeypatch):
-    monkeypatch.setattr("k3repro.tasks.benchmark.load.most_connections", lambda: 2)
+    monkeypatch.setattr("k3repro.loadgen.load.most_connections", lambda: 2)
     records = Load(url, [request(arrival_s=0.0)] * 3, None, 30).run()
     assert [(record.error or "")[:12] for record in records] == ["", "", "client limit"]
 

@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from k3repro.core.errors import BadInput
 from k3repro.core.metrics import cell_metrics
 from k3repro.core.workloads import Sampling
+from k3repro.loadgen.load import Load
+from k3repro.loadgen.random_prompts import prompts_sha256, random_prompts
+from k3repro.loadgen.sse import EventParser
 from k3repro.machines.ports import free_ports
 from k3repro.tasks.benchmark.generate import encode_request
-from k3repro.tasks.benchmark.load import Load
-from k3repro.tasks.benchmark.prompts import prompts_sha256, random_prompts
-from k3repro.tasks.benchmark.sse import EventParser
 
 GREEDY = Sampling()
 

@@ -11,8 +11,8 @@ import socket
 from collections.abc import Callable
 
 from k3repro.core.errors import InfrastructureError
-from k3repro.tasks.benchmark.address import Address
-from k3repro.tasks.benchmark.connection import Exchange, http_post
+from k3repro.loadgen.address import Address
+from k3repro.loadgen.exchange import HttpExchange, http_post
 
 NO_CONNECTION = "no connection"
 CLIENT_LIMIT = "client limit"
@@ -22,7 +22,7 @@ _CLIENT_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _STALE_WITHIN_S = 1.0
 
 
-class Pool:
+class ConnectionPool:
     def __init__(self, address: Address, path: str, key: str | None, clock: Callable[[], float]):
         self._address, self._target = address, address.target(path)
         self._key, self._clock = key, clock
@@ -36,7 +36,7 @@ class Pool:
         except OSError as error:
             self._unresolved = error
 
-    async def post(self, body: bytes, exchange: Exchange) -> float:
+    async def post(self, body: bytes, exchange: HttpExchange) -> float:
         """Returns when the exchange ended."""
         keep_alive = self._tls is not None
         message = http_post(self._address.authority, self._target, body, self._key, keep_alive)
@@ -84,7 +84,7 @@ class Pool:
                 return transport
         return None
 
-    async def _connect(self, exchange: Exchange) -> asyncio.Transport | None:
+    async def _connect(self, exchange: HttpExchange) -> asyncio.Transport | None:
         """A name may have several addresses. The one that answered is tried first from then on."""
         reason = _why(self._unresolved)
         for host in self._hosts:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
 from k3repro.core.errors import BadInput
+from k3repro.core.tls import tls_context
 
 _API_PATH = re.compile(r"(/generate|(/v1)?(/chat)?/completions|/v1(/models)?)$")
 
@@ -28,12 +29,7 @@ class Address:
 
     @property
     def tls(self) -> ssl.SSLContext | None:
-        if not self.secure:
-            return None
-        # That module imports httpx, which would delay the first request over plain HTTP too.
-        from k3repro.tasks.serve.api import tls_context
-
-        return tls_context()
+        return tls_context() if self.secure else None
 
     def target(self, path: str) -> str:
         """A gateway's own spelling of an API's path, without `/v1`, is kept."""

@@ -1,14 +1,13 @@
 """Prompts as token ids, so that no tokenizer can change their length."""
 
 import hashlib
-import json
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from k3repro.core.errors import BadInput
 from k3repro.core.workloads import Workload
+from k3repro.loadgen.draws import Seed, words
 
 Prompts = NDArray[np.uint32]
 """One row a request."""
@@ -27,17 +26,13 @@ def require_enough_tokens(requests: int, vocab_size: int) -> None:
         )
 
 
-def random_prompts(seed: Sequence[object], requests: int, length: int, vocab_size: int) -> Prompts:
-    """Uniform random ids. No two prompts share a first token, so none can hit another's cache.
-
-    SHAKE-256 is the generator: unlike NumPy's and Python's, its stream is the same for ever.
-    """
+def random_prompts(seed: Seed, requests: int, length: int, vocab_size: int) -> Prompts:
+    """Uniform random ids. No two prompts share a first token, so none can hit another's cache."""
     require_enough_tokens(requests, vocab_size)
     pool = ordinary_tokens(vocab_size)
-    stream = hashlib.shake_256(json.dumps(list(seed)).encode())
-    words = np.frombuffer(stream.digest(4 * (len(pool) + requests * length)), dtype="<u4")
-    offsets = (words[len(pool) :] % len(pool)).reshape(requests, length)
-    offsets[:, 0] = np.argsort(words[: len(pool)], kind="stable")[:requests]
+    drawn = words(seed, len(pool) + requests * length)
+    offsets = (drawn[len(pool) :] % len(pool)).reshape(requests, length)
+    offsets[:, 0] = np.argsort(drawn[: len(pool)], kind="stable")[:requests]
     return np.asarray(offsets + pool.start, dtype=np.uint32)
 
 

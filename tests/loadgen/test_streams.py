@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
-from k3repro.tasks.benchmark.address import Address, parse_address
-from k3repro.tasks.benchmark.answer import Request
+from k3repro.loadgen.address import Address, parse_address
+from k3repro.loadgen.dialect import Request
+from k3repro.loadgen.load import Load
 from k3repro.tasks.benchmark.generate import GENERATE
-from k3repro.tasks.benchmark.load import Load
 from k3repro.tasks.benchmark.openai_api import CHAT
 from tests.doubles.scripted_server import (
     CHUNKED,

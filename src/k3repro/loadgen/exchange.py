@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import httptools
 
-from k3repro.tasks.benchmark.answer import CUT, Tally
-from k3repro.tasks.benchmark.sse import LONGEST_EVENT_BYTES, EventParser, EventTooLong, NamedEvent
+from k3repro.loadgen.dialect import CUT, Tally
+from k3repro.loadgen.sse import LONGEST_EVENT_BYTES, EventParser, EventTooLong, NamedEvent
 
 _LONGEST_ERROR_BYTES = 1000
 _LONGEST_HEAD_BYTES = 2**20
@@ -32,7 +32,7 @@ def http_post(
     return "\r\n".join(lines).encode() + b"\r\n\r\n" + body
 
 
-class Exchange(asyncio.Protocol):
+class HttpExchange(asyncio.Protocol):
     """Feeds a response to a `Tally`. The `on_*` methods are httptools' callbacks."""
 
     def __init__(

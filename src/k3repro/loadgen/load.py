@@ -11,14 +11,14 @@ from dataclasses import replace
 import uvloop
 
 from k3repro.core.cell_records import ClientUsage, RequestRecord
-from k3repro.tasks.benchmark.address import parse_address
-from k3repro.tasks.benchmark.answer import Dialect, Request
-from k3repro.tasks.benchmark.connection import Exchange
+from k3repro.loadgen.address import parse_address
+from k3repro.loadgen.dialect import Dialect, Request
+from k3repro.loadgen.exchange import HttpExchange
+from k3repro.loadgen.pool import CLIENT_LIMIT, ConnectionPool, allow_connections, most_connections
+from k3repro.loadgen.self_check import SelfCheck, collector
+from k3repro.loadgen.sse import LONGEST_EVENT_BYTES
+from k3repro.loadgen.stalls import StallWatch
 from k3repro.tasks.benchmark.generate import GENERATE, KeptAnswer
-from k3repro.tasks.benchmark.pool import CLIENT_LIMIT, Pool, allow_connections, most_connections
-from k3repro.tasks.benchmark.self_check import SelfCheck, collector
-from k3repro.tasks.benchmark.sse import LONGEST_EVENT_BYTES
-from k3repro.tasks.benchmark.stalls import StallWatch
 
 __all__ = ["Load", "allow_connections"]
 
@@ -56,7 +56,7 @@ class Load:
         self._concurrency, self._deadline_s = concurrency, deadline_s
         self._new_tally = KeptAnswer if keep_output and dialect is GENERATE else dialect.new_tally
         self._kept: dict[int, KeptAnswer] = {}
-        self._pool = Pool(parse_address(url), dialect.path, key, self._clock)
+        self._pool = ConnectionPool(parse_address(url), dialect.path, key, self._clock)
         self._most_open = most_connections()
         self._watch = StallWatch(stall_timeout_s)
         self._stop = threading.Event()
@@ -146,7 +146,7 @@ class Load:
             )
             return answer.record(index, request, self._clock(), self._clock())
         longest_bytes = LONGEST_EVENT_BYTES + _EVENT_BYTES_PER_TOKEN * request.output_tokens
-        exchange = Exchange(answer, self._clock, longest_bytes)
+        exchange = HttpExchange(answer, self._clock, longest_bytes)
         self._watch.add(exchange, request.output_tokens)
         try:
             ended_s = await self._pool.post(request.body, exchange)

@@ -1,0 +1,1 @@
+"""The streaming load generator. It knows no engine: a dialect says how requests are answered."""
