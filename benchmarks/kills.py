@@ -89,7 +89,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="k3repro-kills-") as name:
         folder = Path(name)
         isolate(folder, options.cache)
-        from k3repro.flows.api import api_for_one_run
+        from k3repro.flows.support.prefect_api import api_for_one_run
 
         # Imported once here, rather than by each forked command.
         for module in ("flows.reproduce", "tasks.store.importing", "expectations.runner"):

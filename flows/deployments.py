@@ -10,11 +10,11 @@ from prefect.exceptions import ObjectNotFound
 from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.core.progress import log
 from k3repro.environments.loading.matrices import load_matrix
-from k3repro.flows import api
 from k3repro.flows.nightly import nightly
-from k3repro.flows.registering import module_deployment
 from k3repro.flows.reproduce import reproduce
-from k3repro.flows.scheduling import check_matrix, scheduled
+from k3repro.flows.support import prefect_api
+from k3repro.flows.support.deployment import module_deployment
+from k3repro.flows.support.schedule import check_matrix, scheduled
 
 
 def deployments() -> list[RunnerDeployment]:
@@ -34,10 +34,10 @@ def serve_deployments(
     if matrix:
         check_matrix(matrix)
     with ExitStack() as stack:
-        url = api.configured_url()
+        url = prefect_api.configured_url()
         if url is None:
-            url = stack.enter_context(api.local_server(host, port))
-        elif not api.is_reachable():
+            url = stack.enter_context(prefect_api.local_server(host, port))
+        elif not prefect_api.is_reachable():
             raise InfrastructureError(
                 f"Prefect at {url} does not answer; start it, or unset PREFECT_API_URL to have "
                 "a local server started"

@@ -14,7 +14,7 @@ from prefect.states import Completed, Failed
 from k3repro.core.errors import K3ReproError
 from k3repro.core.matrix import Job
 from k3repro.core.secrets import redact_text
-from k3repro.flows.outcome import logs_in_prefect
+from k3repro.flows.support.run_state import logs_in_prefect
 from k3repro.tasks.nightly.exchange import Exchange
 from k3repro.tasks.nightly.measuring import run_of
 from k3repro.tasks.nightly.steps import measure

@@ -10,10 +10,10 @@ from prefect.states import Completed
 from k3repro.core.errors import InfrastructureError, K3ReproError, UntrustedResult
 from k3repro.core.nightly import EntryOutcome
 from k3repro.environments.loading.matrices import load_matrix
-from k3repro.flows.notifying import notify
-from k3repro.flows.outcome import logs_in_prefect
-from k3repro.flows.results import results_of
-from k3repro.flows.turns import turn_of_this_night
+from k3repro.flows.support.night_lock import turn_of_this_night
+from k3repro.flows.support.night_results import results_of
+from k3repro.flows.support.notifications import notify
+from k3repro.flows.support.run_state import logs_in_prefect
 from k3repro.tasks.nightly.planning import plan_night
 from k3repro.tasks.nightly.steps import emit, judge, report_night
 

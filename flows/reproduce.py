@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from prefect import flow
 
 from k3repro.core.records import RunRecord
-from k3repro.flows.outcome import progress_in_prefect, require_valid
+from k3repro.flows.support.run_state import progress_in_prefect, require_valid
 from k3repro.machines.telemetry.sampler import sampling
 from k3repro.tasks.accuracy.steps import check_accuracy, prepare_questions
 from k3repro.tasks.benchmark.steps import benchmark, benchmark_headline

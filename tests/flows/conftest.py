@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from k3repro.environments.loading.loader import load_recipe
-from k3repro.flows.api import api_for_one_run, configured_url
-from k3repro.flows.outcome import RunNotValid
 from k3repro.flows.reproduce import reproduce
+from k3repro.flows.support.prefect_api import api_for_one_run, configured_url
+from k3repro.flows.support.run_state import RunNotValid
 from k3repro.runtimes import plugin
 from k3repro.tasks.provision.engine import describe_engine, provision_engine
 from tests.support import ROOT

@@ -20,10 +20,11 @@ from k3repro.analysis.bundles.shareable import shareable
 from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.core.files import try_lock
 from k3repro.environments.loading.matrices import load_matrix
-from k3repro.flows import api, deployments, dispatch, turns
+from k3repro.flows import deployments
 from k3repro.flows.nightly import NightNotFine, nightly
-from k3repro.flows.results import results_of
-from k3repro.flows.scheduling import deploy_nightly
+from k3repro.flows.support import dispatch, night_lock, prefect_api
+from k3repro.flows.support.night_results import results_of
+from k3repro.flows.support.schedule import deploy_nightly
 from k3repro.machines.machine_lock import open_shared_lock
 from k3repro.machines.ports import LOOPBACK, free_ports
 from k3repro.machines.supervised import Process
@@ -55,7 +56,7 @@ def server(tmp_path_factory):
         patch.setenv("PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS", "2")
         patch.setenv("PREFECT_WORKER_QUERY_SECONDS", "2")
         with (
-            api.local_server(LOOPBACK, free_ports(1)[0]) as url,
+            prefect_api.local_server(LOOPBACK, free_ports(1)[0]) as url,
             httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
         ):
             patch.setenv("PREFECT_API_URL", url)
@@ -284,11 +285,14 @@ def test_nights_neither_overlap_nor_pile_up(server, tmp_path):
             )
             for state in states
         ]
-        assert [turns.why_obsolete(run) for run in missed] == [*["A later night is due."] * 2, None]
+        assert [night_lock.why_obsolete(run) for run in missed] == [
+            *["A later night is due."] * 2,
+            None,
+        ]
         run_flow(nightly, flow_run=missed[0])
         assert client.read_flow_run(missed[0].id).state.name == "Skipped"
         client.delete_deployment_schedule(deployment.id, deployment.schedules[0].id)
-    assert turns.why_obsolete(missed[-1]) == "Its schedule has been switched off."
+    assert night_lock.why_obsolete(missed[-1]) == "Its schedule has been switched off."
 
 
 def test_serve_and_prefect_yaml_offer_the_default(server, tmp_path, monkeypatch):

@@ -12,8 +12,8 @@ import psutil
 import pytest
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
-from k3repro.flows.api import call_regardless
 from k3repro.flows.reproduce import reproduce
+from k3repro.flows.support.prefect_api import call_regardless
 from k3repro.warehouse.folder import find_run
 from tests.support import BIN, background, k3repro, sets, wait_until
 

@@ -38,16 +38,16 @@ def run(matrix: str | None, exchange: str | None, as_json: bool) -> int:
 
     loaded = load_matrix(matrix, exchange)
     quieten_prefect()
-    from k3repro.flows import api
     from k3repro.flows.nightly import NightNotFine
     from k3repro.flows.nightly import nightly as night
-    from k3repro.flows.scheduling import check_settings, require_an_entry
+    from k3repro.flows.support import prefect_api
+    from k3repro.flows.support.schedule import check_settings, require_an_entry
 
     check_settings(loaded)
     require_an_entry(loaded)
     if loaded.exchange:
-        api.require_server()
-    with api.api_for_one_run():
+        prefect_api.require_server()
+    with prefect_api.api_for_one_run():
         try:
             outcomes, exit_code = night(loaded.reference, loaded.exchange), 0
         except NightNotFine as ending:
@@ -79,7 +79,7 @@ def deploy(matrix: str | None, exchange: str | None, pool: str, name: str) -> No
     from k3repro.environments.loading.matrices import load_matrix
 
     loaded = load_matrix(matrix, exchange)
-    from k3repro.flows.scheduling import deploy_nightly
+    from k3repro.flows.support.schedule import deploy_nightly
 
     pools = deploy_nightly(loaded, name, exchange, pool)
     head = f"nightly/{name} runs at {loaded.file.cron}, {loaded.timezone}. It needs these workers:"

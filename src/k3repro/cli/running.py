@@ -46,7 +46,7 @@ def run(
 
     RECIPE is a shipped name (see `k3repro list`) or a YAML file. The default is cpu-k3-mini.
     """
-    from k3repro.flows.private_server import private_server
+    from k3repro.flows.support.private_server import private_server
 
     # The server takes about as long to start as all that is imported here.
     with nullcontext() if os.environ.get("PREFECT_API_URL") else private_server() as private:
@@ -67,9 +67,9 @@ def run(
             with hiding("sqlalchemy"):
                 import k3repro.expectations.runner  # noqa: F401
             from k3repro.analysis.report.library import plotly_js
-            from k3repro.flows.api import call_regardless
-            from k3repro.flows.outcome import RunNotValid
             from k3repro.flows.reproduce import reproduce
+            from k3repro.flows.support.prefect_api import call_regardless
+            from k3repro.flows.support.run_state import RunNotValid
 
         with suppress(Exception):  # If it fails, the report says so, and the run is not lost.
             plotly_js()  # It is packed once, and the server may still be starting.

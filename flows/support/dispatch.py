@@ -16,7 +16,7 @@ from k3repro.core.errors import InfrastructureError
 from k3repro.core.matrix import Job
 from k3repro.core.progress import format_duration, log
 from k3repro.flows.entry import PULSE_LABEL, nightly_entry
-from k3repro.flows.registering import applied, module_deployment
+from k3repro.flows.support.deployment import applied, module_deployment
 
 SILENCE_S = 600
 _RETURN_S = 1800
@@ -24,7 +24,7 @@ _RETURN_S = 1800
 
 
 @dataclass
-class Pool:
+class WorkPool:
     client: SyncPrefectClient
     name: str
     worker_wait_s: float
@@ -68,14 +68,14 @@ class Pool:
 
 @dataclass
 class Dispatch:
-    pool: Pool
+    pool: WorkPool
     job: Job
     flow_run_id: UUID
     _sign: object = None
     _heard_at: float = field(default_factory=time.monotonic)
 
     @classmethod
-    def send(cls, pool: Pool, job: Job, exchange: str) -> "Dispatch":
+    def send(cls, pool: WorkPool, job: Job, exchange: str) -> "Dispatch":
         flow_run = run_deployment(
             pool.deployment(),
             parameters={"job": job.model_dump(mode="json"), "exchange": exchange},

@@ -22,8 +22,8 @@ from prefect.settings import (
 from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.core.paths import home_dir
 from k3repro.core.progress import log, step
-from k3repro.flows.link import PATIENCE_S, deliver_or_drop, link_of
-from k3repro.flows.private_server import PrivateServer, private_server, starting_server
+from k3repro.flows.support.link import PATIENCE_S, deliver_or_drop, link_of
+from k3repro.flows.support.private_server import PrivateServer, private_server, starting_server
 from k3repro.machines.leftovers import end_leftovers
 from k3repro.machines.ports import local_url, why_unavailable
 

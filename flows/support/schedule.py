@@ -11,10 +11,10 @@ from k3repro.core.errors import BadInput
 from k3repro.core.progress import log
 from k3repro.environments.loading.matrices import Matrix
 from k3repro.environments.loading.validation import MOST_PROBLEMS
-from k3repro.flows import api
 from k3repro.flows.nightly import nightly
-from k3repro.flows.notifying import load_block
-from k3repro.flows.registering import applied, module_deployment
+from k3repro.flows.support import prefect_api
+from k3repro.flows.support.deployment import applied, module_deployment
+from k3repro.flows.support.notifications import load_block
 from k3repro.tasks.nightly.exchange import Exchange
 from k3repro.tasks.nightly.planning import Night, plan_night
 
@@ -71,7 +71,7 @@ def deploy_nightly(matrix: Matrix, name: str, exchange: str | None, pool: str) -
             f'entries run in the work pool "{pool}", and would wait there for the night that '
             "waits for them; give the night another --pool"
         )
-    api.require_server()
+    prefect_api.require_server()
     deployment = scheduled(matrix, name, exchange, pool)
     template = ProcessWorker.get_default_base_job_template()
     with get_client(sync_client=True) as client:

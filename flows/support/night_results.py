@@ -9,7 +9,7 @@ from k3repro.core.errors import K3ReproError
 from k3repro.core.paths import home_dir
 from k3repro.core.progress import log
 from k3repro.environments.loading.matrices import Planned
-from k3repro.flows.dispatch import Dispatch, Pool
+from k3repro.flows.support.dispatch import Dispatch, WorkPool
 from k3repro.tasks.nightly.exchange import Exchange
 from k3repro.tasks.nightly.planning import Night, Result
 from k3repro.tasks.nightly.steps import measure
@@ -47,7 +47,7 @@ def _from_pools(night: Night, url: str) -> Iterator[Result]:
         log.warning("%s", error)
     with get_client(sync_client=True) as client:
         names = dict.fromkeys(planned.pool for planned in night.planned)
-        lanes = [_lane(night, Pool(client, n, night.matrix.worker_wait_s), url) for n in names]
+        lanes = [_lane(night, WorkPool(client, n, night.matrix.worker_wait_s), url) for n in names]
         try:
             while lanes:
                 for lane in list(lanes):
@@ -62,7 +62,7 @@ def _from_pools(night: Night, url: str) -> Iterator[Result]:
                 lane.close()
 
 
-def _lane(night: Night, pool: Pool, url: str) -> _Lane:
+def _lane(night: Night, pool: WorkPool, url: str) -> _Lane:
     """One entry at a time: its pool's machine could not measure two."""
     for planned in night.planned:
         if planned.pool == pool.name:
@@ -74,7 +74,7 @@ def _lane(night: Night, pool: Pool, url: str) -> _Lane:
 
 
 def _round_trip(
-    night: Night, planned: Planned, pool: Pool, exchange: Exchange
+    night: Night, planned: Planned, pool: WorkPool, exchange: Exchange
 ) -> Generator[None, None, Result]:
     job, dispatch, error = night.job(planned), None, None
     exchange.expect(job)

@@ -1,0 +1,1 @@
+"""The Prefect plumbing that the flows stand on."""
