@@ -22,7 +22,7 @@ from k3repro.core.cell_records import ClientUsage, RequestRecord
 from k3repro.core.metrics import cell_metrics
 from k3repro.core.records import RULES_VERSION, RunRecord
 from k3repro.core.workloads import CellKey
-from k3repro.tasks.gate.outcome import gated
+from k3repro.expectations.outcome import gated
 from k3repro.warehouse.cell_file import write_cell
 from k3repro.warehouse.folder import RunFolder
 from tests.doubles import fake_engine, records

@@ -15,7 +15,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.warehouse_runs import REQUESTS, Template, templates
-from k3repro.tasks.store.closing import refresh_warehouse, seal
+from k3repro.tasks.run.closing import seal
+from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.warehouse.database import warehouse_path
 from k3repro.warehouse.folder import run_folders
 from k3repro.warehouse.query import query

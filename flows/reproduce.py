@@ -14,10 +14,10 @@ from k3repro.tasks.doctor.steps import doctor, resolve_flags
 from k3repro.tasks.fixes.steps import probe_fixes, verify_fixes
 from k3repro.tasks.gate.steps import gate
 from k3repro.tasks.provision.steps import fetch_weights, lock, provision
+from k3repro.tasks.run.opening import open_run
+from k3repro.tasks.run.order import read_order
 from k3repro.tasks.serve.steps import launch, warm_nodes
 from k3repro.tasks.shakedown.steps import start_shakedown
-from k3repro.tasks.store.opening import open_run
-from k3repro.tasks.store.order import read_order
 from k3repro.tasks.store.steps import report, store
 from k3repro.tasks.traffic.steps import prepare_traffic
 

@@ -24,7 +24,7 @@ from k3repro.core.records import RunRecord
 from k3repro.core.secrets import redact_text
 from k3repro.core.trust import failures
 from k3repro.flows.support.link import PATIENCE_S, link_of, unlink
-from k3repro.tasks.store.tracker import ENDED, audience
+from k3repro.tasks.run.tracker import ENDED, audience
 
 _SHOWN_FAILURES = 5
 _LONGEST_CAUSE = 2000

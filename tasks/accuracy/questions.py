@@ -14,8 +14,8 @@ from k3repro.tasks.accuracy.client import SglangCompleter
 from k3repro.tasks.accuracy.exam import Exam, load_exam, measure_accuracy
 from k3repro.tasks.accuracy.retrieval import Haystack, build_haystack, measure_retrieval
 from k3repro.tasks.accuracy.verdicts import paired_verdict
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.server import Server
-from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.tokenizer import tokenizer_for
 from k3repro.warehouse.check_file import read_answers
 

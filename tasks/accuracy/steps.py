@@ -5,9 +5,9 @@ from prefect.cache_policies import NO_CACHE
 
 from k3repro.runtimes.engine import Engine
 from k3repro.tasks.accuracy.questions import Questions, put_questions, questions_for
-from k3repro.tasks.provision.steps import download_task
+from k3repro.tasks.retries import download_task
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.server import Server
-from k3repro.tasks.store.run import Run
 
 
 @download_task

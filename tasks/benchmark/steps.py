@@ -6,8 +6,8 @@ from prefect.cache_policies import NO_CACHE
 from k3repro.core.records import WeightsRecord
 from k3repro.machines.telemetry.sampler import Sampler
 from k3repro.tasks.benchmark.sweep import Sweep
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.server import Server
-from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.material import Material
 
 

@@ -21,8 +21,8 @@ from k3repro.loadgen.load import Load
 from k3repro.loadgen.random_prompts import is_plain_random, ordinary_tokens
 from k3repro.machines.telemetry.sampler import Sampler
 from k3repro.tasks.benchmark.generate import encode_request
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.server import Server
-from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.cells import cell_prompts, longest_prompt
 from k3repro.tasks.traffic.material import Material
 from k3repro.tasks.traffic.prompt import Prompt, traffic_sha256

@@ -33,8 +33,8 @@ from k3repro.tasks.check.probes import LONG, ProbePrompt, can_score, prompts_of
 from k3repro.tasks.check.reference import kept_reference
 from k3repro.tasks.check.scoring import Result, Scoring, unjudged
 from k3repro.tasks.check.suite import Drawn, Suite, with_length
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.server import Server
-from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.cells import cell_prompts
 from k3repro.tasks.traffic.material import Material
 

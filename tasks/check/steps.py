@@ -19,9 +19,9 @@ from k3repro.tasks.check.reference import (
     reference_from_file,
 )
 from k3repro.tasks.provision.engine import inspect_engine
-from k3repro.tasks.provision.steps import download_task
+from k3repro.tasks.retries import download_task
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.server import Server
-from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.material import Material
 from k3repro.tasks.traffic.tokenizer import tokenizer_for
 

@@ -12,8 +12,8 @@ from k3repro.tasks.doctor.findings import require_no_problem
 from k3repro.tasks.doctor.flags import flag_findings
 from k3repro.tasks.doctor.limits import limit_findings
 from k3repro.tasks.doctor.preflight import preflight
-from k3repro.tasks.provision.steps import download_task
-from k3repro.tasks.store.run import Run
+from k3repro.tasks.retries import download_task
+from k3repro.tasks.run.journal import Run
 
 
 @task(cache_policy=NO_CACHE)

@@ -23,7 +23,7 @@ from k3repro.tasks.accuracy.exam import load_exam
 from k3repro.tasks.check.reference import other_revision, reference_before_weights
 from k3repro.tasks.doctor.findings import Finding, examine, problem
 from k3repro.tasks.provision.sizes import ENGINE_BYTES, local_models
-from k3repro.tasks.store.run import RESERVE_BYTES
+from k3repro.tasks.run.journal import RESERVE_BYTES
 from k3repro.tasks.traffic.corpus import corpus_passages
 from k3repro.weights import generated, model_files
 

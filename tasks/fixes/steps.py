@@ -10,9 +10,9 @@ from k3repro.core.records import WeightsRecord
 from k3repro.runtimes.engine import Engine
 from k3repro.tasks.fixes import probing
 from k3repro.tasks.fixes.sampling import send_sampled_requests
-from k3repro.tasks.provision.steps import download_task
+from k3repro.tasks.retries import download_task
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.server import Server
-from k3repro.tasks.store.run import Run
 
 
 @download_task

@@ -4,8 +4,8 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from k3repro.core.records import RunRecord
-from k3repro.tasks.gate.outcome import gated
-from k3repro.tasks.store.run import Run
+from k3repro.expectations.outcome import gated
+from k3repro.tasks.run.journal import Run
 
 
 @task(cache_policy=NO_CACHE)

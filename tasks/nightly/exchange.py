@@ -19,7 +19,7 @@ from k3repro.core.matrix import Job
 from k3repro.core.progress import log
 from k3repro.core.records import RunRecord
 from k3repro.core.secrets import redact_text
-from k3repro.tasks.store.sharing import export_run, import_bundle
+from k3repro.tasks.share.bundles import export_run, import_bundle
 from k3repro.warehouse.folder import RunFolder
 
 _BUNDLE = re.compile(r"(?P<night>\d{8}-\d{6}-[0-9a-f]+)\..+\.zip")

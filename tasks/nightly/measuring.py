@@ -21,7 +21,7 @@ from k3repro.machines.machine_lock import open_shared_lock
 from k3repro.machines.supervised import Command, last_log_line, log_tail, supervised
 from k3repro.tasks.provision.latest import latest_overrides
 from k3repro.tasks.provision.threads import within
-from k3repro.tasks.store.closing import close_abandoned
+from k3repro.tasks.run.closing import close_abandoned
 from k3repro.warehouse.folder import RunFolder
 
 CLOSING_S = 180

@@ -16,7 +16,7 @@ from k3repro.core.progress import log
 from k3repro.tasks.nightly import measuring
 from k3repro.tasks.nightly.digest import night_as_markdown
 from k3repro.tasks.nightly.planning import Result
-from k3repro.tasks.store.closing import refresh_warehouse
+from k3repro.tasks.store.refresh import refresh_warehouse
 
 
 @task(cache_policy=NO_CACHE, task_run_name="measure {job.name}")

@@ -1,14 +1,7 @@
 """Prefect tasks for provisioning. They retry, and only after a broken download."""
 
 from collections.abc import Callable
-from typing import Any
 
-from prefect import task
-from prefect.cache_policies import NO_CACHE
-from prefect.client.schemas.objects import State
-
-from k3repro.core.errors import DownloadError
-from k3repro.core.progress import log
 from k3repro.core.records import WeightsRecord
 from k3repro.core.specs import Recipe
 from k3repro.machines.site import Site
@@ -17,26 +10,10 @@ from k3repro.tasks.provision.engine import inspect_engine, provision_engine, req
 from k3repro.tasks.provision.locking import lock_recipe
 from k3repro.tasks.provision.models import fetch_models
 from k3repro.tasks.provision.threads import stopped_by
+from k3repro.tasks.retries import download_task
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.endpoint import endpoint_record
-from k3repro.tasks.store.run import Run
 from k3repro.weights.generated import generate_models
-
-RETRY_DELAYS_S = [2.0, 10.0]
-
-
-def _download_broke(_task: object, _run: object, state: State[Any]) -> bool:
-    error = state.result(raise_on_failure=False)
-    if isinstance(error, DownloadError):
-        log.warning("Trying again: %s", str(error).partition("\n")[0])
-    return isinstance(error, DownloadError)
-
-
-download_task = task(
-    cache_policy=NO_CACHE,
-    retries=len(RETRY_DELAYS_S),
-    retry_delay_seconds=RETRY_DELAYS_S,
-    retry_condition_fn=_download_broke,
-)
 
 
 @download_task

@@ -11,9 +11,9 @@ from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.records import EngineRecord
 from k3repro.core.specs import Recipe
 from k3repro.environments.loading.rules import simulation_problem
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.server import Server
-from k3repro.tasks.store.run import Run
 
 API_KEY_VARIABLE = "K3REPRO_API_KEY"
 

@@ -21,13 +21,13 @@ from k3repro.machines.ranks import Ranks, running_ranks
 from k3repro.machines.site import Site
 from k3repro.runtimes.engine import Engine
 from k3repro.tasks.fixes.reports import Reports, verdicts_for_server
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.command import Placement, Rank, report_folder, server_command, server_env
 from k3repro.tasks.serve.fallbacks import Recogniser
 from k3repro.tasks.serve.remedies import LaunchFailure, remedies_for
 from k3repro.tasks.serve.server import DYING_S, Server
 from k3repro.tasks.serve.server_log import ServerLog
-from k3repro.tasks.store.run import Run
 
 # The plugin writes twice a second. NFS may show another node's file a minute late.
 _REPORT_LAG_S = 3

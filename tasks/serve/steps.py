@@ -9,10 +9,10 @@ from k3repro.core.records import WeightsRecord
 from k3repro.machines.page_cache import read_on_every_node
 from k3repro.machines.site import Site
 from k3repro.runtimes.engine import Engine
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.endpoint import attached_server, watched
 from k3repro.tasks.serve.launch import running_server
 from k3repro.tasks.serve.server import Server
-from k3repro.tasks.store.run import Run
 
 
 @task(cache_policy=NO_CACHE)

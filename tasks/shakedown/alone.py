@@ -12,10 +12,10 @@ from k3repro.tasks.doctor.preflight import examine_machine
 from k3repro.tasks.fixes.probing import probe_fixes
 from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
 from k3repro.tasks.provision.locking import lock_recipe
+from k3repro.tasks.run.journal import Run
+from k3repro.tasks.run.opening import new_record
 from k3repro.tasks.shakedown.launches import Shakedown, logs_folder
 from k3repro.tasks.shakedown.outcome import ShakedownReport
-from k3repro.tasks.store.opening import new_record
-from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.preparing import prepare_material
 from k3repro.warehouse.folder import RunFolder
 from k3repro.weights.generated import generate_models

@@ -12,12 +12,12 @@ from k3repro.core.secrets import redact_text
 from k3repro.machines.site import Site
 from k3repro.runtimes.engine import Engine
 from k3repro.tasks.check.client import Unsupported
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.launch import running_server
 from k3repro.tasks.serve.remedies import LaunchFailure
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.shakedown.outcome import ArmOutcome, Verdict
 from k3repro.tasks.shakedown.trials import Trials
-from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.material import Material
 from k3repro.warehouse.folder import RunFolder
 from k3repro.weights.model_files import fetch_metadata

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 
 from k3repro.machines.site import Site
 from k3repro.runtimes.engine import Engine
-from k3repro.tasks.provision.steps import download_task
+from k3repro.tasks.retries import download_task
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.shakedown.beside_download import BesideDownload
 from k3repro.tasks.shakedown.launches import Shakedown, with_failed_fixes
-from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.material import Material
 from k3repro.weights.model_files import is_here
 

@@ -1,1 +1,1 @@
-"""Store: a run from its first record to the warehouse."""
+"""Store: a closed run goes to the warehouse and gets its report, and is found again."""

@@ -6,7 +6,8 @@ from pathlib import Path
 from k3repro.analysis.conclusions import candidate_runs
 from k3repro.core.claims import Publication
 from k3repro.core.records import RunRecord
-from k3repro.tasks.store.closing import close_abandoned, current_warehouse
+from k3repro.tasks.run.closing import close_abandoned
+from k3repro.tasks.store.refresh import current_warehouse
 from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import reading
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from k3repro.core.errors import BadInput
 from k3repro.core.records import RunRecord
 from k3repro.tasks.store.choosing import chosen_runs
-from k3repro.tasks.store.closing import current_warehouse
+from k3repro.tasks.store.refresh import current_warehouse
 from k3repro.warehouse.folder import RunFolder, readable_runs, run_folders
 from k3repro.warehouse.query import reading
 

@@ -10,9 +10,10 @@ from k3repro.core.errors import StorageError
 from k3repro.core.paths import home_dir
 from k3repro.core.progress import log
 from k3repro.core.records import RunRecord
-from k3repro.tasks.store.closing import refresh_warehouse, seal
-from k3repro.tasks.store.reporting import write_own_report
-from k3repro.tasks.store.run import Run
+from k3repro.tasks.run.closing import seal
+from k3repro.tasks.run.journal import Run
+from k3repro.tasks.store.refresh import refresh_warehouse
+from k3repro.tasks.store.report_files import write_own_report
 
 
 @task(cache_policy=NO_CACHE)

@@ -1,8 +1,8 @@
 """The Prefect task that prepares what prompts are cut from."""
 
 from k3repro.runtimes.engine import Engine
-from k3repro.tasks.provision.steps import download_task
-from k3repro.tasks.store.run import Run
+from k3repro.tasks.retries import download_task
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.traffic.material import Material
 from k3repro.tasks.traffic.preparing import prepare_material
 

@@ -10,8 +10,8 @@ from k3repro.core.errors import BadInput
 from k3repro.core.records import LaunchRecord
 from k3repro.core.spec_base import duration_s
 from k3repro.tasks.plan.plan import make_plan
-from k3repro.tasks.store.order import read_order
-from k3repro.tasks.store.run import Run
+from k3repro.tasks.run.journal import Run
+from k3repro.tasks.run.order import read_order
 from k3repro.warehouse.folder import RunFolder
 from tests.doubles import records, simulated
 

@@ -12,7 +12,7 @@ from k3repro.core.cell_records import PowerMetrics
 from k3repro.core.errors import BadInput
 from k3repro.core.records import IMPORTED, MachineRecord
 from k3repro.environments.loading.price_lists import comparable_prices, load_prices
-from k3repro.tasks.store.closing import refresh_warehouse
+from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.warehouse.query import query
 from tests.doubles import records
 from tests.doubles.k3_runs import store

@@ -15,7 +15,7 @@ from k3repro.core.degradation import fallbacks_of
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.records import LaunchRecord
 from k3repro.environments.loading.price_lists import load_prices
-from k3repro.tasks.store.closing import refresh_warehouse
+from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.warehouse.query import query
 from tests.doubles import records
 from tests.doubles.k3_runs import k3_run, store

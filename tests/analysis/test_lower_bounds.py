@@ -11,7 +11,7 @@ from k3repro.analysis.verdicts.judging import verdicts
 from k3repro.analysis.verdicts.publications import shipped_publications
 from k3repro.analysis.verdicts.tables import measured
 from k3repro.core.estimates import points
-from k3repro.tasks.store.closing import refresh_warehouse
+from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.warehouse.query import query
 from tests.doubles.k3_runs import k3_run, store
 from tests.doubles.simulated import simulated_run, workload_recipe

@@ -10,8 +10,8 @@ from k3repro.core.prices import Price
 from k3repro.core.progress import step
 from k3repro.core.records import LaunchRecord
 from k3repro.environments.loading.loader import load_recipe
-from k3repro.tasks.store import tracker
-from k3repro.tasks.store.opening import open_run
+from k3repro.tasks.run import tracker
+from k3repro.tasks.run.opening import open_run
 from tests.doubles import records
 from tests.doubles.records import NOW, cell, request
 

@@ -21,7 +21,7 @@ from k3repro.core.errors import BadInput
 from k3repro.core.records import UNCHECKED
 from k3repro.core.trust import with_trust
 from k3repro.environments.loading.price_lists import load_prices
-from k3repro.tasks.store.reporting import reported_runs, write_own_report
+from k3repro.tasks.store.report_files import reported_runs, write_own_report
 from tests.doubles import records
 from tests.doubles.k3_runs import k3_run, store
 

@@ -13,7 +13,7 @@ from k3repro.core.errors import BadInput
 from k3repro.core.records import IMPORTED
 from k3repro.core.statistics import ratio_interval
 from k3repro.core.trust import with_trust
-from k3repro.tasks.store.closing import refresh_warehouse
+from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.warehouse.query import query
 from tests.doubles import records
 from tests.doubles.k3_runs import k3_run, store

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from k3repro.core.errors import BadInput
-from k3repro.tasks.store.closing import refresh_warehouse
+from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.warehouse.query import query
 from tests.doubles import k3_runs, records
 from tests.support import BIN, ROOT, background, wait_until

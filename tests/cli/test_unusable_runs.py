@@ -18,8 +18,8 @@ from k3repro.analysis.verdicts import judging
 from k3repro.cli.main import main
 from k3repro.core.progress import log
 from k3repro.environments.loading.price_lists import DEFAULT, price_lists
-from k3repro.tasks.store.closing import refresh_warehouse
-from k3repro.tasks.store.reporting import write_report
+from k3repro.tasks.store.refresh import refresh_warehouse
+from k3repro.tasks.store.report_files import write_report
 from k3repro.warehouse.folder import RunFolder
 from k3repro.warehouse.query import query
 from tests.doubles import k3_runs, records

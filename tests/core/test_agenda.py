@@ -9,8 +9,8 @@ from k3repro.core.errors import BadInput
 from k3repro.core.records import Dropped
 from k3repro.core.workloads import CellKey
 from k3repro.environments.loading.loader import load_recipe
-from k3repro.tasks.store.order import read_order
-from k3repro.tasks.store.relaunch import why_not_relaunch
+from k3repro.tasks.run.order import read_order
+from k3repro.tasks.run.relaunch import why_not_relaunch
 from tests.doubles import records
 
 WAFER = load_recipe("wafer-mi355x")

@@ -9,7 +9,7 @@ from k3repro.core.records import UNCHECKED, RunRecord
 from k3repro.core.trust import failures, why_never_trusted, with_trust
 from k3repro.core.workloads import CellKey
 from k3repro.environments.loading.loader import load_recipe
-from k3repro.tasks.store.audit_checks import check_problems
+from k3repro.tasks.share.audit_checks import check_problems
 from tests.doubles import records
 
 LAUNCHES = {"tuned": 1, "baseline": 2}

@@ -8,9 +8,9 @@ from k3repro.core.crashes import Activity
 from k3repro.core.errors import BadInput, Stalled
 from k3repro.core.owed_checks import owed_by_arm
 from k3repro.core.trust import OUTSTANDING
-from k3repro.tasks.gate.outcome import gated
-from k3repro.tasks.store.order import read_order
-from k3repro.tasks.store.run import Run
+from k3repro.expectations.outcome import gated
+from k3repro.tasks.run.journal import Run
+from k3repro.tasks.run.order import read_order
 from k3repro.warehouse.folder import RunFolder
 from tests.doubles import records
 

@@ -24,7 +24,7 @@ def test_only_the_loop_counts():
     assert repeated_share(iter([looping, FRESH, [1, 1]])) == 0.25
 
 
-@pytest.mark.parametrize("path", ["LICENSE", "tasks/store/run.py", "warehouse/schema.sql"])
+@pytest.mark.parametrize("path", ["LICENSE", "tasks/run/journal.py", "warehouse/schema.sql"])
 def test_prose_and_code_are_no_loop(path):
     ids = tokens((ROOT / path).read_text())
     assert repeated_share(ids[at : at + 400] for at in range(0, len(ids), 400)) < 0.02

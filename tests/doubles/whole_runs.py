@@ -12,11 +12,11 @@ import pyarrow.parquet as pq
 from k3repro.core.check_records import AnswerRecord, PositionRecord
 from k3repro.core.records import GpuRecord, RunRecord
 from k3repro.core.telemetry import Sample, power_metrics
+from k3repro.expectations.outcome import gated
 from k3repro.tasks.accuracy.verdicts import accuracy_verdict
 from k3repro.tasks.check.scoring import row_figures
-from k3repro.tasks.gate.outcome import gated
-from k3repro.tasks.store.closing import seal
-from k3repro.tasks.store.run import Run
+from k3repro.tasks.run.closing import seal
+from k3repro.tasks.run.journal import Run
 from k3repro.warehouse.folder import RunFolder
 from tests.doubles import records
 

@@ -6,7 +6,7 @@ import os
 import httpx
 import pytest
 
-from k3repro.tasks.store.sharing import export_run, verify_bundle
+from k3repro.tasks.share.bundles import export_run, verify_bundle
 from k3repro.warehouse.folder import find_run
 from tests.doubles.credentials import MADE_UP, files_with
 from tests.doubles.whole_runs import files_of

@@ -18,7 +18,7 @@ from k3repro.environments.loading.matrices import load_matrix
 from k3repro.environments.loading.price_lists import read_prices
 from k3repro.inputs.traces import read_trace
 from k3repro.tasks.accuracy.dataset import load_dataset
-from k3repro.tasks.store.closing import refresh_warehouse
+from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.warehouse.query import query
 from tests.doubles import fake_engine, k3_runs
 from tests.doubles.scripted_server import HEAD, delta, events, serving, usage

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.kills_checks import Ledger, half_runs, survivors, wrongly_trusted
 from k3repro.core.paths import cache_dir
-from k3repro.tasks.store.closing import refresh_warehouse
+from k3repro.tasks.store.refresh import refresh_warehouse
 from tests.doubles import records
 from tests.support import ROOT
 

@@ -9,9 +9,9 @@ from k3repro.cli.main import cli
 from k3repro.core.errors import BadInput
 from k3repro.core.progress import log
 from k3repro.core.reference import read_reference
-from k3repro.tasks.store.closing import close_abandoned
-from k3repro.tasks.store.order import read_order
-from k3repro.tasks.store.run import Run
+from k3repro.tasks.run.closing import close_abandoned
+from k3repro.tasks.run.journal import Run
+from k3repro.tasks.run.order import read_order
 from k3repro.warehouse.folder import RunFolder
 from tests.project.stored import FIXTURES, unpack
 from tests.support import ROOT

@@ -14,9 +14,9 @@ from k3repro.tasks.accuracy.exam import load_exam, measure_accuracy
 from k3repro.tasks.accuracy.marking import number_in, text_in
 from k3repro.tasks.accuracy.retrieval import build_haystack, measure_retrieval
 from k3repro.tasks.accuracy.verdicts import accuracy_verdict, paired_verdict
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.server import Server
-from k3repro.tasks.store.run import Run
 from k3repro.warehouse.folder import RunFolder
 from tests.doubles import records
 from tests.doubles.pupil import ByteTokenizer, Pupil, serving, write_sums

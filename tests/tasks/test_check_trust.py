@@ -17,9 +17,9 @@ from k3repro.tasks.check.reference import kept_reference
 from k3repro.tasks.check.standalone import Checker
 from k3repro.tasks.check.steps import prepare_reference
 from k3repro.tasks.check.target import Access, connect
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.server import Server
-from k3repro.tasks.store.run import Run
 from k3repro.tasks.traffic.tokenizer import ServerTokenizer
 from k3repro.warehouse.folder import RunFolder
 from tests.doubles import records

@@ -26,8 +26,8 @@ from k3repro.tasks.doctor.preflight import preflight
 from k3repro.tasks.plan.commands import node_commands
 from k3repro.tasks.provision.engine import describe_engine, inspect_engine, provision_engine
 from k3repro.tasks.serve.command import as_arguments
-from k3repro.tasks.store.closing import refresh_warehouse
-from k3repro.tasks.store.sharing import export_run, import_bundle, verify_bundle
+from k3repro.tasks.share.bundles import export_run, import_bundle, verify_bundle
+from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.tasks.traffic.corpus import fetch_corpus
 from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import query

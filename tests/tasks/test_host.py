@@ -14,7 +14,7 @@ from k3repro.machines.gpus.discovery import read_gpus
 from k3repro.runtimes.base import GPU_CHOICE
 from k3repro.tasks.doctor import steps, survey
 from k3repro.tasks.doctor.gpu_fit import gpu_findings
-from k3repro.tasks.store.run import Run
+from k3repro.tasks.run.journal import Run
 from tests.doubles import records
 from tests.doubles.fake_gpus import (
     FakeNvml,

@@ -15,9 +15,9 @@ from k3repro.analysis.verdicts.publications import load_publications
 from k3repro.cli import sharing as commands
 from k3repro.core.errors import BadInput
 from k3repro.environments.loading.price_lists import comparable_prices
-from k3repro.tasks.store.closing import refresh_warehouse
-from k3repro.tasks.store.importing import import_file
-from k3repro.tasks.store.sharing import export_run, import_bundle
+from k3repro.tasks.share.bundles import export_run, import_bundle
+from k3repro.tasks.share.result_files import import_file
+from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import query
 from tests.doubles import records

@@ -3,7 +3,7 @@ import pytest
 from k3repro.core.errors import BadInput
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.provision import locking
-from k3repro.tasks.store.order import read_order
+from k3repro.tasks.run.order import read_order
 
 BRANCH = ["draft.revision=main"]
 

@@ -4,10 +4,10 @@ from k3repro.core.check_records import Evidence, Transcript
 from k3repro.core.reference import Setup
 from k3repro.tasks.check.arm import ArmChecks
 from k3repro.tasks.check.probes import probe_prompts
+from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.server import Server
-from k3repro.tasks.store.audit_checks import check_problems
-from k3repro.tasks.store.run import Run
+from k3repro.tasks.share.audit_checks import check_problems
 from k3repro.tasks.traffic.tokenizer import ServerTokenizer
 from k3repro.warehouse.folder import RunFolder
 from tests.doubles import records

@@ -22,9 +22,9 @@ from k3repro.core.identity import differences, recipe_parts
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.expectations import runner
 from k3repro.tasks.accuracy.verdicts import accuracy_verdict
-from k3repro.tasks.store.closing import refresh_warehouse
-from k3repro.tasks.store.order import read_order
-from k3repro.tasks.store.sharing import export_run, import_bundle, verify_bundle
+from k3repro.tasks.run.order import read_order
+from k3repro.tasks.share.bundles import export_run, import_bundle, verify_bundle
+from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.warehouse.folder import RunFolder, run_folders
 from k3repro.warehouse.query import query
 from tests.doubles import records

@@ -6,10 +6,10 @@ import pytest
 
 from k3repro.core.errors import BadInput, StorageError
 from k3repro.core.files import try_lock
-from k3repro.tasks.store import run as run_module
-from k3repro.tasks.store.closing import refresh_warehouse
-from k3repro.tasks.store.opening import open_run
-from k3repro.tasks.store.order import read_order
+from k3repro.tasks.run import journal as run_module
+from k3repro.tasks.run.opening import open_run
+from k3repro.tasks.run.order import read_order
+from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.warehouse import database
 from k3repro.warehouse.cell_file import write_cell
 from k3repro.warehouse.query import query

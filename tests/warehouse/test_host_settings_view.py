@@ -1,6 +1,6 @@
 from k3repro.analysis.notes import run_notes
 from k3repro.core.records import GpuRecord
-from k3repro.tasks.store.closing import refresh_warehouse
+from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.warehouse.query import query
 from tests.doubles import records
 

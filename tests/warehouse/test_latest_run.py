@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta, timezone
 import pytest
 
 from k3repro.core.errors import BadInput
-from k3repro.tasks.store.order import read_order
+from k3repro.tasks.run.order import read_order
 from k3repro.warehouse.folder import find_run
 from tests.doubles import records
 

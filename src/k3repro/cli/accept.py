@@ -14,7 +14,7 @@ def accept(run: str, reason: str, as_json: bool) -> None:
     from k3repro.analysis.regression import accepting, wording
     from k3repro.cli.output import print_json, print_text
     from k3repro.core.paths import home_dir
-    from k3repro.tasks.store.closing import refresh_warehouse
+    from k3repro.tasks.store.refresh import refresh_warehouse
     from k3repro.warehouse.folder import find_run
 
     run_id = find_run(home_dir(), run).run_id

@@ -21,7 +21,7 @@ from k3repro.analysis.summary import summarise
 from k3repro.analysis.table import Table
 from k3repro.core.inert import inert
 from k3repro.core.records import RunRecord
-from k3repro.tasks.store.tracker import read_progress
+from k3repro.tasks.run.tracker import read_progress
 from k3repro.warehouse.folder import RunFolder
 from k3repro.warehouse.query import Result
 

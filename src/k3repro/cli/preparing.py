@@ -27,7 +27,7 @@ def plan(
     from k3repro.cli.plan_output import print_plan
     from k3repro.core.errors import BadInput
     from k3repro.tasks.plan.plan import make_plan
-    from k3repro.tasks.store.order import read_order
+    from k3repro.tasks.run.order import read_order
 
     made = make_plan(read_order(recipe, overrides, budget=budget).recipe, prices)
     print_plan(made, as_json, settings)
@@ -47,7 +47,7 @@ def doctor(
     from k3repro.cli.output import print_json, print_table
     from k3repro.tasks.doctor.findings import as_error
     from k3repro.tasks.doctor.report import all_findings
-    from k3repro.tasks.store.order import read_order
+    from k3repro.tasks.run.order import read_order
 
     findings = all_findings(read_order(recipe, options.with_endpoint(overrides, endpoint)).recipe)
     if as_json:
@@ -85,8 +85,8 @@ def lock(recipe: str | None, overrides: tuple[str, ...], update: bool, as_json: 
 def prepare(recipe: str | None, overrides: tuple[str, ...], as_json: bool) -> None:
     """Fetch the engine and the weights. It needs no GPU."""
     from k3repro.cli.output import print_mapping
-    from k3repro.tasks.provision.prepare import prepare_recipe
-    from k3repro.tasks.store.order import read_order
+    from k3repro.tasks.prepare.downloads import prepare_recipe
+    from k3repro.tasks.run.order import read_order
 
     print_mapping(prepare_recipe(read_order(recipe, overrides).recipe), as_json)
 

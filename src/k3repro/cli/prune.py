@@ -91,7 +91,7 @@ def _remove(asked: Sequence[str], items: list["Item"], yes: bool, as_json: bool)
     from k3repro.core.progress import log, step
     from k3repro.tasks.prune.folders import joint_extent
     from k3repro.tasks.prune.removal import chosen, remove
-    from k3repro.tasks.store.closing import refresh_warehouse
+    from k3repro.tasks.store.refresh import refresh_warehouse
 
     going, removed, failed, freed_bytes = chosen(asked, items), [], [], 0
     kept = [item for item in items if item.kind in asked and item not in going]

@@ -39,7 +39,7 @@ def capture(as_json: bool, **given: Any) -> None:
     """Make a reference, from weights or a server that you trust."""
     from k3repro.core.reference import write_reference
     from k3repro.tasks.check.making import reference_from_server, reference_from_weights
-    from k3repro.tasks.store.order import read_order
+    from k3repro.tasks.run.order import read_order
 
     path, repeats, streams = (
         options.writable(given["output"]),

@@ -34,7 +34,7 @@ def report(
     from k3repro.cli.output import print_mapping
     from k3repro.core.paths import home_dir
     from k3repro.environments.loading.price_lists import comparable_prices
-    from k3repro.tasks.store.reporting import reported_runs, write_report
+    from k3repro.tasks.store.report_files import reported_runs, write_report
     from k3repro.warehouse.nights import read_nights
 
     path, home = options.writable(output), home_dir()

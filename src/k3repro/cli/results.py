@@ -42,7 +42,7 @@ def show(run: str, as_json: bool) -> None:
     """Show a run's summary. RUN is its id, a part of the id, or `latest`."""
     from k3repro.cli.output import print_run
     from k3repro.core.paths import home_dir
-    from k3repro.tasks.store.closing import close_abandoned
+    from k3repro.tasks.run.closing import close_abandoned
     from k3repro.warehouse.folder import find_run
 
     folder = find_run(home_dir(), run)
@@ -104,7 +104,7 @@ def rebuild(as_json: bool) -> None:
     from k3repro.cli.output import print_json
     from k3repro.core.paths import home_dir
     from k3repro.core.progress import step
-    from k3repro.tasks.store.closing import refresh_warehouse
+    from k3repro.tasks.store.refresh import refresh_warehouse
     from k3repro.warehouse.database import warehouse_path
 
     with step("Reading every run folder"):
@@ -118,7 +118,7 @@ def rebuild(as_json: bool) -> None:
 
 def _query(sql_or_name: str, given: dict[str, str] | None = None) -> "Result":
     from k3repro.core.paths import home_dir
-    from k3repro.tasks.store.closing import current_warehouse
+    from k3repro.tasks.store.refresh import current_warehouse
     from k3repro.warehouse.query import query as run_query
 
     with current_warehouse(home_dir()) as path:

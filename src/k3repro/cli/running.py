@@ -54,7 +54,7 @@ def run(
             from k3repro.cli.output import print_run
             from k3repro.core.paths import home_dir
             from k3repro.tasks.doctor.preflight import preflight
-            from k3repro.tasks.store.order import read_order
+            from k3repro.tasks.run.order import read_order
             from k3repro.warehouse.folder import find_run
 
         settings = options.with_endpoint(overrides, endpoint)
@@ -94,8 +94,8 @@ def shakedown(recipe: str | None, overrides: tuple[str, ...], as_json: bool) -> 
     """
     from k3repro.cli.output import print_json, print_text
     from k3repro.core.errors import InfrastructureError
+    from k3repro.tasks.run.order import read_order
     from k3repro.tasks.shakedown.alone import shake_down
-    from k3repro.tasks.store.order import read_order
 
     report = shake_down(read_order(recipe, overrides).recipe)
     if as_json:

@@ -40,8 +40,8 @@ def export(run: str, output: Path | None, as_json: bool) -> None:
     from k3repro.analysis.bundles.repeating import to_supply
     from k3repro.cli.output import print_json, print_text
     from k3repro.core.paths import home_dir
-    from k3repro.tasks.store.closing import close_abandoned
-    from k3repro.tasks.store.sharing import export_run
+    from k3repro.tasks.run.closing import close_abandoned
+    from k3repro.tasks.share.bundles import export_run
     from k3repro.warehouse.folder import find_run
 
     folder = find_run(home_dir(), run, own=True)
@@ -65,7 +65,7 @@ def verify(file: Path, as_json: bool) -> int:
     """Check a bundle. Its hashes must match, and its figures follow from its raw records."""
     from k3repro.cli.output import print_json, print_text
     from k3repro.core.errors import UntrustedResult
-    from k3repro.tasks.store.sharing import verify_bundle
+    from k3repro.tasks.share.bundles import verify_bundle
 
     found = verify_bundle(file)
     run, problems = found.run, found.problems
@@ -129,8 +129,8 @@ def import_(files: tuple[Path, ...], as_json: bool, **said: Any) -> int:
     from k3repro.core.errors import BadInput
     from k3repro.core.paths import home_dir
     from k3repro.core.progress import log
-    from k3repro.tasks.store.closing import refresh_warehouse
-    from k3repro.tasks.store.importing import import_file
+    from k3repro.tasks.share.result_files import import_file
+    from k3repro.tasks.store.refresh import refresh_warehouse
 
     rows: list[dict[str, str | None]] = []
     for file in files:

@@ -3,7 +3,7 @@
 import pytest
 
 from k3repro.environments.loading.loader import load_recipe, with_overrides
-from k3repro.tasks.store.order import read_order
+from k3repro.tasks.run.order import read_order
 
 WAFER = load_recipe("wafer-b300")
 SPEEDS = "{stream_tok_s: 5, peak_tok_s: 50, peak_concurrency: 8, prefill_tok_s: 500}"

@@ -1,8 +1,5 @@
 """Moving a run that was put together elsewhere into the home, whole or not at all."""
 
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -15,8 +12,8 @@ from k3repro.analysis.report.subject import Subject
 from k3repro.analysis.summary import summarise
 from k3repro.analysis.verdicts.judging import verdicts
 from k3repro.analysis.verdicts.publications import load_publications
-from k3repro.core.errors import BadInput, DamagedRun, StorageError
-from k3repro.core.files import locked, sync
+from k3repro.core.errors import BadInput, DamagedRun
+from k3repro.core.files import sync
 from k3repro.core.possible import impossible_values
 from k3repro.core.records import RunRecord
 from k3repro.environments.loading.price_lists import DEFAULT, price_lists
@@ -28,31 +25,6 @@ from k3repro.warehouse.folder import RunFolder
 class Imported:
     run_id: str
     outcome: Literal["added", "replaced", "present"]
-
-
-@contextmanager
-def staging(home: Path) -> Iterator[Path]:
-    """An empty `runs` folder on the home's disk, which no reader of the home sees."""
-    stage = home / "runs" / ".importing"
-    try:
-        with locked(home / ".import.lock", "Waiting for another import"):
-            _clear(stage)
-            (stage / "runs").mkdir(parents=True)
-            try:
-                yield stage / "runs"
-            finally:
-                _clear(stage)
-    except OSError as error:
-        raise StorageError(f"{home} cannot be written: {error.strerror}") from error
-
-
-def _clear(stage: Path) -> None:
-    """An import that was killed between its two renames has left the earlier run here."""
-    for earlier in stage.glob("replaced/*"):
-        if not (stage.parent / earlier.name).exists():
-            earlier.rename(stage.parent / earlier.name)
-    if stage.exists():
-        shutil.rmtree(stage)
 
 
 def why_unusable(staged: RunFolder, run: RunRecord) -> str | None:

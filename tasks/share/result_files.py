@@ -10,9 +10,10 @@ from k3repro.analysis.importers.runs import imported_runs
 from k3repro.analysis.importers.statement import Statement
 from k3repro.core.errors import BadInput, DamagedRun
 from k3repro.core.records import RunRecord
-from k3repro.tasks.store.admitting import Imported, admit, staging
-from k3repro.tasks.store.sharing import import_bundle
+from k3repro.tasks.share.admission import Imported, admit
+from k3repro.tasks.share.bundles import import_bundle
 from k3repro.warehouse.folder import RunFolder
+from k3repro.warehouse.staging import staging
 
 
 def import_file(home: Path, path: Path, said: Statement) -> list[Imported]:

@@ -17,10 +17,10 @@ from k3repro.core.records import MachineRecord, RunRecord
 from k3repro.core.secrets import redact_text
 from k3repro.core.specs import Recipe
 from k3repro.machines.machine_lock import holding_machine
-from k3repro.tasks.store.closing import close_abandoned, close_early
-from k3repro.tasks.store.order import resumable_record
-from k3repro.tasks.store.run import Run
-from k3repro.tasks.store.tracker import tracking
+from k3repro.tasks.run.closing import close_abandoned, close_early
+from k3repro.tasks.run.journal import Run
+from k3repro.tasks.run.order import resumable_record
+from k3repro.tasks.run.tracker import tracking
 from k3repro.warehouse import database
 from k3repro.warehouse.folder import RunFolder
 

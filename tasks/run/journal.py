@@ -35,7 +35,7 @@ from k3repro.core.secrets import redact_json, redact_text
 from k3repro.core.specs import Recipe
 from k3repro.core.telemetry import Sample
 from k3repro.core.workloads import CellKey
-from k3repro.tasks.store.relaunch import crash_of, lacks_only_what_crashed, why_not_relaunch
+from k3repro.tasks.run.relaunch import crash_of, lacks_only_what_crashed, why_not_relaunch
 from k3repro.warehouse.cell_file import write_cell
 from k3repro.warehouse.check_file import CheckRows, write_check_rows
 from k3repro.warehouse.folder import RunFolder

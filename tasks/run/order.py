@@ -18,7 +18,7 @@ from k3repro.core.workloads import Workload
 from k3repro.environments.loading.catalog import DEFAULT_RECIPE
 from k3repro.environments.loading.loader import load_recipe, with_overrides
 from k3repro.environments.loading.pins import read_pins, with_pins
-from k3repro.tasks.store.run import changed_fingerprint
+from k3repro.tasks.run.journal import changed_fingerprint
 from k3repro.warehouse.folder import RunFolder, find_run
 
 

@@ -12,8 +12,8 @@ from k3repro.core.identity import differences
 from k3repro.core.records import IMPORTED, RULES_VERSION, RunRecord
 from k3repro.core.reference import read_reference
 from k3repro.environments.loading.packages import read_lock
-from k3repro.tasks.gate.outcome import gated
-from k3repro.tasks.store.audit_checks import check_problems
+from k3repro.expectations.outcome import gated
+from k3repro.tasks.share.audit_checks import check_problems
 from k3repro.warehouse.folder import RunFolder
 
 

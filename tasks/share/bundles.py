@@ -10,9 +10,10 @@ from k3repro.analysis.bundles.contents import bundle_files
 from k3repro.core.errors import BadInput, DamagedRun
 from k3repro.core.possible import impossible_values
 from k3repro.core.records import RunRecord
-from k3repro.tasks.store.admitting import Imported, admit, staging, why_unusable
-from k3repro.tasks.store.audit import audit
+from k3repro.tasks.share.admission import Imported, admit, why_unusable
+from k3repro.tasks.share.audit import audit
 from k3repro.warehouse.folder import RunFolder
+from k3repro.warehouse.staging import staging
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from k3repro.core.prices import Price
 from k3repro.core.progress import log, steps_told_to
 from k3repro.core.records import RunRecord
 from k3repro.environments.loading.price_lists import DEFAULT, price_lists
-from k3repro.tasks.store.run import Run
+from k3repro.tasks.run.journal import Run
 from k3repro.warehouse.folder import RunFolder
 
 ENDED = "Ended"

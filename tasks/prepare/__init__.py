@@ -1,0 +1,1 @@
+"""Prepare: fetching all that a run will need, before the GPUs are rented."""
