@@ -29,7 +29,7 @@ _REQUEST_COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Subject:
+class GateSubject:
     """What a failed gate excludes: one cell, or the run."""
 
     cell: CellKey | None
@@ -44,7 +44,7 @@ def cell_subject(
     workload: Workload,
     requests: Sequence[RequestRecord],
     fixes: Sequence[FixRecord] = (),
-) -> Subject:
+) -> GateSubject:
     def frame(chosen: Sequence[RequestRecord]) -> pd.DataFrame:
         return pd.DataFrame({name: [getattr(r, name) for r in chosen] for name in _REQUEST_COLUMNS})
 
@@ -52,7 +52,7 @@ def cell_subject(
     has_failures = len(successful) < len(requests)
     applied = [fix for fix in fixes if (fix.launch, fix.state) == (cell.launch, "applied")]
     calls = pd.DataFrame({"calls": [fix.calls for fix in applied]})
-    return Subject(
+    return GateSubject(
         cell=cell.key,
         frames={
             "requests": everything,
@@ -76,7 +76,7 @@ def cell_subject(
     )
 
 
-def run_subject(run: RunRecord, ran_to_its_end: bool) -> Subject:
+def run_subject(run: RunRecord, ran_to_its_end: bool) -> GateSubject:
     """A run that stopped early is not faulted for the cells that it lacks."""
     engine = run.engine
     packages = []
@@ -91,7 +91,7 @@ def run_subject(run: RunRecord, ran_to_its_end: bool) -> Subject:
         "measured_cells": len(run.cells),
         "missing_cells": sum(len(run.pending_cells(arm)) for arm in run.pending_arms),
     }
-    return Subject(
+    return GateSubject(
         cell=None,
         frames={
             "packages": pd.DataFrame(packages, columns=["installed", "locked"], dtype=object),

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from k3repro.expectations.frames import Subject
+from k3repro.expectations.frames import GateSubject
 
 Expectation = dict[str, Any]
 
@@ -29,7 +29,7 @@ _ROW_BY_ROW = (
 
 
 def pools(
-    expectations: Sequence[Expectation], frame: str, subjects: Mapping[int, Subject]
+    expectations: Sequence[Expectation], frame: str, subjects: Mapping[int, GateSubject]
 ) -> Iterable[list[int]]:
     """The numbers of the subjects that have the frame, in groups."""
     can_pool = all(map(pooled, expectations))
@@ -62,7 +62,9 @@ def pooled(expectation: Expectation) -> Expectation | None:
     return None
 
 
-def joined(expectations: Sequence[Expectation], frame: str, pool: Sequence[Subject]) -> Subject:
+def joined(
+    expectations: Sequence[Expectation], frame: str, pool: Sequence[GateSubject]
+) -> GateSubject:
     """One subject with all of their rows, held to the lowest of their ceilings."""
     sizes = [len(subject.frames[frame]) for subject in pool]
     rows = pd.concat([subject.frames[frame] for subject in pool], ignore_index=True)

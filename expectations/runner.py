@@ -13,7 +13,7 @@ from typing import Any
 
 from k3repro.core.imports import deferring, without_collecting
 from k3repro.core.records import GateRecord
-from k3repro.expectations.frames import FRAMES, Subject
+from k3repro.expectations.frames import FRAMES, GateSubject
 from k3repro.expectations.pools import OWNER, joined, pooled, pools
 
 # These two take a quarter of its import, for expectations that no shipped suite has.
@@ -35,7 +35,7 @@ class _Suite:
     expectations: list[dict[str, Any]]
 
 
-def run_gates(subjects: Iterable[Subject], folder: Path = SUITES) -> list[GateRecord]:
+def run_gates(subjects: Iterable[GateSubject], folder: Path = SUITES) -> list[GateRecord]:
     """Every suite on every subject that has its frame. A suite that is broken fails the run."""
     for name in ("great_expectations", "great_expectations.data_context.types.base"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -55,7 +55,9 @@ def run_gates(subjects: Iterable[Subject], folder: Path = SUITES) -> list[GateRe
     return records + [gate for gates in found.values() for gate in gates]
 
 
-def _validate_pool(suite: _Suite, pool: Sequence[Subject], batches: Any) -> list[list[GateRecord]]:
+def _validate_pool(
+    suite: _Suite, pool: Sequence[GateSubject], batches: Any
+) -> list[list[GateRecord]]:
     """Each subject's records. One that a pool's failure points at is validated again, alone."""
     if len(pool) <= 1:
         return [_validate(suite, subject, batches)[0] for subject in pool]
@@ -102,7 +104,7 @@ def _gx_suite(name: str, expectations: list[dict[str, Any]]) -> gx.ExpectationSu
 
 
 def _validate(
-    suite: _Suite, subject: Subject, batches: Any, as_pool: bool = False
+    suite: _Suite, subject: GateSubject, batches: Any, as_pool: bool = False
 ) -> tuple[list[GateRecord], list[int]]:
     """Its records, and for a pool the rows that broke an expectation."""
     gate = GateRecord(name=suite.name, cell=subject.cell, outcome="failed")
@@ -133,7 +135,7 @@ def _validate(
     return [gate.model_copy(update={"outcome": outcome, **counts})], []
 
 
-def _applies(expectation: dict[str, Any], subject: Subject) -> bool:
+def _applies(expectation: dict[str, Any], subject: GateSubject) -> bool:
     condition = expectation.get("meta", {}).get("when")
     return condition is None or subject.conditions[condition]
 

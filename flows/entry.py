@@ -15,8 +15,8 @@ from k3repro.core.errors import K3ReproError
 from k3repro.core.matrix import Job
 from k3repro.core.secrets import redact_text
 from k3repro.flows.support.run_state import logs_in_prefect
+from k3repro.tasks.nightly.entry_run import run_of
 from k3repro.tasks.nightly.exchange import Exchange
-from k3repro.tasks.nightly.measuring import run_of
 from k3repro.tasks.nightly.steps import measure
 
 PULSE_LABEL = "k3repro.pulse"

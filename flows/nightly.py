@@ -14,7 +14,7 @@ from k3repro.flows.support.night_lock import turn_of_this_night
 from k3repro.flows.support.night_results import results_of
 from k3repro.flows.support.notifications import notify
 from k3repro.flows.support.run_state import logs_in_prefect
-from k3repro.tasks.nightly.planning import plan_night
+from k3repro.tasks.nightly.night import plan_night
 from k3repro.tasks.nightly.steps import emit, judge, report_night
 
 

@@ -18,10 +18,10 @@ import duckdb
 from k3repro.core.errors import DamagedRun, StorageError
 from k3repro.core.files import json_sha256, locked, remove_partials, replacing, write_atomically
 from k3repro.core.records import RunRecord
-from k3repro.warehouse.filling import append, as_text, damaged_row, insert_runs
 from k3repro.warehouse.folder import RunFolder, failure_of, run_folders
 from k3repro.warehouse.rows import Row
 from k3repro.warehouse.saved import definitions
+from k3repro.warehouse.tables import append, as_text, damaged_row, insert_runs
 
 _Config = dict[str, str | bool | int | float | list[str]]
 

@@ -17,13 +17,13 @@ from k3repro.core.cell_records import CellRecord
 from k3repro.core.check_records import CheckRecord, Evidence
 from k3repro.core.errors import BadInput, DamagedRun, InfrastructureError, suggestion
 from k3repro.core.files import file_sha256, remove_partials, write_atomically
-from k3repro.core.possible import impossible_values
+from k3repro.core.impossible_values import impossible_values
 from k3repro.core.progress import log
 from k3repro.core.records import FORMAT_VERSION, LaunchRecord, RunRecord
 from k3repro.core.workloads import CellKey
 from k3repro.warehouse import cell_file
 from k3repro.warehouse.heading import read_heading
-from k3repro.warehouse.packing import pack
+from k3repro.warehouse.packed_files import pack
 
 _PACKED = "packed"
 NO_RUNS_FAULT = (InfrastructureError, OSError, MemoryError)

@@ -24,7 +24,7 @@ _STOPPING_S = 2
 
 
 @dataclass(frozen=True)
-class Result:
+class QueryResult:
     columns: list[str]
     rows: list[tuple[object, ...]]
 
@@ -38,7 +38,7 @@ def query(
     given: Mapping[str, str] | None = None,
     *,
     warehouse: Path | None = None,
-) -> Result:
+) -> QueryResult:
     """`given` holds its `$name` parameters. `warehouse` is a file in place of the home's own."""
     sql = sql_or_name.strip()
     values: dict[str, str | None] = dict(given or {})
@@ -63,9 +63,9 @@ class _Query:
     def __init__(self, path: Path, sql: str, values: Mapping[str, str | None]) -> None:
         self._path, self._sql, self._values = path, sql, values
         self._db: duckdb.DuckDBPyConnection | None = None
-        self._answer: Future[Result] = Future()
+        self._answer: Future[QueryResult] = Future()
 
-    def result(self) -> Result:
+    def result(self) -> QueryResult:
         thread = threading.Thread(target=self._work, daemon=True)
         try:
             thread.start()
@@ -94,13 +94,13 @@ class _Query:
         else:
             self._answer.set_result(found)
 
-    def _fetch(self, db: duckdb.DuckDBPyConnection) -> Result:
+    def _fetch(self, db: duckdb.DuckDBPyConnection) -> QueryResult:
         relation = db.sql(self._sql, params=self._values or None)
         if relation is None:
-            return Result([], [])
+            return QueryResult([], [])
         # Projecting gives a repeated column a name of its own, so that JSON loses none.
         relation = relation.project("*")
-        return Result(relation.columns, relation.fetchall())
+        return QueryResult(relation.columns, relation.fetchall())
 
 
 @contextmanager

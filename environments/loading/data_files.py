@@ -10,13 +10,13 @@ from pathlib import Path
 
 from k3repro.core.errors import BadInput, suggestion
 from k3repro.environments.loading import catalog
-from k3repro.environments.loading.tree import Node, name_from
+from k3repro.environments.loading.tree import YamlNode, name_from
 from k3repro.inputs.passages import parse_passages
 from k3repro.inputs.saved_text import read_bytes
 from k3repro.inputs.traces import read_trace, trace_facts
 
 
-def with_file_facts(tree: Node) -> Node:
+def with_file_facts(tree: YamlNode) -> YamlNode:
     children = dict(tree.children)
     if "corpus" in children:
         children["corpus"] = _corpus(children["corpus"])
@@ -27,7 +27,7 @@ def with_file_facts(tree: Node) -> Node:
     return tree.with_children(children)
 
 
-def _corpus(corpus: Node) -> Node:
+def _corpus(corpus: YamlNode) -> YamlNode:
     source = corpus.children.get("path") or corpus.children.get("url")
     if not source or not isinstance(source.value, str):
         return corpus
@@ -43,7 +43,7 @@ def _corpus(corpus: Node) -> Node:
     return corpus.with_children(facts | corpus.children)
 
 
-def _workload(workload: Node) -> Node:
+def _workload(workload: YamlNode) -> YamlNode:
     trace = workload.children.get("trace")
     source = trace.children.get("path") if trace else None
     if not trace or not source or not isinstance(source.value, str):
@@ -66,6 +66,6 @@ def _workload(workload: Node) -> Node:
     return workload.with_children(workload.children | filled)
 
 
-def _nodes(source: Node, values: Mapping[str, str | int | float | None]) -> dict[str, Node]:
+def _nodes(source: YamlNode, values: Mapping[str, str | int | float | None]) -> dict[str, YamlNode]:
     """A complaint about one of them points at where the file was named."""
     return {key: replace(source, value=value, text=None) for key, value in values.items()}

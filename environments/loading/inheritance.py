@@ -6,27 +6,27 @@ deployment that it had then.
 
 from dataclasses import replace
 
-from k3repro.environments.loading.tree import Node
+from k3repro.environments.loading.tree import YamlNode
 
 _SPEEDS = ("plain", "speculative")
 _GPUS = (("hardware", "accelerator"), ("nodes",), ("server", "flags", "tp-size"))
 
 
-def is_another_deployment(before: Node, after: Node) -> bool:
+def is_another_deployment(before: YamlNode, after: YamlNode) -> bool:
     """A local copy of a model, or another revision of it, is still that model."""
     both_on_the_hub = _text(before, "model", "repo") and _text(after, "model", "repo")
     keys = [("model", "repo" if both_on_the_hub else "name"), *_GPUS]
     return any(_text(before, *key) not in (None, _text(after, *key)) for key in keys)
 
 
-def outdated(node: Node, layer: int) -> Node:
+def outdated(node: YamlNode, layer: int) -> YamlNode:
     """Mark what files wrote below `layer`. A `--set` is about the result, wherever it stands."""
     if isinstance(node.value, dict):
         return node.with_children({k: outdated(child, layer) for k, child in node.value.items()})
     return replace(node, is_outdated=True) if node.layer < min(layer, 1) else node
 
 
-def without_outdated(recipe: Node) -> Node:
+def without_outdated(recipe: YamlNode) -> YamlNode:
     children = dict(_without_wafers_word(recipe).children)
     if "description" in children and children["description"].is_outdated:
         del children["description"]
@@ -41,12 +41,12 @@ def without_outdated(recipe: Node) -> Node:
     return recipe.with_children(children)
 
 
-def _is_untouched(speeds: Node) -> bool:
+def _is_untouched(speeds: YamlNode) -> bool:
     """Whoever changes one of an arm's speeds has taken the others as their own."""
     return bool(speeds.children) and all(speed.is_outdated for speed in speeds.children.values())
 
 
-def _without_wafers_word(node: Node, parent: str = "") -> Node:
+def _without_wafers_word(node: YamlNode, parent: str = "") -> YamlNode:
     if not isinstance(node.value, dict):
         return node
     return node.with_children(
@@ -58,6 +58,6 @@ def _without_wafers_word(node: Node, parent: str = "") -> Node:
     )
 
 
-def _text(recipe: Node, *path: str) -> str | None:
+def _text(recipe: YamlNode, *path: str) -> str | None:
     node, depth = recipe.nearest(path)
     return str(node.value).casefold() if depth == len(path) else None

@@ -20,7 +20,7 @@ from k3repro.environments.loading.inheritance import (
 )
 from k3repro.environments.loading.shorthands import written_out
 from k3repro.environments.loading.tree import (
-    Node,
+    YamlNode,
     add_child,
     merge,
     name_from,
@@ -66,7 +66,7 @@ def with_overrides(recipe: Recipe, overrides: Sequence[str]) -> Recipe:
     return _override(merge(None, parse_value(text, f"recipe {recipe.name}", layer=0)), overrides)
 
 
-def _override(tree: Node, overrides: Sequence[str]) -> Recipe:
+def _override(tree: YamlNode, overrides: Sequence[str]) -> Recipe:
     for layer, override in enumerate(overrides, start=1):
         tree = replace(
             _apply(tree, _parse_override(revealed(override), layer), ()), where=tree.where
@@ -75,7 +75,7 @@ def _override(tree: Node, overrides: Sequence[str]) -> Recipe:
     return with_credentials_withheld(validate(_with_json_flags(_without_stale_sources(tree))))
 
 
-def _with_corpus(tree: Node) -> Node:
+def _with_corpus(tree: YamlNode) -> YamlNode:
     workloads = tree.children["workloads"].children if "workloads" in tree.children else {}
     families = (workload.children.get("prompts") for workload in workloads.values())
     if "corpus" in tree.children or not any(f and f.value == "text" for f in families):
@@ -84,7 +84,7 @@ def _with_corpus(tree: Node) -> Node:
     return tree.with_children(tree.children | {"corpus": corpus})
 
 
-def _without_stale_sources(node: Node) -> Node:
+def _without_stale_sources(node: YamlNode) -> YamlNode:
     """A value that a later layer changed is no longer Wafer's, or upstream's."""
     if not isinstance(node.value, dict):
         return node
@@ -104,7 +104,7 @@ def _without_stale_sources(node: Node) -> Node:
     return node.with_children(children)
 
 
-def _with_json_flags(node: Node, parent: str = "") -> Node:
+def _with_json_flags(node: YamlNode, parent: str = "") -> YamlNode:
     """SGLang takes its structured options as JSON. They merge as mappings until now."""
     if not isinstance(node.value, dict):
         return node
@@ -118,7 +118,7 @@ def _with_json_flags(node: Node, parent: str = "") -> Node:
     return node.with_children({k: _with_json_flags(v, k) for k, v in node.value.items()})
 
 
-def _parse_override(override: str, layer: int) -> Node:
+def _parse_override(override: str, layer: int) -> YamlNode:
     key, equals, text = override.partition("=")
     # The value stays out of messages: it may be a secret that is about to be refused.
     where = f"--set {key.strip()}"
@@ -131,11 +131,11 @@ def _parse_override(override: str, layer: int) -> Node:
         text = json.dumps(text, ensure_ascii=False)
     node = parse_value(text, where, layer)
     for part in reversed(path):
-        node = Node({part: node}, where, layer=layer)
+        node = YamlNode({part: node}, where, layer=layer)
     return _normalise(written_out(node))
 
 
-def _load(kind: Kind, path: Path, chain: tuple[Path, ...] = ()) -> Node:
+def _load(kind: Kind, path: Path, chain: tuple[Path, ...] = ()) -> YamlNode:
     """One file, over whatever it extends."""
     if path.resolve() in chain:
         raise BadInput(f"{chain[-1]}: `extends` leads in a circle, back to {path}")
@@ -147,19 +147,21 @@ def _load(kind: Kind, path: Path, chain: tuple[Path, ...] = ()) -> Node:
     return _apply(base, document, chain) if kind == "recipe" else merge(base, document)
 
 
-def _split_extends(kind: Kind, node: Node, chain: tuple[Path, ...]) -> tuple[Node | None, Node]:
+def _split_extends(
+    kind: Kind, node: YamlNode, chain: tuple[Path, ...]
+) -> tuple[YamlNode | None, YamlNode]:
     rest = dict(node.children)
     parent = rest.pop("extends", None)
     return _named(kind, parent, chain) if parent else None, node.with_children(rest)
 
 
-def _named(kind: Kind, node: Node, chain: tuple[Path, ...]) -> Node:
+def _named(kind: Kind, node: YamlNode, chain: tuple[Path, ...]) -> YamlNode:
     if not node.text:
         raise BadInput(f"{node.where}: expected the name or file of one {kind}")
     return _load(kind, catalog.find(kind, node.text, node.folder, node.where), chain)
 
 
-def _include(base: Node | None, names: Node, chain: tuple[Path, ...]) -> Node | None:
+def _include(base: YamlNode | None, names: YamlNode, chain: tuple[Path, ...]) -> YamlNode | None:
     """Lay fragments over the recipe so far, as if they were written where they are named."""
     for name in names.value if isinstance(names.value, list) else [names]:
         if not name.text:
@@ -175,7 +177,7 @@ def _include(base: Node | None, names: Node, chain: tuple[Path, ...]) -> Node | 
     return base
 
 
-def _apply(base: Node | None, top: Node, chain: tuple[Path, ...]) -> Node:
+def _apply(base: YamlNode | None, top: YamlNode, chain: tuple[Path, ...]) -> YamlNode:
     """Lay one recipe file, fragment or override over the recipe so far."""
     above = dict(top.children)
     if names := above.pop("include", None):
@@ -211,12 +213,12 @@ def _apply(base: Node | None, top: Node, chain: tuple[Path, ...]) -> Node:
     return merged
 
 
-def _repo(part: Node | None) -> str | None:
+def _repo(part: YamlNode | None) -> str | None:
     repo = part and part.children.get("repo")
     return repo.text if repo and repo.value else None
 
 
-def _check_removals(base: Node | None, top: Node, path: tuple[str, ...]) -> None:
+def _check_removals(base: YamlNode | None, top: YamlNode, path: tuple[str, ...]) -> None:
     """A misspelled `key: null` would remove nothing, and the run would differ in silence."""
     if base and isinstance(base.value, list) and top.children:
         raise BadInput(f"{top.where}: {'.'.join(path)} is a list; give all of it, as in [1, 8]")
@@ -233,11 +235,11 @@ def _check_removals(base: Node | None, top: Node, path: tuple[str, ...]) -> None
             raise BadInput(f'{child.where}: "{key}" has no value and removes nothing; {hint}')
 
 
-def _normalise(node: Node, parent: str = "") -> Node:
+def _normalise(node: YamlNode, parent: str = "") -> YamlNode:
     """One spelling for flags, text for what is text, and absolute paths."""
     if not isinstance(node.value, dict):
         return node
-    children: dict[str, Node] = {}
+    children: dict[str, YamlNode] = {}
     for key, child in node.value.items():
         scalar = child.text is not None and child.value is not None
         if parent == "flags":

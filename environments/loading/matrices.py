@@ -15,7 +15,7 @@ from k3repro.core.specs import Recipe
 from k3repro.environments.loading import catalog
 from k3repro.environments.loading.credentials import override_holds_credential
 from k3repro.environments.loading.loader import load_recipe
-from k3repro.environments.loading.tree import Node, parse_file
+from k3repro.environments.loading.tree import YamlNode, parse_file
 from k3repro.environments.loading.validation import validate_as
 
 DEFAULT_MATRIX = "cpu"
@@ -39,7 +39,7 @@ class Matrix:
     reference: str
     """A shipped name, or else an absolute path."""
     file: MatrixFile
-    tree: Node
+    tree: YamlNode
     timezone: str
     exchange: str | None
     worker_wait_s: float
@@ -106,7 +106,7 @@ def load_matrix(reference: str | None = None, exchange: str | None = None) -> Ma
     )
 
 
-def _refusal(tree: Node, path: Sequence[str], problem: object) -> BadInput:
+def _refusal(tree: YamlNode, path: Sequence[str], problem: object) -> BadInput:
     return BadInput(f"{tree.nearest(path)[0].where}: {'.'.join(path)}: {problem}")
 
 
@@ -121,14 +121,14 @@ def _place(text: str, folder: Path, where: str) -> str:
     return text
 
 
-def _seconds(tree: Node, path: Sequence[str], text: str) -> float:
+def _seconds(tree: YamlNode, path: Sequence[str], text: str) -> float:
     seconds = duration_s(text)
     if not seconds or seconds > LONGEST_WAIT_S:
         raise _refusal(tree, path, "expected a time of up to a week, such as 5h, 90m or 1h30m")
     return seconds
 
 
-def _timezone(tree: Node, name: str) -> str:
+def _timezone(tree: YamlNode, name: str) -> str:
     known = {zone.casefold(): zone for zone in zoneinfo.available_timezones()}
     if name.casefold() not in known:
         hint = suggestion(name, known.values())

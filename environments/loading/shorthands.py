@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from k3repro.core.workloads import Corpus, Trace
 from k3repro.environments.loading import catalog
-from k3repro.environments.loading.tree import Node
+from k3repro.environments.loading.tree import YamlNode
 
 _LISTS = ("rate", "headline")
 
 
-def written_out(document: Node) -> Node:
+def written_out(document: YamlNode) -> YamlNode:
     """One recipe file or override, before it is laid over the recipe so far."""
     children = dict(document.children)
     if (corpus := children.get("corpus")) and not _names_a_spec(corpus):
@@ -21,13 +21,13 @@ def written_out(document: Node) -> Node:
     return document.with_children(children)
 
 
-def _names_a_spec(corpus: Node) -> bool:
+def _names_a_spec(corpus: YamlNode) -> bool:
     name = (corpus.text or "").casefold()
     named = name in catalog.shipped("corpus") or name.endswith((".yaml", ".yml"))
     return named or "extends" in corpus.children
 
 
-def _workload(workload: Node) -> Node:
+def _workload(workload: YamlNode) -> YamlNode:
     children = dict(workload.children)
     for key in _LISTS:
         if key in children and _is_scalar(children[key]):
@@ -38,15 +38,15 @@ def _workload(workload: Node) -> Node:
     return workload.with_children(children) if children else workload
 
 
-def _is_scalar(node: Node) -> bool:
+def _is_scalar(node: YamlNode) -> bool:
     return node.text is not None and node.value is not None
 
 
-def _as_path(node: Node) -> Node:
+def _as_path(node: YamlNode) -> YamlNode:
     return replace(node, value={"path": node}, text=None) if _is_scalar(node) else node
 
 
-def _afresh(node: Node, facts: list[str]) -> Node:
+def _afresh(node: YamlNode, facts: list[str]) -> YamlNode:
     """What was known of one file is not true of another."""
     named = [node.children[key] for key in ("path", "url") if key in node.children]
     if not any(map(_is_scalar, named)):

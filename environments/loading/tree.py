@@ -20,8 +20,8 @@ _TAG = "tag:yaml.org,2002:"
 
 
 @dataclass(frozen=True)
-class Node:
-    value: "dict[str, Node] | list[Node] | str | int | float | bool | None"
+class YamlNode:
+    value: "dict[str, YamlNode] | list[YamlNode] | str | int | float | bool | None"
     where: str
     """`file:line`, or the `--set` that gave the value."""
     folder: Path = field(default_factory=Path.cwd)
@@ -34,7 +34,7 @@ class Node:
     """Written for another model or GPU than the recipe now has."""
 
     @property
-    def children(self) -> dict[str, "Node"]:
+    def children(self) -> dict[str, "YamlNode"]:
         return self.value if isinstance(self.value, dict) else {}
 
     def plain(self) -> object:
@@ -44,7 +44,7 @@ class Node:
             return [child.plain() for child in self.value]
         return self.value
 
-    def nearest(self, path: Sequence[str | int]) -> tuple["Node", int]:
+    def nearest(self, path: Sequence[str | int]) -> tuple["YamlNode", int]:
         """The deepest node along `path`, and how many steps led to it."""
         node = self
         for depth, key in enumerate(path):
@@ -56,11 +56,11 @@ class Node:
                 return node, depth
         return node, len(path)
 
-    def with_children(self, children: dict[str, "Node"]) -> "Node":
+    def with_children(self, children: dict[str, "YamlNode"]) -> "YamlNode":
         return replace(self, value=children)
 
 
-def merge(base: Node | None, top: Node) -> Node:
+def merge(base: YamlNode | None, top: YamlNode) -> YamlNode:
     """Mappings merge key by key and `null` removes a key. Any other value replaces the old one."""
     if not isinstance(top.value, dict):
         return top
@@ -78,11 +78,11 @@ def read_text(path: Path) -> str:
     return decode(path, read_bytes(path, LARGEST_FILE_BYTES))
 
 
-def name_from(text: str, where: str) -> Node:
-    return Node(re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:64] or "unnamed", where)
+def name_from(text: str, where: str) -> YamlNode:
+    return YamlNode(re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:64] or "unnamed", where)
 
 
-def parse_file(path: Path, layer: int = 0) -> Node:
+def parse_file(path: Path, layer: int = 0) -> YamlNode:
     text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")  # As copied from a web page.
     root = _Parser(str(path), path.absolute().parent, layer, numbered=True).parse(text)
     if not isinstance(root.value, dict):
@@ -90,7 +90,7 @@ def parse_file(path: Path, layer: int = 0) -> Node:
     return root
 
 
-def parse_value(text: str, where: str, layer: int) -> Node:
+def parse_value(text: str, where: str, layer: int) -> YamlNode:
     """One value from the command line."""
     return _Parser(where, Path.cwd(), layer, numbered=False).parse(text)
 
@@ -101,7 +101,7 @@ class _Parser:
         self._yaml = YAML(typ="safe", pure=True)
         self._values = self._characters = 0
 
-    def parse(self, text: str) -> Node:
+    def parse(self, text: str) -> YamlNode:
         try:
             root = self._yaml.compose(text)
         except MarkedYAMLError as error:
@@ -118,19 +118,19 @@ class _Parser:
             problem = str(error).partition("\n")[0]
             raise BadInput(f"{self._source}: not valid YAML: {problem}") from None
         if root is None:
-            return Node(None, self._where(0), self._folder, layer=self._layer)
+            return YamlNode(None, self._where(0), self._folder, layer=self._layer)
         return self._convert(root, root.start_mark.line, depth=0)
 
     def _where(self, line: int) -> str:
         return f"{self._source}:{line + 1}" if self._numbered else self._source
 
-    def _convert(self, node: nodes.Node, line: int, depth: int) -> Node:
+    def _convert(self, node: nodes.Node, line: int, depth: int) -> YamlNode:
         where = self._where(line)
         # Aliases let a few lines stand for a tree of any size.
         self._values += 1
         if self._values > MOST_VALUES or depth > DEEPEST:
             raise BadInput(f"{where}: more than {MOST_VALUES:,} values, or over {DEEPEST} deep")
-        blank = Node(None, where, self._folder, layer=self._layer)
+        blank = YamlNode(None, where, self._folder, layer=self._layer)
         if isinstance(node, nodes.MappingNode):
             return blank.with_children(self._mapping(node, depth))
         if isinstance(node, nodes.SequenceNode):
@@ -141,9 +141,9 @@ class _Parser:
             raise BadInput(f"{where}: more than {_MOST_CHARACTERS:,} characters, with its aliases")
         return replace(blank, value=self._scalar(node, where), text=node.value)
 
-    def _mapping(self, node: nodes.MappingNode, depth: int) -> dict[str, Node]:
-        inherited: dict[str, Node] = {}
-        own: dict[str, Node] = {}
+    def _mapping(self, node: nodes.MappingNode, depth: int) -> dict[str, YamlNode]:
+        inherited: dict[str, YamlNode] = {}
+        own: dict[str, YamlNode] = {}
         for key, value in node.value:
             child = self._convert(value, key.start_mark.line, depth + 1)
             if not isinstance(key, nodes.ScalarNode):
@@ -168,7 +168,7 @@ class _Parser:
         return value
 
 
-def add_child(children: dict[str, Node], key: str, child: Node) -> None:
+def add_child(children: dict[str, YamlNode], key: str, child: YamlNode) -> None:
     if key in children:
         raise BadInput(
             f'{child.where}: duplicate key "{key}", first given at {children[key].where}; '

@@ -14,7 +14,7 @@ from k3repro.core.secrets import is_secret_name, redact_json
 from k3repro.core.spec_base import Spec
 from k3repro.core.specs import FixName, Recipe
 from k3repro.environments.loading.rules import conflicts
-from k3repro.environments.loading.tree import Node
+from k3repro.environments.loading.tree import YamlNode
 
 MOST_PROBLEMS = 10
 
@@ -47,14 +47,14 @@ _EXPECTED = {
 }
 
 
-def validate(tree: Node) -> Recipe:
+def validate(tree: YamlNode) -> Recipe:
     recipe = validate_as(Recipe, tree)
     if problems := list(_conflicts(tree, recipe)):
         raise _refusal(problems)
     return recipe
 
 
-def validate_as(spec: type[AnySpec], tree: Node) -> AnySpec:
+def validate_as(spec: type[AnySpec], tree: YamlNode) -> AnySpec:
     try:
         return spec.model_validate(tree.plain())
     except ValidationError as error:
@@ -72,7 +72,7 @@ def _refusal(problems: Iterable[str]) -> BadInput:
     return BadInput("\n".join(list(dict.fromkeys(problems))[:MOST_PROBLEMS]))
 
 
-def _conflicts(tree: Node, recipe: Recipe) -> Iterator[str]:
+def _conflicts(tree: YamlNode, recipe: Recipe) -> Iterator[str]:
     for conflict in conflicts(recipe):
         # Of the keys that clash, blame the one that the user wrote last.
         found = [(tree.nearest(path), path) for path in conflict.paths]
@@ -103,7 +103,7 @@ def _fields(annotation: object) -> dict[str, FieldInfo]:
     return {}
 
 
-def _describe(spec: type[Spec], tree: Node, error: ErrorDetails) -> str:
+def _describe(spec: type[Spec], tree: YamlNode, error: ErrorDetails) -> str:
     location = error["loc"]
     node, depth = tree.nearest(location)
     key = ".".join(map(str, location[:depth]))
@@ -138,7 +138,7 @@ def _describe(spec: type[Spec], tree: Node, error: ErrorDetails) -> str:
     return f"{node.where}: {key}: expected {expected}, got {_shown(node)}"
 
 
-def _shown(node: Node) -> str:
+def _shown(node: YamlNode) -> str:
     typed = node.text and not isinstance(node.value, str)
     plain = redact_json(cast(JsonValue, node.plain()))  # Before a cut could disguise a credential.
     text = str(node.text) if typed else json.dumps(plain, ensure_ascii=False)

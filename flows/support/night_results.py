@@ -11,16 +11,16 @@ from k3repro.core.progress import log
 from k3repro.environments.loading.matrices import Planned
 from k3repro.flows.support.dispatch import Dispatch, WorkPool
 from k3repro.tasks.nightly.exchange import Exchange
-from k3repro.tasks.nightly.planning import Night, Result
+from k3repro.tasks.nightly.night import EntryResult, Night
 from k3repro.tasks.nightly.steps import measure
 
 _POLL_S = 2
 
-_Lane = Generator[Result | None, None, None]
+_Lane = Generator[EntryResult | None, None, None]
 """One pool's entries. It yields None while one is away."""
 
 
-def results_of(night: Night) -> Generator[Result, None, None]:
+def results_of(night: Night) -> Generator[EntryResult, None, None]:
     """Closing it cancels the entries that are still away."""
     yield from night.refused
     if night.matrix.exchange:
@@ -29,16 +29,16 @@ def results_of(night: Night) -> Generator[Result, None, None]:
         yield from (_from_here(night, planned) for planned in night.planned)
 
 
-def _from_here(night: Night, planned: Planned) -> Result:
+def _from_here(night: Night, planned: Planned) -> EntryResult:
     try:
         measured = measure(night.job(planned))
         run = measured.folder.read() if measured.folder else None
     except Exception as error:
-        return Result(planned.name, planned.entry, error=_cause(error))
-    return Result(planned.name, planned.entry, run, measured.error)
+        return EntryResult(planned.name, planned.entry, error=_cause(error))
+    return EntryResult(planned.name, planned.entry, run, measured.error)
 
 
-def _from_pools(night: Night, url: str) -> Iterator[Result]:
+def _from_pools(night: Night, url: str) -> Iterator[EntryResult]:
     # It marks the night as this home's, should its bundles come late.
     (home_dir() / "nights" / night.name).mkdir(parents=True, exist_ok=True)
     try:
@@ -69,13 +69,13 @@ def _lane(night: Night, pool: WorkPool, url: str) -> _Lane:
             try:
                 result = yield from _round_trip(night, planned, pool, Exchange(url))
             except Exception as error:
-                result = Result(planned.name, planned.entry, error=_cause(error))
+                result = EntryResult(planned.name, planned.entry, error=_cause(error))
             yield result
 
 
 def _round_trip(
     night: Night, planned: Planned, pool: WorkPool, exchange: Exchange
-) -> Generator[None, None, Result]:
+) -> Generator[None, None, EntryResult]:
     job, dispatch, error = night.job(planned), None, None
     exchange.expect(job)
     try:
@@ -88,7 +88,7 @@ def _round_trip(
         exchange.stop_expecting(job)
         if dispatch:
             dispatch.cancel()
-    return Result(planned.name, planned.entry, exchange.receive(home_dir(), job), error)
+    return EntryResult(planned.name, planned.entry, exchange.receive(home_dir(), job), error)
 
 
 def _cause(error: Exception) -> str:

@@ -16,7 +16,7 @@ from k3repro.flows.support import prefect_api
 from k3repro.flows.support.deployment import applied, module_deployment
 from k3repro.flows.support.notifications import load_block
 from k3repro.tasks.nightly.exchange import Exchange
-from k3repro.tasks.nightly.planning import Night, plan_night
+from k3repro.tasks.nightly.night import Night, plan_night
 
 
 def check_settings(matrix: Matrix) -> None:

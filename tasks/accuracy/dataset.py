@@ -13,7 +13,7 @@ from k3repro.core.errors import BadInput, DownloadError
 from k3repro.core.workloads import Corpus
 from k3repro.environments.loading.catalog import ROOT, expand_home
 from k3repro.inputs.numbers import Numbers, is_number
-from k3repro.inputs.rows import Row, Table, parse_table
+from k3repro.inputs.rows import ParsedTable, Row, parse_table
 from k3repro.inputs.saved_text import decode, read_bytes
 from k3repro.tasks.accuracy.marking import CURRENCIES, MARK, plain_number, plain_text
 from k3repro.tasks.traffic.corpus import fetch_corpus
@@ -76,7 +76,7 @@ def _is_header(names: Sequence[str]) -> bool:
     return all(any(key in names for key in keys) for keys in (_QUESTION_KEYS, _ANSWER_KEYS))
 
 
-def _problems(table: Table) -> list[Problem]:
+def _problems(table: ParsedTable) -> list[Problem]:
     """Each question once, or one could be both an example and scored."""
     questions = [_cell(row, _QUESTION_KEYS) for row in table.rows]
     answers = [_cell(row, _ANSWER_KEYS).rpartition(MARK) for row in table.rows]
@@ -84,7 +84,7 @@ def _problems(table: Table) -> list[Problem]:
         Row(row.where, {_FINAL: _UNIT.sub("", final.strip()).replace("\u2212", "-")})
         for row, (_, _, final) in zip(table.rows, answers, strict=True)
     ]
-    numbers = Numbers(Table(finals, table.delimiter), [_FINAL])
+    numbers = Numbers(ParsedTable(finals, table.delimiter), [_FINAL])
     problems: dict[str, Problem] = {}
     for number, (question, answer, row) in enumerate(zip(questions, answers, finals, strict=True)):
         working, final = _CALCULATOR_NOTE.sub("", answer[0]), answer[2].strip()

@@ -9,8 +9,6 @@ import msgspec
 from k3repro.core.workloads import Sampling
 from k3repro.loadgen.dialect import CUT, Dialect, Request, Tally
 
-__all__ = ["GENERATE", "PATH", "Answer", "KeptAnswer", "Request", "encode_request"]
-
 PATH = "/generate"
 
 
@@ -48,7 +46,7 @@ class _Event(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(_Event).decode
 
 
-class Answer(Tally):
+class GenerateTally(Tally):
     def __init__(self, error: str | None = None) -> None:
         super().__init__(error)
         self._meta = _Meta()
@@ -81,7 +79,7 @@ class Answer(Tally):
             self.fail(f"aborted: {meta.finish_reason.message}")
 
 
-class KeptAnswer(Answer):
+class KeptTally(GenerateTally):
     """It also keeps the token ids, as JSON until the clock has stopped."""
 
     def __init__(self) -> None:
@@ -106,4 +104,4 @@ class KeptAnswer(Answer):
         return [token for ids in lists for token in ids] or None
 
 
-GENERATE = Dialect(PATH, Answer)
+GENERATE = Dialect(PATH, GenerateTally)

@@ -76,7 +76,7 @@ _decode = msgspec.json.Decoder(_Event).decode
 _NO_DELTA = _Delta()
 
 
-class OpenAiAnswer(Tally):
+class OpenAiTally(Tally):
     """Events with output but no count wait for the next count, and share it evenly."""
 
     def __init__(self) -> None:
@@ -159,5 +159,5 @@ class OpenAiAnswer(Tally):
         del self.chunk_times_s[len(self._chunk_tokens) :]
 
 
-COMPLETIONS = Dialect("/v1/completions", OpenAiAnswer)
-CHAT = Dialect("/v1/chat/completions", OpenAiAnswer)
+COMPLETIONS = Dialect("/v1/completions", OpenAiTally)
+CHAT = Dialect("/v1/chat/completions", OpenAiTally)

@@ -28,10 +28,10 @@ from k3repro.tasks.benchmark.generate import encode_request
 from k3repro.tasks.check.background import Background
 from k3repro.tasks.check.capture import captured_reference, with_noise
 from k3repro.tasks.check.client import SglangClient, Unsupported, WrongAnswer, served_setup
-from k3repro.tasks.check.examination import Examination
+from k3repro.tasks.check.evidence import Examination
 from k3repro.tasks.check.probes import LONG, ProbePrompt, can_score, prompts_of
 from k3repro.tasks.check.reference import kept_reference
-from k3repro.tasks.check.scoring import Result, Scoring, unjudged
+from k3repro.tasks.check.scoring import CheckResult, Scoring, unjudged
 from k3repro.tasks.check.suite import Drawn, Suite, with_length
 from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.server import Server
@@ -154,7 +154,7 @@ class ArmChecks:
     def _keep(self, evidence: Evidence) -> None:
         self._run.keep_evidence(self._server.launch, evidence)
         kept = next(check for check in self._own_checks() if check.name == evidence.name)
-        self._run.add_check(with_length(Result(kept), evidence, self._examination).record)
+        self._run.add_check(with_length(CheckResult(kept), evidence, self._examination).record)
 
     def _keep_lighter(self, name: str) -> None:
         """Output of a lighter load that nobody has scored yet goes on under a name of its own."""
@@ -214,7 +214,7 @@ class ArmChecks:
             log.info("  %s", result.record.outcome)
             self._run.add_check(result.record, result.rows)
 
-    def _scored(self, scoring: Scoring, blank: CheckRecord) -> Result:
+    def _scored(self, scoring: Scoring, blank: CheckRecord) -> CheckResult:
         """Another arm's evidence must not cost this one its load, now or at every resume."""
         try:
             evidence = self._run.folder.read_evidence(blank)

@@ -9,7 +9,7 @@ from k3repro.core.crashes import during
 from k3repro.core.records import WeightsRecord
 from k3repro.core.reference import Noise, Pass, Probe, Reference, Setup
 from k3repro.tasks.check.client import Ask
-from k3repro.tasks.check.examination import Examination
+from k3repro.tasks.check.evidence import Examination
 from k3repro.tasks.check.expected import score
 from k3repro.tasks.check.scoring import pass_of
 

@@ -7,9 +7,9 @@ from k3repro.core.check_specs import LogitCheck
 from k3repro.core.records import LaunchRecord
 from k3repro.core.reference import Reference
 from k3repro.tasks.check.client import SglangClient, served_setup
-from k3repro.tasks.check.examination import Examination
+from k3repro.tasks.check.evidence import Examination
 from k3repro.tasks.check.probes import prompts_of
-from k3repro.tasks.check.scoring import Result
+from k3repro.tasks.check.scoring import CheckResult
 from k3repro.tasks.check.suite import Suite
 from k3repro.tasks.serve.api import Api
 
@@ -27,5 +27,5 @@ def check_logits(
     setup, prompts = served_setup(api.server_info()), prompts_of(reference)
     examination = Examination(SglangClient(api), setup, prompts, reference, reference.top_k, 1)
     for drawn in Suite(examination, check, launch.arm, launch.number).idle():
-        if isinstance(drawn, Result) and drawn.record.name.startswith("logits"):
+        if isinstance(drawn, CheckResult) and drawn.record.name.startswith("logits"):
             yield drawn.record.model_copy(update={"rows_in": None})

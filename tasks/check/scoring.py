@@ -24,13 +24,13 @@ _CONTEXT_TOKENS = 8
 
 
 @dataclass(frozen=True)
-class Result:
+class CheckResult:
     record: CheckRecord
     rows: Sequence[PositionRecord] = ()
 
 
-def unjudged(blank: CheckRecord, cause: object) -> Result:
-    return Result(blank.model_copy(update={"reason": f"{IN_THE_SCORING}{cause}"}))
+def unjudged(blank: CheckRecord, cause: object) -> CheckResult:
+    return CheckResult(blank.model_copy(update={"reason": f"{IN_THE_SCORING}{cause}"}))
 
 
 def pass_of(name: str) -> Pass:
@@ -61,7 +61,7 @@ class Scoring:
         with started(jobs, FORCED_AT_ONCE) as found:
             return [step for steps in found for step in steps.result()]
 
-    def result(self, blank: CheckRecord, evidence: Evidence) -> Result:
+    def result(self, blank: CheckRecord, evidence: Evidence) -> CheckResult:
         """`blank` names the check, and is skipped."""
         limits = limits_for(
             self.check, pass_of(evidence.name), evidence.setup, self.reference, self.other
@@ -92,7 +92,7 @@ class Scoring:
             "worst": tuple(self._worst(steps, rows)),
             "rows_in": "check_positions" if rows else None,
         }
-        return Result(blank.model_copy(update=update), rows)
+        return CheckResult(blank.model_copy(update=update), rows)
 
     def _worst(self, steps: Sequence[Step], rows: Sequence[PositionRecord]) -> list[str]:
         ranked = sorted(zip(steps, rows, strict=False), key=lambda pair: -_badness(pair[1]))

@@ -15,7 +15,7 @@ from k3repro.tasks.accuracy.retrieval import Haystack, build_haystack, measure_r
 from k3repro.tasks.check.openai_client import OpenAiClient
 from k3repro.tasks.check.probes import LONG as LONG_PROBE
 from k3repro.tasks.check.probes import prompts_of
-from k3repro.tasks.check.scoring import Result, Scoring
+from k3repro.tasks.check.scoring import CheckResult, Scoring
 from k3repro.tasks.check.suite import Drawn, Suite
 from k3repro.tasks.check.target import Target
 from k3repro.tasks.traffic.tokenizer import ServerTokenizer
@@ -29,7 +29,7 @@ class Checker:
     scorer: Target | None = None
     """It is held to the reference before it scores anything."""
 
-    def results(self, loads: Sequence[int]) -> Iterator[Result]:
+    def results(self, loads: Sequence[int]) -> Iterator[CheckResult]:
         """Idle, and then beside each number of streams."""
         kept: list[Evidence] = []
         reference = self._within_cap()
@@ -38,7 +38,7 @@ class Checker:
                 kept.append(drawn)
                 continue
             named = {"reference_id": drawn.record.reference_id and self.reference.id}
-            yield Result(drawn.record.model_copy(update=named), drawn.rows)
+            yield CheckResult(drawn.record.model_copy(update=named), drawn.rows)
         if kept and self.scorer:
             yield from self._scored(kept, self.scorer)
 
@@ -52,7 +52,7 @@ class Checker:
                 "the reference's short probes; capture one with fewer checks.logits.decode_tokens"
             )
         if held != prompts:
-            yield Result(_skipped(target, LONG, "the server cannot hold the long probe"))
+            yield CheckResult(_skipped(target, LONG, "the server cannot hold the long probe"))
         examination = target.examination(held, reference, reference.top_k)
         for streams in (0, *loads):
             suite = Suite(
@@ -83,7 +83,7 @@ class Checker:
         ]
         return reference.model_copy(update={"probes": probes})
 
-    def _scored(self, kept: Sequence[Evidence], scorer: Target) -> Iterator[Result]:
+    def _scored(self, kept: Sequence[Evidence], scorer: Target) -> Iterator[CheckResult]:
         plain = self.check.model_copy(update={"sampled_tokens": 0})
         own = list(Checker(scorer, self.reference, plain).results(()))
         yield from own
@@ -93,7 +93,7 @@ class Checker:
         for evidence in kept:
             blank = _skipped(self.target, evidence.name, "the scorer did not pass its own checks")
             if not is_trusted:
-                yield Result(blank)
+                yield CheckResult(blank)
                 continue
             with step(f"Scoring {evidence.name}"):
                 result = scoring.result(blank, evidence)
@@ -116,18 +116,18 @@ def haystack_for(target: Target, tokens: int) -> Haystack | CheckRecord:
 
 def task_results(
     target: Target, exam: Exam | None, haystack: Haystack | CheckRecord | None
-) -> Iterator[Result]:
+) -> Iterator[CheckResult]:
     server, launch = target.server, target.server.launch
     completer: Completer = OpenAiCompleter(**vars(target.openai))
     if target.is_native:
         completer = SglangCompleter(**vars(server.api))
     if exam:
         cap = server.running_request_cap
-        yield Result(measure_accuracy(completer, exam, launch.arm, launch.number, cap)[0])
+        yield CheckResult(measure_accuracy(completer, exam, launch.arm, launch.number, cap)[0])
     if isinstance(haystack, Haystack):
-        yield Result(measure_retrieval(completer, haystack, launch.arm, launch.number)[0])
+        yield CheckResult(measure_retrieval(completer, haystack, launch.arm, launch.number)[0])
     elif haystack:
-        yield Result(haystack)
+        yield CheckResult(haystack)
 
 
 def _skipped(target: Target, name: str, reason: str) -> CheckRecord:

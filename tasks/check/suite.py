@@ -21,12 +21,12 @@ from k3repro.core.crashes import during
 from k3repro.core.progress import log, step
 from k3repro.tasks.check.background import Background
 from k3repro.tasks.check.client import Unsupported
-from k3repro.tasks.check.examination import Examination
-from k3repro.tasks.check.scoring import Result, Scoring
+from k3repro.tasks.check.evidence import Examination
+from k3repro.tasks.check.scoring import CheckResult, Scoring
 
 _NO_SCORER = "no server without speculation scores its tokens"
 
-Drawn = Evidence | Result
+Drawn = Evidence | CheckResult
 """A result where the server could not give the evidence."""
 
 
@@ -109,15 +109,15 @@ class Suite:
         log.info("  %s: %s", drawn.record.name, drawn.record.outcome)
         return drawn
 
-    def _skipped(self, name: str, reason: str | None) -> Result:
-        return Result(
+    def _skipped(self, name: str, reason: str | None) -> CheckResult:
+        return CheckResult(
             CheckRecord(
                 arm=self.arm, launch=self.launch, name=name, outcome="skipped", reason=reason
             )
         )
 
 
-def with_length(result: Result, evidence: Evidence, examination: Examination) -> Result:
+def with_length(result: CheckResult, evidence: Evidence, examination: Examination) -> CheckResult:
     """Its rows say how far it was judged. An answer that was refused as wrong leaves none."""
     lengths = [row.position + 1 for row in result.rows]
     lengths = lengths or [len(transcript.token_ids) for transcript in evidence.transcripts]

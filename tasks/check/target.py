@@ -18,7 +18,7 @@ from k3repro.tasks.benchmark.generate import GENERATE, encode_request
 from k3repro.tasks.benchmark.openai_api import COMPLETIONS, encode_completion
 from k3repro.tasks.check.background import Background
 from k3repro.tasks.check.client import GREEDY, Client, SglangClient, served_setup
-from k3repro.tasks.check.examination import Examination
+from k3repro.tasks.check.evidence import Examination
 from k3repro.tasks.check.openai_client import OpenAiApi, OpenAiClient
 from k3repro.tasks.check.probes import ProbePrompt, probe_texts
 from k3repro.tasks.serve.api import Api

@@ -21,7 +21,7 @@ _TASKS_PER_RANK = 1024
 _LEAST_SHARED_BYTES = 2**30
 
 
-class Limits(Record):
+class ResourceLimits(Record):
     cores: int
     threads: int
     """Both of the whole machine, whatever the engine may use of it."""
@@ -38,10 +38,10 @@ def limit_findings(recipe: Recipe, engine: Engine, built: EngineRecord) -> Itera
         return
     for node in engine.nodes:
         answer = replace(engine, nodes=[node]).call("limits", "Reading the engine's limits")
-        yield from on_node(node.name, judge_limits(recipe, Limits.model_validate(answer)))
+        yield from on_node(node.name, judge_limits(recipe, ResourceLimits.model_validate(answer)))
 
 
-def judge_limits(recipe: Recipe, limits: Limits) -> Iterator[Finding]:
+def judge_limits(recipe: Recipe, limits: ResourceLimits) -> Iterator[Finding]:
     # Arms that fare alike are reported once.
     yield from {(f := _pinning(recipe, arm, limits)).detail: f for arm in recipe.arms}.values()
     ranks = max(recipe.settings(arm).world_size for arm in recipe.arms) // recipe.nodes
@@ -67,7 +67,7 @@ def pinned_cpus(settings: Settings, nodes: int, cores: int, threads: int) -> lis
     ]
 
 
-def _pinning(recipe: Recipe, arm: str, limits: Limits) -> Finding:
+def _pinning(recipe: Recipe, arm: str, limits: ResourceLimits) -> Finding:
     topic, settings, allowed = "CPU affinity", recipe.settings(arm), limits.allowed_cpus
     if settings.env.get(PINS_CPUS, limits.pins_cpus or "").lower() not in _TRUE:
         return Finding(topic=topic, outcome="ok", detail=f"{PINS_CPUS} is off")

@@ -18,12 +18,12 @@ from k3repro.machines.ports import LOOPBACK
 from k3repro.machines.site import Host, Site
 from k3repro.tasks.doctor.findings import Finding, as_error, log_warnings, on_node, problem
 from k3repro.tasks.doctor.supplies import supply_findings
-from k3repro.tasks.doctor.survey import Question, Survey, survey
+from k3repro.tasks.doctor.survey import Survey, SurveyRequest, survey
 from k3repro.tasks.serve.endpoint import narrowed_to_endpoint
 
 
 @dataclass(frozen=True)
-class Examination:
+class Checkup:
     findings: list[Finding]
     recipe: Recipe
     """With an endpoint, only the arm that the server runs is left."""
@@ -41,7 +41,7 @@ def preflight(recipe: Recipe, *, warn: bool = True) -> tuple[Recipe, Site]:
     return examination.recipe, examination.site
 
 
-def examine_machine(recipe: Recipe) -> Examination:
+def examine_machine(recipe: Recipe) -> Checkup:
     findings: list[Finding] = []
     site = None
     with ExitStack() as held:
@@ -64,7 +64,7 @@ def examine_machine(recipe: Recipe) -> Examination:
     if recipe.checks.logits is None:
         detail = "the recipe has none, so no cell will be trusted; set checks.logits.reference"
         findings.append(Finding(topic="checks", outcome="warning", detail=detail))
-    return Examination(findings, recipe, site)
+    return Checkup(findings, recipe, site)
 
 
 def _unseen_site(recipe: Recipe) -> Site:
@@ -102,13 +102,13 @@ def _survey_nodes(recipe: Recipe, nodes: Sequence[Node], findings: list[Finding]
 
 def _ask(recipe: Recipe, nodes: Sequence[Node]) -> list[Survey]:
     if len(nodes) == 1:
-        return [survey(nodes[0], Question(recipe=recipe))]
+        return [survey(nodes[0], SurveyRequest(recipe=recipe))]
     addresses = [node.slurm_address() for node in nodes]
     # A new folder tells a shared cache from one that only has the same path on every node.
     with scratch_folder() as fresh, ThreadPoolExecutor() as pool:
         shared = (str(fresh), *(model.path for model in recipe.models if model.path))
         questions = [
-            Question(recipe=recipe, peer=addresses[index - 1], shared_paths=shared)
+            SurveyRequest(recipe=recipe, peer=addresses[index - 1], shared_paths=shared)
             for index in range(len(nodes))
         ]
         try:

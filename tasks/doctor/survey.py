@@ -23,7 +23,7 @@ from k3repro.tasks.doctor.findings import Finding, examine, problem
 from k3repro.tasks.doctor.gpu_fit import gpu_findings
 
 
-class Question(Record):
+class SurveyRequest(Record):
     recipe: Recipe
     peer: str | None = None
     """Another node's address, to find the interface that leads there."""
@@ -38,14 +38,14 @@ class Survey(Record):
     findings: list[Finding]
 
 
-def survey(node: Node, question: Question) -> Survey:
+def survey(node: Node, question: SurveyRequest) -> Survey:
     if node.name is None:
         return survey_here(question)
     answer = node.output([sys.executable, "-P", "-m", __name__, question.model_dump_json()], 120)
     return Survey.model_validate_json(answer.splitlines()[-1])
 
 
-def survey_here(question: Question) -> Survey:
+def survey_here(question: SurveyRequest) -> Survey:
     recipe = question.recipe
     findings: list[Finding] = []
     gpus: list[GpuRecord] = []
@@ -86,7 +86,7 @@ def survey_here(question: Question) -> Survey:
     )
 
 
-def _software_findings(question: Question) -> Iterator[Finding]:
+def _software_findings(question: SurveyRequest) -> Iterator[Finding]:
     environment, server = question.recipe.environment, question.recipe.server
 
     def interpreter() -> str:
@@ -144,4 +144,4 @@ def _route(peer: str, named: str | None) -> tuple[str, str]:
 
 
 if __name__ == "__main__":
-    print(survey_here(Question.model_validate_json(sys.argv[1])).model_dump_json())
+    print(survey_here(SurveyRequest.model_validate_json(sys.argv[1])).model_dump_json())

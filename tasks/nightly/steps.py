@@ -13,19 +13,19 @@ from k3repro.core.matrix import Job
 from k3repro.core.nightly import EntryOutcome
 from k3repro.core.paths import home_dir
 from k3repro.core.progress import log
-from k3repro.tasks.nightly import measuring
+from k3repro.tasks.nightly import entry_run
 from k3repro.tasks.nightly.digest import night_as_markdown
-from k3repro.tasks.nightly.planning import Result
+from k3repro.tasks.nightly.night import EntryResult
 from k3repro.tasks.store.refresh import refresh_warehouse
 
 
 @task(cache_policy=NO_CACHE, task_run_name="measure {job.name}")
-def measure(job: Job) -> measuring.Measured:
-    return measuring.measure(job, get_current_settings().api.url)
+def measure(job: Job) -> entry_run.Measured:
+    return entry_run.measure(job, get_current_settings().api.url)
 
 
 @task(cache_policy=NO_CACHE, task_run_name="judge {result.name}")
-def judge(night: str, result: Result) -> EntryOutcome:
+def judge(night: str, result: EntryResult) -> EntryOutcome:
     run = result.run
     if run and run.error and result.error:
         # A run knows that a signal stopped it, but not that its time was up.

@@ -12,7 +12,7 @@ from k3repro.tasks.provision.engine import inspect_engine, provision_engine, req
 from k3repro.tasks.provision.locking import lock_recipe
 from k3repro.tasks.provision.models import fetch_models
 from k3repro.tasks.traffic.corpus import fetch_corpus
-from k3repro.tasks.traffic.preparing import prepare_material
+from k3repro.tasks.traffic.preparation import prepare_material
 from k3repro.weights.generated import generate_models
 from k3repro.weights.model_view import view_of
 

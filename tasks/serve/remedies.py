@@ -87,9 +87,9 @@ def _candidates(change: known.Change, recipe: Recipe, arm: str, line: str) -> It
                     for one in arms
                     for flag, value in needed.items()
                 ]
-        case known.Derived(derive="fewer-streams"):
+        case known.DerivedChange(derive="fewer-streams"):
             yield _without_top_level(recipe)
-        case known.Derived():
+        case known.DerivedChange():
             named = (name for name in re.findall(r"--([\w-]+)", line) if name in flags)
             yield from _at_winning_layer(recipe, arm, "flags", dict.fromkeys(named, False))
         case _:

@@ -13,7 +13,7 @@ from k3repro.loadgen.load import Load
 from k3repro.loadgen.random_prompts import random_prompts
 from k3repro.tasks.benchmark.generate import encode_request
 from k3repro.tasks.check.client import Ask, SglangClient, Unsupported, WrongAnswer
-from k3repro.tasks.check.examination import SAMPLINGS
+from k3repro.tasks.check.evidence import SAMPLINGS
 from k3repro.tasks.check.probes import ProbePrompt, can_score
 from k3repro.tasks.check.scoring import FORCED_AT_ONCE
 from k3repro.tasks.fixes.sampling import send_sampled_requests

@@ -14,7 +14,7 @@ from k3repro.analysis.verdicts.judging import verdicts
 from k3repro.analysis.verdicts.publications import load_publications
 from k3repro.core.errors import BadInput, DamagedRun
 from k3repro.core.files import sync
-from k3repro.core.possible import impossible_values
+from k3repro.core.impossible_values import impossible_values
 from k3repro.core.records import RunRecord
 from k3repro.environments.loading.price_lists import DEFAULT, price_lists
 from k3repro.warehouse import database

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from ruamel.yaml import YAML
 
+from k3repro.analysis.bundles.pinned_recipe import LOCK, RECIPE, locked_packages, recipe_document
 from k3repro.analysis.bundles.raw_files import cell_problems, disagreements
-from k3repro.analysis.bundles.repeating import LOCK, RECIPE, locked_packages, recipe_document
 from k3repro.analysis.bundles.shareable import identity_of
 from k3repro.core.identity import differences
 from k3repro.core.records import IMPORTED, RULES_VERSION, RunRecord

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from k3repro.analysis.bundles.archive import sealed_record, unpack, write_archive
 from k3repro.analysis.bundles.contents import bundle_files
 from k3repro.core.errors import BadInput, DamagedRun
-from k3repro.core.possible import impossible_values
+from k3repro.core.impossible_values import impossible_values
 from k3repro.core.records import RunRecord
 from k3repro.tasks.share.admission import Imported, admit, why_unusable
 from k3repro.tasks.share.audit import audit

@@ -8,8 +8,8 @@ from k3repro.analysis.report.contents import compose
 from k3repro.analysis.report.markdown import FIRST_LINE, as_markdown
 from k3repro.analysis.report.page import as_html
 from k3repro.analysis.report.subject import Subject
-from k3repro.analysis.setting_aside import from_usable
 from k3repro.analysis.summary import report_path
+from k3repro.analysis.unusable_runs import from_usable
 from k3repro.analysis.verdicts.publications import load_publications
 from k3repro.core.claims import Publication
 from k3repro.core.errors import BadInput, DamagedRun

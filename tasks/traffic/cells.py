@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from k3repro.core.workloads import CellKey, Workload
-from k3repro.inputs.traces import Shape
+from k3repro.inputs.traces import RequestShape
 from k3repro.loadgen.draws import Seed, shuffled, words
 from k3repro.loadgen.random_prompts import is_plain_random, ordinary_tokens, random_prompts
 from k3repro.tasks.traffic.material import Material
@@ -26,12 +26,12 @@ def cell_prompts(
 
 
 def longest_prompt(material: Material, workload: Workload, seed: Seed) -> Prompt:
-    shape = Shape(workload.longest_input_tokens, workload.output_tokens)
+    shape = RequestShape(workload.longest_input_tokens, workload.output_tokens)
     return _prompts(material, workload, [shape], 1, seed)[0]
 
 
 def _prompts(
-    material: Material, workload: Workload, shapes: Sequence[Shape], turns: int, seed: Seed
+    material: Material, workload: Workload, shapes: Sequence[RequestShape], turns: int, seed: Seed
 ) -> list[Prompt]:
     if not shapes:
         return []

@@ -6,11 +6,11 @@ from dataclasses import replace
 from fractions import Fraction
 
 from k3repro.core.workloads import CellKey, Share, Workload
-from k3repro.inputs.traces import Shape, loaded_shapes
+from k3repro.inputs.traces import RequestShape, loaded_shapes
 from k3repro.loadgen.draws import Seed, poisson_arrivals_s, shuffled
 
 
-def cell_shapes(workload: Workload, key: CellKey, seed: Seed) -> list[Shape]:
+def cell_shapes(workload: Workload, key: CellKey, seed: Seed) -> list[RequestShape]:
     """The first request of each conversation, in sending order."""
     if trace := workload.trace:
         shapes = loaded_shapes(trace)
@@ -26,18 +26,18 @@ def cell_shapes(workload: Workload, key: CellKey, seed: Seed) -> list[Shape]:
     return [replace(shape, arrival_s=at_s) for shape, at_s in zip(shapes, arrivals_s, strict=True)]
 
 
-def sample_shapes(workload: Workload, count: int, seed: Seed) -> list[Shape]:
+def sample_shapes(workload: Workload, count: int, seed: Seed) -> list[RequestShape]:
     """Requests of the workload's kind, with no times."""
     if workload.trace:
         kinds = [replace(shape, arrival_s=None) for shape in loaded_shapes(workload.trace)]
     elif workload.mix:
         kinds = [
-            Shape(share.input_tokens, share.output_tokens)
+            RequestShape(share.input_tokens, share.output_tokens)
             for share, seats in zip(workload.mix, _apportion(workload.mix, count), strict=True)
             for _ in range(seats)
         ]
     else:
-        kinds = [Shape(workload.input_tokens, workload.output_tokens)]
+        kinds = [RequestShape(workload.input_tokens, workload.output_tokens)]
     order = shuffled([*seed, "shapes"], len(kinds))
     return [kinds[order[index % len(kinds)]] for index in range(count)]
 

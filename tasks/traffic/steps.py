@@ -4,7 +4,7 @@ from k3repro.runtimes.engine import Engine
 from k3repro.tasks.retries import download_task
 from k3repro.tasks.run.journal import Run
 from k3repro.tasks.traffic.material import Material
-from k3repro.tasks.traffic.preparing import prepare_material
+from k3repro.tasks.traffic.preparation import prepare_material
 
 
 @download_task

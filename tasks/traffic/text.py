@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from k3repro.core.workloads import Workload
-from k3repro.inputs.traces import Shape
+from k3repro.inputs.traces import RequestShape
 from k3repro.loadgen.draws import Seed, shuffled, words
 from k3repro.tasks.traffic.material import Text
 from k3repro.tasks.traffic.prompt import Ids
@@ -34,7 +34,7 @@ class Writer:
         self._first_tokens: set[int] = set()
         self._numbers = itertools.count()
 
-    def conversation(self, shape: Shape, turns: int) -> Ids:
+    def conversation(self, shape: RequestShape, turns: int) -> Ids:
         """The last turn's prompt, of which each earlier turn's is a start."""
         template = self._text.template
         room = shape.input_tokens - len(template.head) - len(template.tail)

@@ -4,7 +4,7 @@ import statistics
 import pytest
 from click.testing import CliRunner
 
-from k3repro.analysis.cost.offers import Target
+from k3repro.analysis.cost.offers import CostTarget
 from k3repro.analysis.cost.pricing import costs
 from k3repro.analysis.cost.tables import cost_notes
 from k3repro.cli.main import cli
@@ -136,11 +136,11 @@ def test_a_scout_s_choice_that_its_repeats_refute_is_not_priced(home):
 
 
 def test_an_slo_takes_a_measured_load_and_says_if_it_was_only_scouted(home):
-    found = priced(home, short_run(), target=Target(stream_tok_s=20, ttft_ms=1000))
+    found = priced(home, short_run(), target=CostTarget(stream_tok_s=20, ttft_ms=1000))
     tuned = next(row for row in found.rows if row.arm == "tuned")
     assert (tuned.concurrency, tuned.scout, tuned.tok_s_per_price_low) == (8, True, None)
     assert "only scouted" in " ".join(cost_notes(found))
-    impossible = priced(home, short_run(), target=Target(ttft_ms=1))
+    impossible = priced(home, short_run(), target=CostTarget(ttft_ms=1))
     assert not impossible.rows
     assert "No measured load of tuned/sweep" in " ".join(impossible.left_out)
 

@@ -15,7 +15,7 @@ from k3repro.cli.output import print_result, print_run, print_table
 from k3repro.core.errors import BadInput
 from k3repro.core.progress import log
 from k3repro.environments.loading.price_lists import load_prices
-from k3repro.warehouse.query import Result
+from k3repro.warehouse.query import QueryResult
 from tests.doubles import whole_runs
 from tests.doubles.credentials import MADE_UP
 from tests.support import k3repro
@@ -26,7 +26,7 @@ CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
 
 @pytest.mark.parametrize("form", ["table", "csv", "json"])
 def test_a_query_s_text_is_inert(form, capsys):
-    print_result(Result([ACTIVE], [(ACTIVE,), ("\ud800",)]), form, title=ACTIVE)
+    print_result(QueryResult([ACTIVE], [(ACTIVE,), ("\ud800",)]), form, title=ACTIVE)
     shown = capsys.readouterr().out
     assert "[2J" in shown
     assert not CONTROL.search(shown)

@@ -5,7 +5,7 @@ from k3repro.analysis.footprint import Layout, read_shape
 from k3repro.analysis.memory import GIB, ONE_NODE, compare_hardware, plan_gpu, plan_memory
 from k3repro.analysis.memory_flags import Demand
 from k3repro.core.errors import BadInput
-from k3repro.core.specs import Arm, Hardware, Model, Server
+from k3repro.core.specs import Arm, Hardware, Model, ServerSpec
 from k3repro.environments.loading.loader import load_recipe
 from tests.support import ROOT
 
@@ -31,7 +31,7 @@ SMOKE = load_recipe("cpu-smoke")
 
 
 def recipe(flags=None, hardware="mi355x", env=None, **changes):
-    server = Server(flags={"tp-size": 8}, env={"SGLANG_AITER_K3_OPT": "1"})
+    server = ServerSpec(flags={"tp-size": 8}, env={"SGLANG_AITER_K3_OPT": "1"})
     environment = SMOKE.environment.model_copy(update={"flags": {}, "env": {}})
     arms = {"arm": Arm(flags=flags or {}, env=env or {})}
     parts = {"model": K3, "draft": DRAFT, "hardware": gpu(hardware), "server": server, "arms": arms}

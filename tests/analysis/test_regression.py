@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from k3repro.analysis.regression.accepting import accept
+from k3repro.analysis.regression.acceptance import accept
 from k3repro.analysis.regression.assessment import assess
 from k3repro.analysis.regression.metrics import watched_metrics
 from k3repro.analysis.report.subject import Subject

@@ -10,7 +10,7 @@ import pytest
 from k3repro.core.errors import InfrastructureError
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.runtimes.container import MOST_TASKS
-from k3repro.tasks.doctor.report import all_findings
+from k3repro.tasks.doctor.standalone import all_findings
 from k3repro.tasks.provision.engine import provision_engine
 from k3repro.tasks.run.order import read_order
 from k3repro.warehouse.folder import find_run

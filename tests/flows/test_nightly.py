@@ -29,7 +29,7 @@ from k3repro.machines.machine_lock import open_shared_lock
 from k3repro.machines.ports import LOOPBACK, free_ports
 from k3repro.machines.supervised import Process
 from k3repro.tasks.nightly.exchange import Exchange
-from k3repro.tasks.nightly.planning import plan_night
+from k3repro.tasks.nightly.night import plan_night
 from k3repro.warehouse.folder import find_run, run_folders
 from k3repro.warehouse.nights import read_nights, write_outcome
 from tests.conftest import USER_CACHE

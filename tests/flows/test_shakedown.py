@@ -15,7 +15,7 @@ from k3repro.core.errors import SettingsAtFault
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.flows.reproduce import reproduce
 from k3repro.tasks.shakedown import beside_download
-from k3repro.tasks.shakedown.alone import shake_down
+from k3repro.tasks.shakedown.standalone import shake_down
 from k3repro.warehouse.folder import run_folders
 from k3repro.weights.hub_cache import own_root
 from k3repro.weights.model_files import is_here

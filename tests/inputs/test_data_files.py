@@ -8,7 +8,7 @@ from k3repro.core.errors import BadInput
 from k3repro.core.identity import recipe_parts
 from k3repro.environments.loading.loader import load_recipe, with_overrides
 from k3repro.inputs.passages import parse_passages
-from k3repro.inputs.traces import Shape, read_trace
+from k3repro.inputs.traces import RequestShape, read_trace
 
 SAMPLE = Path(__file__).parents[3] / "shared" / "samples" / "spec-bench-question.jsonl"
 HEADER = "time_s,input_tokens,output_tokens\n"
@@ -41,7 +41,10 @@ def parts(recipe):
     "time,isl,osl\n1700000000000,1024,8\n1700000001500,20,9",
 ])  # fmt: skip
 def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, content):
-    assert read_trace(saved(tmp_path, content)) == [Shape(1024, 8, 0), Shape(20, 9, 1.5)]
+    assert read_trace(saved(tmp_path, content)) == [
+        RequestShape(1024, 8, 0),
+        RequestShape(20, 9, 1.5),
+    ]
 
 
 @pytest.mark.parametrize(("content", "message"), [

@@ -26,6 +26,10 @@ def test_every_name_imports_and_takes_its_parameters(fixture, count):
     assert [problem for name, *old in names for problem in problems(name, old)] == []
 
 
+def test_a_name_that_a_module_passed_on_is_still_there():
+    assert [name for (name,) in released("names-reexported") if find(name) is None] == []
+
+
 @pytest.mark.parametrize(
     ("name", "old", "problem"),
     [

@@ -11,7 +11,7 @@ from k3repro.core.reference import Noise, Position
 from k3repro.core.workloads import Sampling
 from k3repro.tasks.check import tokens
 from k3repro.tasks.check.client import GREEDY
-from k3repro.tasks.check.examination import SAMPLINGS
+from k3repro.tasks.check.evidence import SAMPLINGS
 from k3repro.tasks.check.judge import judge
 from k3repro.tasks.check.limits import Limits, limits_for
 from tests.doubles import k3_noise

@@ -10,7 +10,7 @@ from k3repro.tasks.benchmark.generate import encode_request
 from k3repro.tasks.check.background import Background
 from k3repro.tasks.check.capture import captured_reference, with_noise
 from k3repro.tasks.check.client import SglangClient, served_setup
-from k3repro.tasks.check.examination import Examination
+from k3repro.tasks.check.evidence import Examination
 from k3repro.tasks.check.limits import limits_for, relation_of
 from k3repro.tasks.check.probes import probe_prompts, prompts_of
 from k3repro.tasks.check.scoring import Scoring

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from k3repro.analysis.bundles.repeating import repeatable_recipe
+from k3repro.analysis.bundles.pinned_recipe import repeatable_recipe
 from k3repro.analysis.bundles.shareable import identity_of
 from k3repro.cli import results
 from k3repro.cli.options import with_endpoint

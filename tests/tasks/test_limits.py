@@ -10,11 +10,11 @@ import pytest
 from k3repro.core.specs import Settings
 from k3repro.environments.engine import limits as job
 from k3repro.environments.loading.loader import load_recipe
-from k3repro.tasks.doctor.limits import PINS_CPUS, Limits, judge_limits, pinned_cpus
+from k3repro.tasks.doctor.limits import PINS_CPUS, ResourceLimits, judge_limits, pinned_cpus
 from k3repro.tasks.provision.engine import provision_engine
 from tests.doubles.fake_gpus import write_files
 
-WHOLE_NODE = Limits(
+WHOLE_NODE = ResourceLimits(
     cores=128,
     threads=256,
     allowed_cpus=range(256),
@@ -25,7 +25,7 @@ WHOLE_NODE = Limits(
 
 
 def trouble(*overrides, recipe="wafer-mi355x", **changes):
-    limits = Limits(**WHOLE_NODE.model_dump() | changes)
+    limits = ResourceLimits(**WHOLE_NODE.model_dump() | changes)
     findings = judge_limits(load_recipe(recipe, list(overrides)), limits)
     return [finding for finding in findings if finding.outcome != "ok"]
 

@@ -7,8 +7,8 @@ from k3repro.core.nightly import Entry
 from k3repro.environments.loading.matrices import load_matrix
 from k3repro.machines.machine_lock import open_shared_lock
 from k3repro.tasks.nightly import steps
-from k3repro.tasks.nightly.measuring import Measured, measure
-from k3repro.tasks.nightly.planning import Result, plan_night
+from k3repro.tasks.nightly.entry_run import Measured, measure
+from k3repro.tasks.nightly.night import EntryResult, plan_night
 from tests.doubles import records
 
 
@@ -38,7 +38,7 @@ def test_an_entry_gets_an_outcome_when_its_judging_and_the_warehouse_break(monke
     monkeypatch.setattr(steps, "refresh_warehouse", broken)
     identity = identify(records.recipe(), records.MACHINE, records.ENGINE, records.WEIGHTS)
     run = records.run(identity=identity)
-    judged = steps.judge.fn("night", Result("smoke", Entry(recipe="cpu-smoke"), run))
+    judged = steps.judge.fn("night", EntryResult("smoke", Entry(recipe="cpu-smoke"), run))
     assert judged.outcome == "infrastructure_failure"
     assert f"run {run.run_id} could not be judged: ValueError('planted')" in judged.message
     assert progress[-1] == "The warehouse lacks this outcome: planted"

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from k3repro.analysis.bundles import archive
 from k3repro.analysis.bundles.command import repeat_command
-from k3repro.analysis.bundles.repeating import repeatable_recipe, to_supply
+from k3repro.analysis.bundles.pinned_recipe import repeatable_recipe, to_supply
 from k3repro.analysis.bundles.scrubbing import Scrubber
 from k3repro.cli import sharing as commands
 from k3repro.core.check_records import AnswerRecord

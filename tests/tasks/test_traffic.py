@@ -16,7 +16,7 @@ from k3repro.loadgen.random_prompts import prompts_sha256, random_prompts
 from k3repro.tasks.provision.engine import provision_engine
 from k3repro.tasks.traffic import Material, cell_prompts, longest_prompt, traffic_sha256
 from k3repro.tasks.traffic.corpus import corpus_passages
-from k3repro.tasks.traffic.preparing import prepare_material, tokenised
+from k3repro.tasks.traffic.preparation import prepare_material, tokenised
 from k3repro.tasks.traffic.prompt import shared_starts
 from k3repro.tasks.traffic.tokenizer import ServerTokenizer
 from k3repro.weights.model_files import fetch_metadata

@@ -14,6 +14,7 @@ from k3repro.core.errors import BadInput, DownloadError, InfrastructureError
 from k3repro.core.specs import Model
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.weights import hashes, hub, hub_cache, meter, model_files, shards, transfer
+from k3repro.weights.hub_cache import folders_to_mount
 from tests.doubles.fake_engine import write_model, write_shard
 from tests.doubles.fake_hub import COMMIT, REPO, Hub
 from tests.support import wait_until
@@ -95,12 +96,12 @@ def snapshot(server, folder, tmp_path):
 def test_a_download_is_the_same_model_and_then_needs_no_network(server, folder, lists_sizes):
     server.lists_sizes = lists_sizes
     planned = model_files.local_folder(PINNED)
-    assert model_files.folders_to_mount(planned) == [hub_cache.own_root(REPO)]
+    assert folders_to_mount(planned) == [hub_cache.own_root(REPO)]
     assert server.requests == [] and not hub_cache.own_root(REPO).exists()
     record = model_files.fetch_weights(changed(revision="main"))
     assert (record.path, record.revision, record.vocab_size) == (str(planned), COMMIT, 7)
     assert record.sha256 == model_files.fetch_weights(at(folder)).sha256
-    assert model_files.folders_to_mount(planned) == [hub_cache.own_root(REPO)]
+    assert folders_to_mount(planned) == [hub_cache.own_root(REPO)]
     server.requests.clear()
     assert model_files.fetch_weights(PINNED) == record
     assert (
@@ -282,11 +283,11 @@ def test_links_are_followed_to_what_must_be_mounted(snapshot, folder, tmp_path):
     blob.rename(shared)
     blob.symlink_to(os.path.relpath(shared, blob.parent))
     assert model_files.fetch_weights(PINNED).path == str(snapshot)
-    assert model_files.folders_to_mount(snapshot) == [store, snapshot.parents[1]]
-    assert model_files.folders_to_mount(folder) == [folder]
+    assert folders_to_mount(snapshot) == [store, snapshot.parents[1]]
+    assert folders_to_mount(folder) == [folder]
     (tmp_path / "disk").mkdir()
     (folder / BIG).symlink_to((folder / BIG).rename(tmp_path / "disk" / BIG))
-    assert model_files.folders_to_mount(folder) == [tmp_path / "disk", folder]
+    assert folders_to_mount(folder) == [tmp_path / "disk", folder]
 
 
 @pytest.mark.parametrize(

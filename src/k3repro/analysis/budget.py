@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from k3repro.analysis.forecast import GATING_A_CELL_S, Forecast, Job
+from k3repro.analysis.forecast import GATING_A_CELL_S, ExpectedCell, Forecast
 from k3repro.core.errors import BadInput
 from k3repro.core.progress import format_duration
 from k3repro.core.records import RunRecord
@@ -21,8 +21,8 @@ _HEADLINE, _SCOUTING, _OTHER = range(3)
 class Allotment:
     overhead_s: float
     """Loads, checks and storing."""
-    kept: list[Job]
-    left_out: list[Job]
+    kept: list[ExpectedCell]
+    left_out: list[ExpectedCell]
 
     @property
     def total_s(self) -> float:

@@ -7,7 +7,7 @@ import duckdb
 
 from k3repro.analysis.host_settings import host_setting_rows
 from k3repro.analysis.regression.rows import night_rows, nights_stamp
-from k3repro.analysis.setting_aside import from_usable
+from k3repro.analysis.unusable_runs import from_usable
 from k3repro.analysis.verdicts.judging import own_verdicts, verdicts
 from k3repro.analysis.verdicts.publications import load_publications
 from k3repro.core.claims import Publication

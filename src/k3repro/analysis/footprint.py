@@ -33,7 +33,7 @@ class Quantization(BaseModel, frozen=True):
     format: Literal["mxfp4-pack-quantized"]
 
 
-class Shape(BaseModel, frozen=True):
+class ModelShape(BaseModel, frozen=True):
     """The keys of config.json that decide memory."""
 
     vocab_size: PositiveInt
@@ -87,15 +87,15 @@ class Layout:
         return [range(starts[stage], starts[stage + 1]) for stage in range(self.pp)]
 
 
-def read_shape(config: Mapping[str, JsonValue]) -> Shape | None:
+def read_shape(config: Mapping[str, JsonValue]) -> ModelShape | None:
     """None for a model of another family, or one whose configuration is given only in part."""
     try:
-        return Shape.model_validate(config)
+        return ModelShape.model_validate(config)
     except ValidationError:
         return None
 
 
-def weight_bytes(shape: Shape, layout: Layout, layers: range) -> float:
+def weight_bytes(shape: ModelShape, layout: Layout, layers: range) -> float:
     hidden = shape.hidden_size
     table = shape.vocab_size * hidden * BF16_BYTES
     total = table / layout.attention_tp if 0 in layers else 0.0
@@ -110,41 +110,41 @@ def weight_bytes(shape: Shape, layout: Layout, layers: range) -> float:
     return total
 
 
-def cached_values_per_token(shape: Shape, layout: Layout, layers: range) -> float:
+def cached_values_per_token(shape: ModelShape, layout: Layout, layers: range) -> float:
     """All heads share MLA's latent, so tensor parallelism copies it and only DCP divides it."""
     latent = shape.kv_lora_rank + shape.qk_rope_head_dim
     return sum(map(shape.is_mla, layers)) * latent / layout.dcp
 
 
-def state_values_per_slot(shape: Shape, layout: Layout, layers: range) -> float:
+def state_values_per_slot(shape: ModelShape, layout: Layout, layers: range) -> float:
     return _kda_channels(shape, layout, layers) * shape.linear_attn_config.head_dim
 
 
-def convolution_bytes_per_slot(shape: Shape, layout: Layout, layers: range) -> float:
+def convolution_bytes_per_slot(shape: ModelShape, layout: Layout, layers: range) -> float:
     """The previous inputs of q, k and v."""
     window = shape.linear_attn_config.short_conv_kernel_size - 1
     return 3 * _kda_channels(shape, layout, layers) * window * BF16_BYTES
 
 
-def replay_bytes_per_token(shape: Shape, layout: Layout, layers: range) -> float:
+def replay_bytes_per_token(shape: ModelShape, layout: Layout, layers: range) -> float:
     """What a ring keeps to redo a KDA step: four vectors in BF16, and the gate and beta in FP32."""
     channels = _kda_channels(shape, layout, layers)
     heads = channels / shape.linear_attn_config.head_dim
     return channels * (4 * BF16_BYTES + FP32_BYTES) + heads * FP32_BYTES
 
 
-def residual_bytes_per_token(shape: Shape, layers: range) -> float:
+def residual_bytes_per_token(shape: ModelShape, layers: range) -> float:
     """A stage also holds the blocks of the stages before it."""
     return ceil(layers.stop / shape.attn_res_block_size) * shape.hidden_size * BF16_BYTES
 
 
-def _kda_channels(shape: Shape, layout: Layout, layers: range) -> float:
+def _kda_channels(shape: ModelShape, layout: Layout, layers: range) -> float:
     kda = shape.linear_attn_config
     count = len(layers) - sum(map(shape.is_mla, layers))
     return count * kda.num_heads * kda.head_dim / layout.attention_tp
 
 
-def _mla_bytes(shape: Shape, layout: Layout) -> float:
+def _mla_bytes(shape: ModelShape, layout: Layout) -> float:
     ranks = shape.q_lora_rank + shape.kv_lora_rank
     down_projections_and_norms = shape.hidden_size * (ranks + shape.qk_rope_head_dim) + ranks
     head = (
@@ -156,7 +156,7 @@ def _mla_bytes(shape: Shape, layout: Layout) -> float:
     return (down_projections_and_norms + heads * head) * BF16_BYTES
 
 
-def _kda_bytes(shape: Shape, layout: Layout) -> float:
+def _kda_bytes(shape: ModelShape, layout: Layout) -> float:
     kda, hidden = shape.linear_attn_config, shape.hidden_size
     decay_down_and_norm = (hidden + 1) * kda.head_dim * BF16_BYTES
     # q, k, v, the gate and the output; beta; the decay's up projection.
@@ -167,11 +167,11 @@ def _kda_bytes(shape: Shape, layout: Layout) -> float:
     return decay_down_and_norm + heads * (projections * BF16_BYTES + in_fp32 * FP32_BYTES)
 
 
-def _dense_bytes(shape: Shape, layout: Layout) -> float:
+def _dense_bytes(shape: ModelShape, layout: Layout) -> float:
     return 3 * shape.hidden_size * shape.intermediate_size * BF16_BYTES / layout.tp
 
 
-def _moe_bytes(shape: Shape, layout: Layout) -> float:
+def _moe_bytes(shape: ModelShape, layout: Layout) -> float:
     hidden, latent = shape.hidden_size, shape.routed_expert_hidden_size
     router = shape.num_experts * (hidden * BF16_BYTES + FP32_BYTES)
     latent_projections_and_norm = (2 * hidden + 1) * latent * BF16_BYTES

@@ -26,7 +26,7 @@ Course = Literal["shortest", "expected", "longest"]
 
 
 @dataclass(frozen=True)
-class Job:
+class ExpectedCell:
     key: CellKey
     seconds: float
     """With the untimed requests that go before it."""
@@ -106,7 +106,7 @@ class Forecast:
         """Stopping the server, the gates, and storing."""
         return _CLOSING_S + GATING_A_CELL_S * (more_cells + len(self.run.cells if self.run else ()))
 
-    def jobs(self, arm: str, due: CellKey | None = None) -> Iterator[Job]:
+    def jobs(self, arm: str, due: CellKey | None = None) -> Iterator[ExpectedCell]:
         """`due` is a cell that the sweep is about to measure, whether or not it was foreseen."""
         if self.recipe.arms[arm].expect_failure:
             return
@@ -143,7 +143,7 @@ class Forecast:
                 seconds += _warm_up_s(speeds, workload, key)
             begun.add(key.workload)
             warm.add((key.workload, key.load))
-            yield Job(key, seconds * scale + self._timed_s(key, scale) + _BETWEEN_CELLS_S)
+            yield ExpectedCell(key, seconds * scale + self._timed_s(key, scale) + _BETWEEN_CELLS_S)
 
     @property
     def _workloads(self) -> dict[str, Workload]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from k3repro.analysis import footprint
-from k3repro.analysis.footprint import FP32_BYTES, Layout, Shape, read_shape
+from k3repro.analysis.footprint import FP32_BYTES, Layout, ModelShape, read_shape
 from k3repro.analysis.memory_fitted import CAPTURE_GIB, LOADING_GIB, STARTUP_GIB
 from k3repro.analysis.memory_flags import Demand, read_demand, read_layout
 from k3repro.analysis.state_pool import StatePool
@@ -202,14 +202,14 @@ def compare_hardware(
     return plans
 
 
-def plan_gpu(shape: Shape, memory_gib: float, layout: Layout, demand: Demand) -> MemoryPlan:
+def plan_gpu(shape: ModelShape, memory_gib: float, layout: Layout, demand: Demand) -> MemoryPlan:
     stages = layout.stages(shape.num_hidden_layers)
     plans = (_plan_stage(shape, memory_gib, layout, demand, layers) for layers in stages)
     return min(plans, key=lambda plan: (plan.loads, plan.cache_tokens, plan.headroom_gib))
 
 
 def _plan_stage(
-    shape: Shape, memory_gib: float, layout: Layout, demand: Demand, layers: range
+    shape: ModelShape, memory_gib: float, layout: Layout, demand: Demand, layers: range
 ) -> MemoryPlan:
     cached_gib = demand.context_tokens * demand.kv_bytes / GIB
     # DCP does not shard the draft's cache.
@@ -248,7 +248,7 @@ def _plan_stage(
     )
 
 
-def _graphs_gib(shape: Shape, layout: Layout, demand: Demand, requests: int) -> float:
+def _graphs_gib(shape: ModelShape, layout: Layout, demand: Demand, requests: int) -> float:
     table_gib = (requests + 1) * demand.context_tokens * _INT32_BYTES / GIB
     if not demand.graph_requests:
         return table_gib

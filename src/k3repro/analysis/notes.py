@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from k3repro.analysis.check_tables import check_notes
 from k3repro.analysis.host_settings import host_warnings
-from k3repro.analysis.importers.showing import imported_notes
+from k3repro.analysis.importers.summary import imported_notes
 from k3repro.core.check_records import EXPECTED_FAILURE
 from k3repro.core.check_specs import SELF_REFERENCE
 from k3repro.core.degradation import fallbacks_of

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from k3repro.analysis.check_tables import checks_table
-from k3repro.analysis.importers.showing import imported_heading, imported_system, imported_table
+from k3repro.analysis.importers.summary import imported_heading, imported_system, imported_table
 from k3repro.analysis.notes import crash_count, run_notes
 from k3repro.analysis.speed_tables import speed_tables
 from k3repro.analysis.table import Table

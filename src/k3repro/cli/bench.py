@@ -12,7 +12,7 @@ from k3repro.cli import options
 from k3repro.core.errors import BadInput, UntrustedResult
 
 if TYPE_CHECKING:
-    from k3repro.tasks.benchmark.bench_requests import Order
+    from k3repro.tasks.benchmark.standalone_requests import BenchOrder
 
 _STREAMS = 8
 _REQUESTS_PER_STREAM = 4
@@ -81,7 +81,7 @@ def bench(as_json: bool, **given: Any) -> int:
     # NumPy would start a thread for every core, which spin beside the server for a while.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from k3repro.cli.bench_output import print_report
-    from k3repro.tasks.benchmark.bench import bench
+    from k3repro.tasks.benchmark.standalone import bench
 
     report = bench(_order(given))
     print_report(report, as_json)
@@ -90,10 +90,10 @@ def bench(as_json: bool, **given: Any) -> int:
     return UntrustedResult.exit_code if report.problems else 0
 
 
-def _order(given: dict[str, Any]) -> "Order":
+def _order(given: dict[str, Any]) -> "BenchOrder":
     from k3repro.core.workloads import Sampling, Slo, Workload
     from k3repro.loadgen.address import parse_address
-    from k3repro.tasks.benchmark.bench_requests import Order, api_in
+    from k3repro.tasks.benchmark.standalone_requests import BenchOrder, api_in
 
     rate, streams = given["rate"], given["concurrency"] or _STREAMS
     if rate and given["concurrency"]:
@@ -102,7 +102,7 @@ def _order(given: dict[str, Any]) -> "Order":
     limits = {name: given[f"slo_{name}"] for name in ("ttft_ms", "tpot_ms", "latency_ms")}
     address = parse_address(given["url"])
     usual = math.ceil(rate * _ARRIVALS_S) if rate else streams * _REQUESTS_PER_STREAM
-    return Order(
+    return BenchOrder(
         address=address,
         api=given["api"] or api_in(address),
         workload=Workload(

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import click
 
-from k3repro.tasks.benchmark.bench import Report
+from k3repro.tasks.benchmark.standalone import BenchResult
 
 _FIGURE = re.compile(r"\{(\w+)\}")
 _LINES = {
@@ -26,7 +26,7 @@ _LINES = {
 }
 
 
-def print_report(report: Report, as_json: bool) -> None:
+def print_report(report: BenchResult, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(report.row, indent=2, default=datetime.isoformat))
     else:

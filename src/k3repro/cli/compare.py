@@ -14,7 +14,7 @@ from k3repro.cli import options
 def compare(a: str, b: str, as_json: bool) -> None:
     """Compare two runs. It shows what differs, and how B's results changed from A's."""
     from k3repro.analysis import compare as comparing
-    from k3repro.analysis.setting_aside import from_usable
+    from k3repro.analysis.unusable_runs import from_usable
     from k3repro.cli.output import print_json, print_table, print_text
     from k3repro.core.errors import BadInput
     from k3repro.core.paths import home_dir

@@ -52,10 +52,10 @@ def cost(
 
     Without RUN, it takes the newest run of each recipe on each system.
     """
-    from k3repro.analysis.cost.offers import Target
+    from k3repro.analysis.cost.offers import CostTarget
     from k3repro.analysis.cost.pricing import costs
     from k3repro.analysis.cost.tables import cost_notes, cost_tables
-    from k3repro.analysis.setting_aside import from_usable
+    from k3repro.analysis.unusable_runs import from_usable
     from k3repro.analysis.verdicts.publications import load_publications
     from k3repro.cli.output import print_json, print_table, print_text
     from k3repro.core.paths import home_dir
@@ -68,7 +68,7 @@ def cost(
         listed = {n: p.model_copy(update={"utilisation": utilisation}) for n, p in listed.items()}
     publications = load_publications(home_dir())
     records = named_or_newest(home_dir(), runs, imported)
-    target = Target(ttft_ms, stream_tok_s)
+    target = CostTarget(ttft_ms, stream_tok_s)
     # Without --against, since a mistake in that is no run's fault.
     records, found = from_usable(
         lambda usable: (usable, costs(usable, publications, listed, target)),

@@ -23,7 +23,7 @@ from k3repro.core.inert import inert
 from k3repro.core.records import RunRecord
 from k3repro.tasks.run.tracker import read_progress
 from k3repro.warehouse.folder import RunFolder
-from k3repro.warehouse.query import Result
+from k3repro.warehouse.query import QueryResult
 
 _NUMBER = re.compile(r"-|-?[\d,.]+(e[-+]?\d+)?( ± [\d,.]+)?|")
 _WRAPPED_FROM = 40
@@ -52,7 +52,7 @@ def print_mapping(values: dict[str, str], as_json: bool) -> None:
         print_text("\n".join(f"{name}: {value}" for name, value in values.items()))
 
 
-def print_result(result: Result, form: str, title: str = "") -> None:
+def print_result(result: QueryResult, form: str, title: str = "") -> None:
     if form == "json":
         print_json(result.as_dicts())
     elif form == "csv":

@@ -46,7 +46,7 @@ def doctor(
     from k3repro.analysis.table import Table
     from k3repro.cli.output import print_json, print_table
     from k3repro.tasks.doctor.findings import as_error
-    from k3repro.tasks.doctor.report import all_findings
+    from k3repro.tasks.doctor.standalone import all_findings
     from k3repro.tasks.run.order import read_order
 
     findings = all_findings(read_order(recipe, options.with_endpoint(overrides, endpoint)).recipe)

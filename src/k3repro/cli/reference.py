@@ -38,7 +38,7 @@ def reference() -> None:
 def capture(as_json: bool, **given: Any) -> None:
     """Make a reference, from weights or a server that you trust."""
     from k3repro.core.reference import write_reference
-    from k3repro.tasks.check.making import reference_from_server, reference_from_weights
+    from k3repro.tasks.check.calibration import reference_from_server, reference_from_weights
     from k3repro.tasks.run.order import read_order
 
     path, repeats, streams = (
@@ -75,7 +75,7 @@ def capture(as_json: bool, **given: Any) -> None:
 def calibrate(file: str, as_json: bool, **given: Any) -> None:
     """Add the noise of a server that is known to be correct."""
     from k3repro.core.reference import read_reference, write_reference
-    from k3repro.tasks.check.making import calibrated
+    from k3repro.tasks.check.calibration import calibrated
     from k3repro.tasks.check.target import connect
 
     known = read_reference(Path(file).expanduser())

@@ -7,7 +7,7 @@ import click
 from k3repro.cli import options
 
 if TYPE_CHECKING:
-    from k3repro.warehouse.query import Result
+    from k3repro.warehouse.query import QueryResult
 
 
 @click.command("list")
@@ -19,13 +19,13 @@ def list_(limit: int, as_json: bool) -> None:
     from k3repro.cli.output import print_json, print_result, print_table
     from k3repro.environments.loading.catalog import shipped
     from k3repro.environments.loading.loader import load_recipe
-    from k3repro.warehouse.query import Result
+    from k3repro.warehouse.query import QueryResult
 
     recipes = [(name, load_recipe(name).description) for name in shipped("recipe")]
     runs = _query("runs")
-    runs = Result(runs.columns, runs.rows[:limit])
+    runs = QueryResult(runs.columns, runs.rows[:limit])
     if as_json:
-        described = Result(["name", "description"], list(recipes))
+        described = QueryResult(["name", "description"], list(recipes))
         print_json({"recipes": described.as_dicts(), "runs": runs.as_dicts()})
         return
     print_table(Table("Recipes", ["name", "description"], [list(row) for row in recipes]))
@@ -83,7 +83,7 @@ def query(sql: str | None, given: dict[str, str], form: str, as_json: bool) -> N
     The SQL cannot change the warehouse's tables. It has your rights to files: COPY writes one.
     """
     from k3repro.cli.output import print_result
-    from k3repro.warehouse.query import Result
+    from k3repro.warehouse.query import QueryResult
     from k3repro.warehouse.saved import parameters, saved_queries
 
     if sql is None:
@@ -91,7 +91,7 @@ def query(sql: str | None, given: dict[str, str], form: str, as_json: bool) -> N
             (name, text.splitlines()[0][3:], ", ".join(parameters(text)))
             for name, text in saved_queries().items()
         ]
-        result = Result(["name", "description", "parameters"], rows)
+        result = QueryResult(["name", "description", "parameters"], rows)
     else:
         result = _query(sql, given)
     print_result(result, "json" if as_json else form)
@@ -116,7 +116,7 @@ def rebuild(as_json: bool) -> None:
         click.echo(f"{path}: {stored} stored, {len(contents.damaged)} damaged and left out")
 
 
-def _query(sql_or_name: str, given: dict[str, str] | None = None) -> "Result":
+def _query(sql_or_name: str, given: dict[str, str] | None = None) -> "QueryResult":
     from k3repro.core.paths import home_dir
     from k3repro.tasks.store.refresh import current_warehouse
     from k3repro.warehouse.query import query as run_query

@@ -95,7 +95,7 @@ def shakedown(recipe: str | None, overrides: tuple[str, ...], as_json: bool) -> 
     from k3repro.cli.output import print_json, print_text
     from k3repro.core.errors import InfrastructureError
     from k3repro.tasks.run.order import read_order
-    from k3repro.tasks.shakedown.alone import shake_down
+    from k3repro.tasks.shakedown.standalone import shake_down
 
     report = shake_down(read_order(recipe, overrides).recipe)
     if as_json:

@@ -37,7 +37,7 @@ def export(run: str, output: Path | None, as_json: bool) -> None:
 
     Here `latest` is your own newest run.
     """
-    from k3repro.analysis.bundles.repeating import to_supply
+    from k3repro.analysis.bundles.pinned_recipe import to_supply
     from k3repro.cli.output import print_json, print_text
     from k3repro.core.paths import home_dir
     from k3repro.tasks.run.closing import close_abandoned

@@ -42,7 +42,7 @@ def verdict(
 
     Without RUN, each figure comes from the newest run that measured it in full.
     """
-    from k3repro.analysis.setting_aside import from_usable
+    from k3repro.analysis.unusable_runs import from_usable
     from k3repro.analysis.verdicts.judging import verdicts
     from k3repro.analysis.verdicts.publications import load_publications
     from k3repro.analysis.verdicts.tables import verdict_notes, verdict_table

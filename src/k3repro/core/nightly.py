@@ -27,7 +27,7 @@ class Entry(Spec):
     """The metrics that may raise an alarm. By default, the first arm's main ones."""
 
 
-class Finding(Record):
+class MetricFinding(Record):
     """One metric on one night. A change is a share of the baseline, with its 95% interval."""
 
     metric: str
@@ -57,7 +57,7 @@ class EntryOutcome(Record):
     run_id: str | None = None
     series: str | None = None
     fix_states: dict[str, str] = {}
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[MetricFinding, ...] = ()
     last_good_run: str | None = None
     first_bad_run: str | None = None
     differences: tuple[str, ...] = ()

@@ -114,7 +114,7 @@ class Hardware(Spec):
     """Or if its PCI device id, as four hex digits, is one of these."""
 
 
-class Server(Settings):
+class ServerSpec(Settings):
     """What every arm's server shares."""
 
     host: str = Field("127.0.0.1", pattern=r"^\d{1,3}(\.\d{1,3}){3}$")
@@ -176,7 +176,7 @@ class Recipe(Sourced):
     hardware: Hardware
     nodes: int = Field(1, ge=1, le=64)
     seed: int = Field(0, ge=0, lt=2**63)
-    server: Server = Server()
+    server: ServerSpec = ServerSpec()
     arms: dict[Name, Arm] = Field(min_length=1, max_length=32)
     workloads: dict[Name, Workload] = Field(min_length=1, max_length=64)
     corpus: Corpus | None = None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from k3repro.core.errors import BadInput
-from k3repro.inputs.rows import Row, Table
+from k3repro.inputs.rows import ParsedTable, Row
 
 _GROUPING_SPACE = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -21,7 +21,7 @@ _WRITTEN_WITH = {
 class Numbers:
     """Reads these columns. A number such as 1,024 means what the others show that it must."""
 
-    def __init__(self, table: Table, columns: Sequence[str]) -> None:
+    def __init__(self, table: ParsedTable, columns: Sequence[str]) -> None:
         cells = {
             _plain(cell)
             for row in table.rows

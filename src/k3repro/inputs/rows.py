@@ -31,7 +31,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class ParsedTable:
     rows: list[Row]
     delimiter: str | None
     """None for JSON."""
@@ -50,7 +50,7 @@ def is_json(text: str) -> bool:
 
 def parse_table(
     path: Path, text: str, is_header: Callable[[Sequence[str]], bool], expected: str
-) -> Table:
+) -> ParsedTable:
     """`is_header` tells a CSV's header from the titles above it, and `expected` describes it."""
     delimiter, text = None, _FENCES.sub(r"\n\1", text)
     if is_json(text):
@@ -66,7 +66,7 @@ def parse_table(
             rows.append(row)
     if not rows:
         raise BadInput(f"{path}: it has no rows; expected {expected}")
-    return Table(rows, delimiter)
+    return ParsedTable(rows, delimiter)
 
 
 def json_values(path: Path, text: str) -> Iterator[tuple[str, object]]:

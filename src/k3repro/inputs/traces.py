@@ -28,7 +28,7 @@ _PUBLIC_UNITS = {
 
 
 @dataclass(frozen=True)
-class Shape:
+class RequestShape:
     """A request without its tokens."""
 
     input_tokens: int
@@ -36,12 +36,12 @@ class Shape:
     arrival_s: float | None = None
 
 
-def read_trace(path: Path) -> list[Shape]:
+def read_trace(path: Path) -> list[RequestShape]:
     """In order of arrival, with the first at 0."""
     return list(_parse(path, read_bytes(path)))
 
 
-def trace_facts(shapes: Sequence[Shape]) -> dict[str, str | int | float | None]:
+def trace_facts(shapes: Sequence[RequestShape]) -> dict[str, str | int | float | None]:
     """The fields of a `Trace` that its file decides."""
     return {
         "sha256": json_sha256([(s.input_tokens, s.output_tokens, s.arrival_s) for s in shapes]),
@@ -52,7 +52,7 @@ def trace_facts(shapes: Sequence[Shape]) -> dict[str, str | int | float | None]:
     }
 
 
-def loaded_shapes(trace: Trace) -> list[Shape]:
+def loaded_shapes(trace: Trace) -> list[RequestShape]:
     shapes = read_trace(Path(trace.path))
     if trace_facts(shapes)["sha256"] != trace.sha256:
         raise BadInput(
@@ -62,7 +62,7 @@ def loaded_shapes(trace: Trace) -> list[Shape]:
 
 
 @lru_cache(maxsize=4)  # Each cell reads its trace again.
-def _parse(path: Path, data: bytes) -> tuple[Shape, ...]:
+def _parse(path: Path, data: bytes) -> tuple[RequestShape, ...]:
     text = decode(path, data, fallback="cp1252")
     table = parse_table(path, text, lambda names: any(map(_INPUT.fullmatch, names)), _EXPECTED)
     rows = table.rows
@@ -78,13 +78,13 @@ def _parse(path: Path, data: bytes) -> tuple[Shape, ...]:
     numbers = Numbers(table, [inputs, outputs, time or ""])
     lengths = [(_tokens(numbers, row, inputs), _tokens(numbers, row, outputs)) for row in rows]
     if not time:
-        return tuple(Shape(*pair) for pair in lengths)
+        return tuple(RequestShape(*pair) for pair in lengths)
     source, unit = _PUBLIC_UNITS.get((time, inputs), (None, None))
     times_s = arrivals_s(rows, time, numbers, unit)
     if source:
         span = f"{max(times_s):,g} s"
         log.info("%s has the columns of %s, which counts %s: it spans %s", path, source, unit, span)
-    shapes = (Shape(*pair, at_s) for pair, at_s in zip(lengths, times_s, strict=True))
+    shapes = (RequestShape(*pair, at_s) for pair, at_s in zip(lengths, times_s, strict=True))
     return tuple(sorted(shapes, key=lambda shape: shape.arrival_s or 0))
 
 

@@ -18,9 +18,7 @@ from k3repro.loadgen.pool import CLIENT_LIMIT, ConnectionPool, allow_connections
 from k3repro.loadgen.self_check import SelfCheck, collector
 from k3repro.loadgen.sse import LONGEST_EVENT_BYTES
 from k3repro.loadgen.stalls import StallWatch
-from k3repro.tasks.benchmark.generate import GENERATE, KeptAnswer
-
-__all__ = ["Load", "allow_connections"]
+from k3repro.tasks.benchmark.generate import GENERATE, KeptTally
 
 _WATCH_INTERVAL_S = 0.1
 # A cumulative event repeats the whole answer, as text and as ids.
@@ -54,8 +52,8 @@ class Load:
         """With `keep_output`, the token ids of each `/generate` answer that succeeded."""
         self._conversations = _conversations(requests)
         self._concurrency, self._deadline_s = concurrency, deadline_s
-        self._new_tally = KeptAnswer if keep_output and dialect is GENERATE else dialect.new_tally
-        self._kept: dict[int, KeptAnswer] = {}
+        self._new_tally = KeptTally if keep_output and dialect is GENERATE else dialect.new_tally
+        self._kept: dict[int, KeptTally] = {}
         self._pool = ConnectionPool(parse_address(url), dialect.path, key, self._clock)
         self._most_open = most_connections()
         self._watch = StallWatch(stall_timeout_s)
@@ -153,7 +151,7 @@ class Load:
         finally:
             self._watch.remove(exchange)
         record = answer.record(index, request, exchange.sent_s, ended_s)
-        if record.ok and isinstance(answer, KeptAnswer):
+        if record.ok and isinstance(answer, KeptTally):
             self._kept[index] = answer
         return record
 

@@ -56,14 +56,14 @@ class SwitchEnvironment(_Entry):
     to: str
 
 
-class Derived(_Entry):
+class DerivedChange(_Entry):
     """A change that follows from the recipe's workloads, or from the error's own line."""
 
     derive: Literal["fewer-streams", "without-named-flags"]
     to: str
 
 
-Change = Move | Swap | Put | AddFix | SwitchEnvironment | Derived
+Change = Move | Swap | Put | AddFix | SwitchEnvironment | DerivedChange
 
 
 class KnownFailure(_Entry):

@@ -29,7 +29,7 @@ _PATIENCE_S = 60
 
 
 @dataclass(frozen=True)
-class Entry:
+class Registration:
     path: Path
     descriptor: int
 
@@ -40,7 +40,7 @@ class Entry:
 
 
 @contextmanager
-def registered(cleanup: Sequence[str]) -> Iterator[Entry]:
+def registered(cleanup: Sequence[str]) -> Iterator[Registration]:
     path = _folder() / f"{secrets.token_hex(8)}.json"
     unlisted = path.with_suffix(".new")
     with unlisted.open("w") as file:
@@ -49,7 +49,7 @@ def registered(cleanup: Sequence[str]) -> Iterator[Entry]:
         file.flush()
         unlisted.rename(path)
         try:
-            yield Entry(path, file.fileno())
+            yield Registration(path, file.fileno())
         finally:
             # Something is left only if the keeper itself was killed.
             _end(path)

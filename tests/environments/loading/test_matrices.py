@@ -6,7 +6,7 @@ from k3repro.core.errors import BadInput
 from k3repro.environments.loading.matrices import load_matrix
 from k3repro.environments.loading.tree import parse_file
 from k3repro.flows.support.schedule import check_matrix
-from k3repro.tasks.nightly.planning import plan_night
+from k3repro.tasks.nightly.night import plan_night
 from tests.support import ROOT
 
 GOOD = "entries:\n  good:\n    recipe: cpu-smoke\n"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from k3repro.analysis.bundles.repeating import (
+from k3repro.analysis.bundles.pinned_recipe import (
     RECIPE,
     is_marked,
     locked_packages,

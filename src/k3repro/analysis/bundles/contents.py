@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from k3repro.analysis.bundles.repeating import (
+from k3repro.analysis.bundles.pinned_recipe import (
     CUDA_LOCK,
     LOCK,
     RECIPE,

@@ -13,7 +13,7 @@ from k3repro.core.workloads import PEAK, Workload
 
 
 @dataclass(frozen=True)
-class Target:
+class CostTarget:
     """An SLO for a load as a whole. The default is none."""
 
     ttft_ms: float | None = None
@@ -93,7 +93,7 @@ def published_offers(publications: Sequence[Publication]) -> Iterator[Offer]:
             )
 
 
-def measured_offers(run: RunRecord, target: Target) -> Iterator[Offer | str]:
+def measured_offers(run: RunRecord, target: CostTarget) -> Iterator[Offer | str]:
     """For each arm and workload an offer, or the reason why there is none."""
     if run.recipe.hardware.vendor == "cpu" and not run.machine.gpu_count:
         yield f"Run {run.run_id} ran on a CPU, and prices are for GPU-hours."

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from k3repro.analysis.cost.offers import Offer, Target, measured_offers, published_offers
+from k3repro.analysis.cost.offers import CostTarget, Offer, measured_offers, published_offers
 from k3repro.analysis.table import marked
 from k3repro.core.claims import Publication
 from k3repro.core.errors import BadInput, suggestion
@@ -15,7 +15,7 @@ from k3repro.core.records import RunRecord
 from k3repro.core.statistics import Bound, mean_interval, ratio_bound, ratio_interval
 
 _SECONDS_AN_HOUR = 3600
-_PEAK = Target()
+_PEAK = CostTarget()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +57,7 @@ class Costs:
     """A sentence for each thing that has no cost."""
     prices: list[Price]
     """Those that were used."""
-    target: Target
+    target: CostTarget
 
     @property
     def rows(self) -> list[Cost]:
@@ -68,7 +68,7 @@ def costs(
     runs: Sequence[RunRecord],
     publications: Sequence[Publication],
     prices: Mapping[str, Price],
-    target: Target = _PEAK,
+    target: CostTarget = _PEAK,
     against: str | None = None,
 ) -> Costs:
     """`against` is an accelerator or a part of a run's id. By default it is the cheapest."""

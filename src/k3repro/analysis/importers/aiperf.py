@@ -8,8 +8,8 @@ from typing import Any
 
 from k3repro.analysis.importers.results import (
     Figures,
-    Result,
-    System,
+    ForeignResult,
+    ForeignSystem,
     count,
     counted,
     positive,
@@ -32,7 +32,7 @@ _USAGE = ("total_usage_prompt_tokens", "total_usage_completion_tokens")
 _READ = {*_TIMES.values(), *_COUNTS, *_USAGE, "benchmark_duration", "output_sequence_length"}
 
 
-def aiperf_results(entry: dict[str, Any]) -> list[Result]:
+def aiperf_results(entry: dict[str, Any]) -> list[ForeignResult]:
     """Its own rates can have a longer window than its duration, so they are worked out again."""
 
     def average(tag: str) -> Any:
@@ -57,9 +57,9 @@ def aiperf_results(entry: dict[str, Any]) -> list[Result]:
     rate = positive(load.get("rate") or load.get("request_rate"))
     models = [item["name"] for item in (config.get("models") or {}).get("items", [])]
     models = models or (config.get("endpoint") or {}).get("model_names") or []
-    system = System(model=models[0] if len(models) == 1 else None)
+    system = ForeignSystem(model=models[0] if len(models) == 1 else None)
     streams = None if rate else count(load.get("concurrency"))
-    return [Result(**found, system=system, concurrency=streams, rate=rate)]
+    return [ForeignResult(**found, system=system, concurrency=streams, rate=rate)]
 
 
 def _is_tpot(entry: dict[str, Any], figures: Figures) -> bool:

@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from k3repro.analysis.importers.results import (
+    ForeignResult,
+    ForeignSystem,
     Prompts,
-    Result,
-    System,
     count,
     counted,
     described,
@@ -21,7 +21,7 @@ _TIMING_EACH_CHUNK = ("sglang-oai", "sglang-oai-chat", "vllm", "vllm-chat")
 _ASKED = ("backend", "dataset_name", "random_input_len", "random_output_len", "random_range_ratio")
 
 
-def sglang_results(entry: dict[str, Any]) -> list[Result]:
+def sglang_results(entry: dict[str, Any]) -> list[ForeignResult]:
     """Its accept length is the server's over its whole life, and so is no figure of a cell."""
     lengths = entry.get("output_lens")  # Only with --output-details, and one for each request.
     failed = len(lengths) - int(entry["completed"]) if lengths else None
@@ -30,11 +30,11 @@ def sglang_results(entry: dict[str, Any]) -> list[Result]:
     return [_result(entry, failed, "e2e_latency_ms", gaps, _server(entry.get("server_info")))]
 
 
-def vllm_results(entry: dict[str, Any]) -> list[Result]:
+def vllm_results(entry: dict[str, Any]) -> list[ForeignResult]:
     failed = entry.get("failed", int(entry["num_prompts"]) - int(entry["completed"]))
     # Only a server that drafted has one, and it covers this benchmark alone.
     accept_length = positive(entry.get("spec_decode_acceptance_length"))
-    system = System(model=entry.get("model_id"), speculative=True if accept_length else None)
+    system = ForeignSystem(model=entry.get("model_id"), speculative=True if accept_length else None)
     result = _result(entry, failed, "e2el_ms", True, system)
     if accept_length:
         result.figures["accept_length"] = accept_length
@@ -46,8 +46,8 @@ def vllm_results(entry: dict[str, Any]) -> list[Result]:
 
 
 def _result(
-    entry: dict[str, Any], failed: int | None, latency: str, gaps: bool, system: System
-) -> Result:
+    entry: dict[str, Any], failed: int | None, latency: str, gaps: bool, system: ForeignSystem
+) -> ForeignResult:
     tokens = (entry["total_input_tokens"], entry["total_output_tokens"])
     found = counted(entry["duration"], entry["completed"], failed, *tokens)
     found["figures"] |= {
@@ -65,7 +65,7 @@ def _result(
         streams = found["figures"]["requests"]
     elif streams:  # It is only a limit, which too few requests never reach.
         streams = min(streams, found["figures"]["requests"] or streams)
-    return Result(
+    return ForeignResult(
         **found,
         system=system,
         concurrency=streams,
@@ -75,12 +75,12 @@ def _result(
     )
 
 
-def _server(info: Any) -> System:
+def _server(info: Any) -> ForeignSystem:
     if not isinstance(info, dict) or "tp_size" not in info:
-        return System()
+        return ForeignSystem()
     sizes = {f"{kind}-size": info.get(f"{kind}_size") for kind in ("tp", "pp", "dp", "dcp", "ep")}
     tp, pp, dp = (count(sizes[f"{kind}-size"]) or 1 for kind in ("tp", "pp", "dp"))
-    return System(
+    return ForeignSystem(
         model=info.get("model_path"),
         gpus=tp * pp * (1 if info.get("enable_dp_attention") else dp),
         nodes=count(info.get("nnodes")),

@@ -11,7 +11,7 @@ from k3repro.analysis.importers.aiperf import aiperf_results, csv_entry
 from k3repro.analysis.importers.bench_serving import sglang_results, vllm_results
 from k3repro.analysis.importers.guidellm import guidellm_results
 from k3repro.analysis.importers.inferencex import inferencex_results
-from k3repro.analysis.importers.results import Result
+from k3repro.analysis.importers.results import ForeignResult
 from k3repro.core.errors import BadInput
 from k3repro.inputs.saved_text import decode, read_bytes
 
@@ -20,7 +20,7 @@ MOST_RESULTS = 2000
 
 _SPACE = re.compile(r"\s*")
 # Each tool, the keys that only its results have, and their reader.
-_TOOLS: dict[str, tuple[set[str], Callable[[dict[str, Any]], list[Result]]]] = {
+_TOOLS: dict[str, tuple[set[str], Callable[[dict[str, Any]], list[ForeignResult]]]] = {
     "inferencex": ({"hw", "conc", "output_tput_per_gpu"}, inferencex_results),
     "vllm": ({"num_prompts", "completed", "output_throughput"}, vllm_results),
     "sglang": ({"dataset_name", "completed", "output_throughput"}, sglang_results),
@@ -29,7 +29,7 @@ _TOOLS: dict[str, tuple[set[str], Callable[[dict[str, Any]], list[Result]]]] = {
 }
 
 
-def read_results(path: Path) -> tuple[str, list[Result]]:
+def read_results(path: Path) -> tuple[str, list[ForeignResult]]:
     """The tool's name, and the results in the file's order."""
     entries = _entries(path, decode(path, read_bytes(path, LARGEST_BYTES), fallback="cp1252"))
     first = entries[0] if entries and isinstance(entries[0], dict) else {}
@@ -39,7 +39,7 @@ def read_results(path: Path) -> tuple[str, list[Result]]:
             f"{path}: this is neither a bundle nor a result file of SGLang, vLLM, InferenceX, "
             "aiperf or guidellm; give the file that one of those tools wrote"
         )
-    results: list[Result] = []
+    results: list[ForeignResult] = []
     for number, entry in enumerate(entries, start=1):
         where = f"{path}: result {number} is not as {tool} writes it"
         try:

@@ -7,8 +7,8 @@ import numpy as np
 
 from k3repro.analysis.importers.results import (
     Figures,
-    Result,
-    System,
+    ForeignResult,
+    ForeignSystem,
     count,
     counted,
     positive,
@@ -23,11 +23,11 @@ _TIMES = {
 _RANKS = (50, 90, 99)
 
 
-def guidellm_results(report: dict[str, Any]) -> list[Result]:
+def guidellm_results(report: dict[str, Any]) -> list[ForeignResult]:
     return [_result(benchmark) for benchmark in report["benchmarks"]]
 
 
-def _result(benchmark: dict[str, Any]) -> Result:
+def _result(benchmark: dict[str, Any]) -> ForeignResult:
     metrics, config = benchmark["metrics"], benchmark["config"]
     totals, strategy = metrics["request_totals"], config["strategy"]
     tokens = (metrics[f"{s}_token_count"]["successful"]["total_sum"] for s in ("prompt", "output"))
@@ -43,9 +43,9 @@ def _result(benchmark: dict[str, Any]) -> Result:
     kind = strategy["type_"]
     streams = {"synchronous": 1, "concurrent": strategy.get("streams")}.get(kind)
     rate = positive(strategy["rate"]) if kind in ("constant", "poisson") else None
-    return Result(
+    return ForeignResult(
         **found,
-        system=System(model=(config.get("backend") or {}).get("model") or None),
+        system=ForeignSystem(model=(config.get("backend") or {}).get("model") or None),
         concurrency=count(streams),
         rate=rate,
         asked="" if streams else kind,

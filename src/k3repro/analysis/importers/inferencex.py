@@ -3,8 +3,8 @@
 from typing import Any
 
 from k3repro.analysis.importers.results import (
-    Result,
-    System,
+    ForeignResult,
+    ForeignSystem,
     count,
     described,
     flat_spread,
@@ -15,7 +15,7 @@ from k3repro.analysis.importers.results import (
 _TIMES = {"ttft": "ttft", "tpot": "tpot", "gap": "itl", "latency": "e2el"}
 
 
-def inferencex_results(entry: dict[str, Any]) -> list[Result]:
+def inferencex_results(entry: dict[str, Any]) -> list[ForeignResult]:
     """`isl` and `osl` are the upper ends of what it asked for, so the lengths stay unknown."""
     if _is_true(entry.get("is_multinode")) or _is_true(entry.get("disagg")):
         prefill, decode = (count(entry[f"num_{side}_gpu"]) or 0 for side in ("prefill", "decode"))
@@ -40,7 +40,7 @@ def inferencex_results(entry: dict[str, Any]) -> list[Result]:
     about += [
         value for key, value in sorted(entry.items()) if key.startswith(("prefill_", "decode_"))
     ]
-    system = System(
+    system = ForeignSystem(
         model=entry.get("model"),
         accelerator=described(entry["hw"]).partition("-")[0] or None,  # The rest names a cluster.
         gpus=gpus,
@@ -50,7 +50,7 @@ def inferencex_results(entry: dict[str, Any]) -> list[Result]:
         engine=described(*about),
     )
     asked = described(entry.get("isl"), entry.get("osl"))
-    return [Result(figures, system, count(entry["conc"]), asked=asked)]
+    return [ForeignResult(figures, system, count(entry["conc"]), asked=asked)]
 
 
 def _is_true(value: object) -> bool:

@@ -15,7 +15,7 @@ _STATISTICS = {"mean": "mean", "p50": "median", "p90": "p90", "p99": "p99"}
 
 
 @dataclass(frozen=True)
-class System:
+class ForeignSystem:
     """The results of one system make one run."""
 
     model: str | None = None
@@ -29,11 +29,11 @@ class System:
 
 
 @dataclass(frozen=True)
-class Result:
+class ForeignResult:
     """One load, once."""
 
     figures: Figures
-    system: System = field(default_factory=System)
+    system: ForeignSystem = field(default_factory=ForeignSystem)
     concurrency: int | None = None
     rate: float | None = None
     input_tokens: float | None = None

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from k3repro import __version__
-from k3repro.analysis.importers.results import Result, System
+from k3repro.analysis.importers.results import ForeignResult, ForeignSystem
 from k3repro.analysis.importers.statement import Statement, option
 from k3repro.core.cell_records import CellMetrics, CellRecord
 from k3repro.core.files import json_sha256
@@ -30,9 +30,9 @@ _NEVER_GIVEN = ("launch", "temperature", "top_p", "prompts_sha256")
 _SAME_LENGTH = 0.05
 
 
-def imported_runs(tool: str, results: Sequence[Result], said: Statement) -> list[RunRecord]:
+def imported_runs(tool: str, results: Sequence[ForeignResult], said: Statement) -> list[RunRecord]:
     """One for each system. Its id follows from the results alone, whatever the user adds."""
-    systems: dict[System, list[Result]] = defaultdict(list)
+    systems: dict[ForeignSystem, list[ForeignResult]] = defaultdict(list)
     for result in {repr(result): result for result in results}.values():  # A copy is no repeat.
         systems[result.system].append(result)
     return [
@@ -42,11 +42,11 @@ def imported_runs(tool: str, results: Sequence[Result], said: Statement) -> list
     ]
 
 
-def _digest(results: Sequence[Result]) -> str:
+def _digest(results: Sequence[ForeignResult]) -> str:
     return json_sha256(sorted(str(asdict(result)) for result in results))[:12]
 
 
-def _run(run_id: str, tool: str, results: Sequence[Result], team: str | None) -> RunRecord:
+def _run(run_id: str, tool: str, results: Sequence[ForeignResult], team: str | None) -> RunRecord:
     system, shapes = results[0].system, _shapes(results)
     cells, unknown_in_cells = [], {}
     for name, group in shapes.items():
@@ -97,7 +97,7 @@ def _run(run_id: str, tool: str, results: Sequence[Result], team: str | None) ->
     )
 
 
-def _wanted(results: Sequence[Result]) -> tuple[str, ...]:
+def _wanted(results: Sequence[ForeignResult]) -> tuple[str, ...]:
     names = [name for name, value in vars(results[0].system).items() if value is None]
     names += [n for n in ("prompts", *_LENGTHS) if any(getattr(r, n) is None for r in results)]
     if not any(result.concurrency or result.rate for result in results):
@@ -105,21 +105,21 @@ def _wanted(results: Sequence[Result]) -> tuple[str, ...]:
     return tuple(option(name) for name in names if name != "engine")
 
 
-def _flags(system: System) -> Flags:
+def _flags(system: ForeignSystem) -> Flags:
     flags: Flags = dict(system.parallelism or ())
     if system.speculative is not False:
         flags["speculative-algorithm"] = UNKNOWN
     return flags
 
 
-def _shapes(results: Sequence[Result]) -> dict[str, list[Result]]:
-    groups: list[list[Result]] = []
+def _shapes(results: Sequence[ForeignResult]) -> dict[str, list[ForeignResult]]:
+    groups: list[list[ForeignResult]] = []
     for result in results:
         if group := next((group for group in groups if _alike(group[0], result)), None):
             group.append(result)
         else:
             groups.append([result])
-    shapes: dict[str, list[Result]] = {}
+    shapes: dict[str, list[ForeignResult]] = {}
     for number, group in enumerate(groups, start=1):
         name = "x".join(str(_mean(group, side) or UNKNOWN) for side in _LENGTHS)
         name = name.replace(f"{UNKNOWN}x{UNKNOWN}", UNKNOWN)
@@ -127,17 +127,17 @@ def _shapes(results: Sequence[Result]) -> dict[str, list[Result]]:
     return shapes
 
 
-def _alike(one: Result, other: Result) -> bool:
+def _alike(one: ForeignResult, other: ForeignResult) -> bool:
     kinds = [(r.asked, r.prompts, not r.concurrency, not r.rate) for r in (one, other)]
     pairs = ((getattr(one, side) or 0, getattr(other, side) or 0) for side in _LENGTHS)
     return kinds[0] == kinds[1] and all(abs(a - b) <= _SAME_LENGTH * a for a, b in pairs)
 
 
-def _mean(group: Sequence[Result], side: str) -> int:
+def _mean(group: Sequence[ForeignResult], side: str) -> int:
     return round(fmean(getattr(result, side) or 0 for result in group))
 
 
-def _workload(group: Sequence[Result]) -> Workload:
+def _workload(group: Sequence[ForeignResult]) -> Workload:
     levels = sorted(
         {r.concurrency for r in group if r.concurrency and r.concurrency <= MOST_STREAMS}
     )
@@ -149,7 +149,7 @@ def _workload(group: Sequence[Result]) -> Workload:
     )
 
 
-def _cell(key: CellKey, result: Result) -> CellRecord:
+def _cell(key: CellKey, result: ForeignResult) -> CellRecord:
     metrics: dict[str, Any] = {name: result.figures.get(name) for name in CellMetrics.model_fields}
     metrics |= {name: metrics[name] or 0 for name in _COUNTS}
     if tpot_ms := metrics["tpot_mean_ms"]:

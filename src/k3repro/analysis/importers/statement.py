@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 
-from k3repro.analysis.importers.results import Prompts, Result
+from k3repro.analysis.importers.results import ForeignResult, Prompts
 from k3repro.core.errors import BadInput
 
 # A file knows these only by a server's alias or a cluster's name, which the user may put right.
@@ -24,7 +24,7 @@ class Statement:
     input_tokens: int | None = None
     output_tokens: int | None = None
 
-    def added_to(self, result: Result) -> Result:
+    def added_to(self, result: ForeignResult) -> ForeignResult:
         """It fills gaps, and never overrules what was counted."""
         for name in (field.name for field in fields(self) if field.name != "team"):
             owner = result.system if hasattr(result.system, name) else result
@@ -33,7 +33,11 @@ class Statement:
                 continue
             if given is None or name in _LABELS:
                 changed = replace(owner, **{name: said})
-                result = changed if isinstance(changed, Result) else replace(result, system=changed)
+                result = (
+                    changed
+                    if isinstance(changed, ForeignResult)
+                    else replace(result, system=changed)
+                )
             elif abs(given - said) > _LENGTH_SLACK if isinstance(given, float) else given != said:
                 raise BadInput(f"it gives {name} as {given}; leave out {option(name)}")
         return result

@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from k3repro.analysis.notes import degraded_notes
-from k3repro.analysis.regression import wording
+from k3repro.analysis.regression import messages
 from k3repro.analysis.regression.detector import Detector
 from k3repro.analysis.regression.metrics import followed, kind_of, watched_metrics
 from k3repro.core.errors import DamagedRun
 from k3repro.core.identity import differences
-from k3repro.core.nightly import Ending, Entry, EntryOutcome, Finding
+from k3repro.core.nightly import Ending, Entry, EntryOutcome, MetricFinding
 from k3repro.core.records import RunRecord
 from k3repro.core.secrets import redact_text
 from k3repro.core.trust import failures
@@ -32,7 +32,7 @@ def assess(
     past = [one for one in read_nights(home) if one.entry == name and one.night != night]
     series = run.identity.series if run and run.identity else None
     alike = [one for one in past if series and one.series == series]
-    findings: list[Finding] = []
+    findings: list[MetricFinding] = []
     absent: set[str] = set()
     if run and series:
         accepted = {acceptance.run_id for acceptance in read_acceptances(home)}
@@ -61,7 +61,7 @@ def assess(
         differences=_differences(home, good, bad),
     )
     causes = [*causes, *(degraded_notes(run) if run else ())]
-    message = redact_text(wording.message(judged, causes, past))
+    message = redact_text(messages.message(judged, causes, past))
     judged = judged.model_copy(update={"message": message})
     write_outcome(home, judged)
     return judged
@@ -69,7 +69,7 @@ def assess(
 
 def _findings(
     run: RunRecord, alike: Sequence[EntryOutcome], watched: Sequence[str], accepted: Collection[str]
-) -> Iterator[Finding]:
+) -> Iterator[MetricFinding]:
     history: dict[str, list[_Reading]] = {}
     for past in alike:
         for finding in past.findings:
@@ -85,7 +85,7 @@ def finding_for(
     sharing: int,
     watched: bool,
     accepted: Collection[str],
-) -> Finding:
+) -> MetricFinding:
     """The history is replayed each night, so that no state can go stale."""
     kind = kind_of(metric)
     detector, shift = Detector(kind.least_noise, sharing if watched else 0), None
@@ -93,7 +93,7 @@ def finding_for(
         shift = detector.add(kind.score(value))
         if run_id in accepted:
             detector.accept()
-    finding = Finding(metric=metric, value=readings[-1][1], watched=watched)
+    finding = MetricFinding(metric=metric, value=readings[-1][1], watched=watched)
     if shift is None:
         return finding.model_copy(update={"history": len(readings) - 1})
     sizes = (shift.size - shift.reach, shift.size, shift.size + shift.reach)
@@ -107,7 +107,7 @@ def finding_for(
 
 
 def _ending(
-    run: RunRecord | None, findings: Sequence[Finding], lost: Sequence[str], error: str | None
+    run: RunRecord | None, findings: Sequence[MetricFinding], lost: Sequence[str], error: str | None
 ) -> tuple[Ending, list[str]]:
     """Wrong output outweighs a broken run, and that a slow one."""
     if run is None:
@@ -125,7 +125,7 @@ def _ending(
 
 
 def _last_good_and_first_bad(
-    run: RunRecord | None, alike: Sequence[EntryOutcome], alarms: Sequence[Finding]
+    run: RunRecord | None, alike: Sequence[EntryOutcome], alarms: Sequence[MetricFinding]
 ) -> tuple[str | None, str | None]:
     if alarms:
         earliest = min(alarms, key=lambda finding: str(finding.first_bad_run))

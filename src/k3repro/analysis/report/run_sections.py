@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from k3repro.analysis.bundles.command import repeat_command
-from k3repro.analysis.bundles.repeating import RECIPE, repeatable_recipe
+from k3repro.analysis.bundles.pinned_recipe import RECIPE, repeatable_recipe
 from k3repro.analysis.check_tables import checks_table
 from k3repro.analysis.cost.pricing import costs
 from k3repro.analysis.cost.tables import cost_notes

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from k3repro.analysis.regression.wording import change
+from k3repro.analysis.regression.messages import change
 from k3repro.analysis.report.blocks import Block, Charts, Notes
 from k3repro.analysis.report.charts import Axis, Chart, Mark, Rule, Series
 from k3repro.analysis.report.subject import Subject

@@ -16,8 +16,8 @@ from k3repro.core.workloads import CellKey
 from k3repro.loadgen.dialect import Request
 from k3repro.loadgen.load import Load
 from k3repro.loadgen.pool import NO_CONNECTION
-from k3repro.tasks.benchmark.bench_requests import DIALECTS, Batch, Order, prepare
 from k3repro.tasks.benchmark.discovery import no_server
+from k3repro.tasks.benchmark.standalone_requests import DIALECTS, Batch, BenchOrder, prepare
 
 _MOST_REASONS = 10
 # Random prompts of two runs begin alike now and then, but not for long and not often.
@@ -26,7 +26,7 @@ _CHANCE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Report:
+class BenchResult:
     row: dict[str, object]
     problems: list[str]
     """Each makes the figures unfit to quote."""
@@ -34,7 +34,7 @@ class Report:
     interrupted: bool
 
 
-def bench(order: Order) -> Report:
+def bench(order: BenchOrder) -> BenchResult:
     batch = prepare(order)
     key = CellKey(
         arm="bench", workload=order.api, concurrency=order.concurrency, rate=order.rate, repeat=1
@@ -83,10 +83,10 @@ def bench(order: Order) -> Report:
     if not batch.exact:
         row["input_tokens"] = counted.pop() if len(counted) == 1 else None
     warnings = filter(None, (dilution(metrics), *_warnings(order, batch, good)))
-    return Report(row, problems, list(warnings), interrupted)
+    return BenchResult(row, problems, list(warnings), interrupted)
 
 
-def _load(order: Order, requests: list[Request], concurrency: int | None) -> Load:
+def _load(order: BenchOrder, requests: list[Request], concurrency: int | None) -> Load:
     address = order.address
     url = f"{address}{address.api_path}?{address.query}"
     dialect = DIALECTS[order.api]
@@ -115,7 +115,7 @@ def _wrong_lengths(good: list[RequestRecord], batch: Batch) -> Iterator[str]:
             )
 
 
-def _warnings(order: Order, batch: Batch, good: list[RequestRecord]) -> Iterator[str]:
+def _warnings(order: BenchOrder, batch: Batch, good: list[RequestRecord]) -> Iterator[str]:
     if order.requests < (order.concurrency or 0):
         yield f"{order.requests:,} requests cannot fill {order.concurrency:,} streams"
     asked = order.workload.input_tokens

@@ -11,10 +11,10 @@ from k3repro.runtimes.engine import Engine
 from k3repro.tasks.doctor.findings import Finding, examine, problem
 from k3repro.tasks.doctor.flags import flag_findings
 from k3repro.tasks.doctor.limits import limit_findings
-from k3repro.tasks.doctor.preflight import Examination, examine_machine
+from k3repro.tasks.doctor.preflight import Checkup, examine_machine
 from k3repro.tasks.fixes.probing import probe_fixes
 from k3repro.tasks.provision.engine import describe_engine, inspect_engine, require_locked
-from k3repro.tasks.traffic.preparing import prepare_material
+from k3repro.tasks.traffic.preparation import prepare_material
 from k3repro.weights.generated import generate_models
 
 
@@ -29,7 +29,7 @@ def all_findings(recipe: Recipe) -> list[Finding]:
     return findings
 
 
-def _engine_findings(examination: Examination) -> Iterator[Finding]:
+def _engine_findings(examination: Checkup) -> Iterator[Finding]:
     recipe, site = examination.recipe, examination.site
     if site is None or any(finding.outcome == "problem" for finding in examination.findings):
         yield Finding(topic="flags", outcome="skipped", detail="until the problems are mended")

@@ -15,7 +15,7 @@ from k3repro.tasks.provision.latest import why_no_latest
 
 
 @dataclass(frozen=True)
-class Result:
+class EntryResult:
     """What came of one entry, before it is judged."""
 
     name: str
@@ -29,7 +29,7 @@ class Night:
     name: str
     matrix: Matrix
     planned: list[Planned]
-    refused: list[Result]
+    refused: list[EntryResult]
 
     def job(self, planned: Planned) -> Job:
         return Job(
@@ -52,7 +52,7 @@ def plan_night(matrix: Matrix) -> Night:
         except BadInput as error:
             latest = isinstance(written, dict) and written.get("track") == "latest"
             entry = Entry(recipe="", track="latest" if latest else "pinned")
-            refused.append(Result(name, entry, error=str(error)))
+            refused.append(EntryResult(name, entry, error=str(error)))
     night = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     return Night(night, matrix, planned, refused)
 

@@ -16,7 +16,7 @@ from k3repro.tasks.run.journal import Run
 from k3repro.tasks.run.opening import new_record
 from k3repro.tasks.shakedown.launches import Shakedown, logs_folder
 from k3repro.tasks.shakedown.outcome import ShakedownReport
-from k3repro.tasks.traffic.preparing import prepare_material
+from k3repro.tasks.traffic.preparation import prepare_material
 from k3repro.warehouse.folder import RunFolder
 from k3repro.weights.generated import generate_models
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from k3repro.analysis.table import figure
-from k3repro.core.nightly import FEWEST_NIGHTS, EntryOutcome, Finding
+from k3repro.core.nightly import FEWEST_NIGHTS, EntryOutcome, MetricFinding
 
 _SHOWN = 6
 _FIX_NEWS = {
@@ -30,7 +30,7 @@ def message(judged: EntryOutcome, causes: Sequence[str], past: Sequence[EntryOut
     return "\n  ".join(lines)
 
 
-def change(finding: Finding) -> str:
+def change(finding: MetricFinding) -> str:
     return (
         f"{finding.metric}: {finding.change:+.1%} (95%: {finding.low:+.1%} to {finding.high:+.1%}) "
         f"against {figure(finding.baseline)} over {finding.history} nights; "

@@ -4,14 +4,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from k3repro.core.errors import BadInput
-from k3repro.core.nightly import Acceptance, Finding
+from k3repro.core.nightly import Acceptance, MetricFinding
 from k3repro.core.secrets import redact_text
 from k3repro.warehouse.nights import read_nights, write_acceptance
 
 LONGEST_REASON = 2000
 
 
-def accept(home: Path, run_id: str, reason: str) -> list[Finding]:
+def accept(home: Path, run_id: str, reason: str) -> list[MetricFinding]:
     """Returns the metrics whose baseline now starts at their first bad run."""
     if not 0 < len(reason.strip()) <= LONGEST_REASON:
         raise BadInput(f"give a reason, of up to {LONGEST_REASON:,} characters")

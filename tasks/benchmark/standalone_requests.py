@@ -22,7 +22,7 @@ _DISCOVERY_TIMEOUT_S = 5.0
 
 
 @dataclass(frozen=True)
-class Order:
+class BenchOrder:
     address: Address
     api: str
     workload: Workload
@@ -62,7 +62,7 @@ def api_in(address: Address) -> str:
     return "completions" if "completions" in address.api_path else "sglang"
 
 
-def prepare(order: Order) -> Batch:
+def prepare(order: BenchOrder) -> Batch:
     workload, count = order.workload, order.requests + order.warmup_requests
     if count * workload.input_tokens > MOST_INPUT_TOKENS:
         raise BadInput(
