@@ -6,16 +6,18 @@ deployment that it had then.
 
 from dataclasses import replace
 
+from k3repro.core.engine_flags import flag_rules
 from k3repro.environments.loading.tree import YamlNode
 
 _SPEEDS = ("plain", "speculative")
-_GPUS = (("hardware", "accelerator"), ("nodes",), ("server", "flags", "tp-size"))
 
 
 def is_another_deployment(before: YamlNode, after: YamlNode) -> bool:
     """A local copy of a model, or another revision of it, is still that model."""
     both_on_the_hub = _text(before, "model", "repo") and _text(after, "model", "repo")
-    keys = [("model", "repo" if both_on_the_hub else "name"), *_GPUS]
+    ranks = ("server", "flags", flag_rules().names.tensor_parallel)
+    gpus = [("hardware", "accelerator"), ("nodes",), ranks]
+    keys = [("model", "repo" if both_on_the_hub else "name"), *gpus]
     return any(_text(before, *key) not in (None, _text(after, *key)) for key in keys)
 
 

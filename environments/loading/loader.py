@@ -105,7 +105,7 @@ def _without_stale_sources(node: YamlNode) -> YamlNode:
 
 
 def _with_json_flags(node: YamlNode, parent: str = "") -> YamlNode:
-    """SGLang takes its structured options as JSON. They merge as mappings until now."""
+    """An engine takes its structured options as JSON. They merge as mappings until now."""
     if not isinstance(node.value, dict):
         return node
     if parent == "flags":

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from k3repro.core.check_specs import SELF_REFERENCE, is_url
+from k3repro.core.engine_flags import FlagRules
 from k3repro.core.recipe_secrets import layers
 from k3repro.core.specs import Recipe, Settings
 from k3repro.core.workloads import MOST_PROMPT_TOKENS_IN_A_CELL, Workload
@@ -13,31 +14,7 @@ from k3repro.environments.loading.credentials import credential_problems
 
 KeyPath = tuple[str, ...]
 
-# SGLang cuts an answer short unless prompt and answer leave this much of a limit free
-# (Scheduler.init_req_max_new_tokens), and refuses a prompt that leaves less than the second.
-SPARE_TOKENS = 2
-SPARE_AFTER_PROMPT = 7
 LARGEST_COMPUTED = 200 * 10**9
-
-_OWN_FLAGS = {
-    "model": "model.repo or model.path",
-    "model-path": "model.repo or model.path",
-    "revision": "model.revision",
-    "port": "server.port",
-    "host": "server.host",
-    "speculative-draft-model-path": "draft",
-    "speculative-draft-model-revision": "draft.revision",
-    "nnodes": "nodes",
-    "tp": "its full name, tp-size",
-    "tensor-parallel-size": "its other name, tp-size",
-    "pipeline-parallel-size": "its other name, pp-size",
-    "data-parallel-size": "its other name, dp-size",
-    "node-rank": None,
-    "dist-init-addr": None,
-    "nccl-port": None,
-    "served-model-name": None,
-    "config": None,
-}
 
 
 MOST_REQUESTS_IN_A_CELL = 1_000_000
@@ -58,7 +35,7 @@ def conflicts(recipe: Recipe) -> Iterator[Conflict]:
     yield from _deployment_conflicts(recipe)
     yield from (_conflict(message, path) for message, path in credential_problems(recipe))
     for path, settings in layers(recipe).items():
-        yield from _setting_conflicts(path, settings)
+        yield from _setting_conflicts(recipe.flag_rules, path, settings)
     for name, workload in recipe.workloads.items():
         yield from _workload_conflicts(recipe, ("workloads", name), workload)
 
@@ -118,38 +95,34 @@ def _deployment_conflicts(recipe: Recipe) -> Iterator[Conflict]:
     if recipe.budget is not None and recipe.budget_s is None:
         yield _conflict("write it with a unit, as in 5h, 90m or 1h30m", ("budget",))
     for arm in recipe.arms:
-        if (gpus := recipe.settings(arm).world_size) % recipe.nodes:
+        if (gpus := recipe.topology(arm).gpus) % recipe.nodes:
             yield _conflict(
                 f"the {gpus} ranks of arm {arm} cannot be shared out over {recipe.nodes} nodes",
                 ("nodes",),
-                *(path for path, _ in _flag_values(recipe, "tp-size")),
+                *(
+                    path
+                    for path, _ in _flag_values(recipe, recipe.flag_rules.names.tensor_parallel)
+                ),
             )
 
 
-def simulation_problem(variable: str) -> str | None:
-    """Why a server with this variable set must not be measured."""
-    if re.match(r"SGLANG_(\w+_)?SIMULATE_", variable):
-        return "it makes SGLang fake acceptance or routing, so no figure would be real; unset it"
-    return None
-
-
-def _setting_conflicts(path: KeyPath, settings: Settings) -> Iterator[Conflict]:
+def _setting_conflicts(rules: FlagRules, path: KeyPath, settings: Settings) -> Iterator[Conflict]:
     for group, values in (("flags", settings.flags), ("env", settings.env)):
         for name, value in values.items():
             pattern = r"[a-z0-9][a-z0-9-]*" if group == "flags" else r"[A-Za-z_][A-Za-z0-9_]*"
             if not re.fullmatch(pattern, name) or "\0" in str(value):
                 yield _conflict("this cannot be passed to a program", (*path, group, name))
-            elif problem := simulation_problem(name):
+            elif problem := rules.why_forbidden(name):
                 yield _conflict(problem, (*path, group, name))
-    for name in sorted(settings.flags.keys() & _OWN_FLAGS.keys()):
-        remedy = f"use {_OWN_FLAGS[name]}" if _OWN_FLAGS[name] else "remove it"
+    for name in sorted(settings.flags.keys() & rules.managed.keys()):
+        remedy = f"use {rules.managed[name]}" if rules.managed[name] else "remove it"
         yield _conflict(f"k3repro manages this flag itself; {remedy}", (*path, "flags", name))
 
 
 def _workload_conflicts(recipe: Recipe, path: KeyPath, workload: Workload) -> Iterator[Conflict]:
     for message, keys in workload_problems(workload):
         yield _conflict(message, *((*path, key) for key in keys))
-    needed = context_needed(workload)
+    names, needed = recipe.flag_rules.names, recipe.flag_rules.context_needed(workload)
     for limit_path, limit in _length_limits(recipe):
         if needed > limit:
             yield _conflict(
@@ -163,7 +136,7 @@ def _workload_conflicts(recipe: Recipe, path: KeyPath, workload: Workload) -> It
             )
             return
     streams = workload.most_streams
-    room = {"max-running-requests": streams, "max-total-tokens": streams * workload.held_tokens}
+    room = {names.request_cap: streams, names.cache_tokens: streams * workload.held_tokens}
     for flag, needed in room.items():
         for limit_path, limit in _flag_values(recipe, flag):
             if needed > limit:
@@ -175,14 +148,9 @@ def _workload_conflicts(recipe: Recipe, path: KeyPath, workload: Workload) -> It
                 )
 
 
-def context_needed(workload: Workload) -> int:
-    after_prompt = max(workload.output_tokens + SPARE_TOKENS, SPARE_AFTER_PROMPT)
-    return workload.longest_input_tokens + after_prompt
-
-
 def _length_limits(recipe: Recipe) -> Iterator[tuple[KeyPath, int]]:
-    yield from _flag_values(recipe, "context-length")
-    yield from _flag_values(recipe, "max-total-tokens")
+    yield from _flag_values(recipe, recipe.flag_rules.names.context_tokens)
+    yield from _flag_values(recipe, recipe.flag_rules.names.cache_tokens)
     if recipe.model.context_tokens:
         yield ("model", "context_tokens"), recipe.model.context_tokens
 

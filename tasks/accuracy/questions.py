@@ -88,11 +88,10 @@ def _why_settled(run: Run, arm: str, tokens: int) -> str | None:
 
 
 def _require_room(recipe: Recipe, engine: Engine, exam: Exam) -> None:
-    contexts = (
-        recipe.settings(arm).flags.get("context-length", recipe.model.context_tokens)
-        for arm in recipe.arms
+    contexts = (recipe.topology(arm).context_tokens for arm in recipe.arms)
+    context = min(
+        filter(None, (own or recipe.model.context_tokens for own in contexts)), default=None
     )
-    context = min((tokens for tokens in contexts if isinstance(tokens, int)), default=None)
     prompts = [exam.prompt(problem) for problem in exam.problems]
     # No token is shorter than a byte, which spares most recipes the tokenizer's start.
     if (
@@ -105,7 +104,7 @@ def _require_room(recipe: Recipe, engine: Engine, exam: Exam) -> None:
         raise BadInput(
             f"checks.accuracy: its longest prompt has {longest:,} tokens and an answer up to "
             f"{exam.check.answer_tokens:,}, but the context holds {context:,}; lower `shots` or "
-            "`answer_tokens`, or raise context-length"
+            f"`answer_tokens`, or raise {recipe.flag_rules.names.context_tokens}"
         )
 
 

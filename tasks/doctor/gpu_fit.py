@@ -89,13 +89,14 @@ def _size(recipe: Recipe, gpus: Sequence[GpuRecord]) -> Finding:
 def _count(recipe: Recipe, gpus: Sequence[GpuRecord]) -> str:
     """A run's GPU count is the hardware's, so every GPU that it sees must be one that it uses."""
     for arm in recipe.arms:
-        used = recipe.settings(arm).world_size // recipe.nodes
+        used = recipe.topology(arm).gpus // recipe.nodes
         if used != len(gpus):
             variable = "ROCR" if recipe.hardware.vendor == "amd" else "CUDA"
             remedy = f"hide the others with {variable}_VISIBLE_DEVICES"
+            flag = recipe.flag_rules.names.tensor_parallel
             raise InfrastructureError(
                 f"arm {arm} uses {used} GPUs a node, and {len(gpus)} are visible; "
-                f"{remedy if used < len(gpus) else 'ask for a whole node'}, or change tp-size"
+                f"{remedy if used < len(gpus) else 'ask for a whole node'}, or change {flag}"
             )
     return f"{len(gpus)}, all used"
 

@@ -44,7 +44,7 @@ def limit_findings(recipe: Recipe, engine: Engine, built: EngineRecord) -> Itera
 def judge_limits(recipe: Recipe, limits: ResourceLimits) -> Iterator[Finding]:
     # Arms that fare alike are reported once.
     yield from {(f := _pinning(recipe, arm, limits)).detail: f for arm in recipe.arms}.values()
-    ranks = max(recipe.settings(arm).world_size for arm in recipe.arms) // recipe.nodes
+    ranks = max(recipe.topology(arm).gpus for arm in recipe.arms) // recipe.nodes
     yield _tasks(recipe, ranks, limits.most_tasks)
     if ranks > 1:
         yield _shared_memory(limits.shared_memory_bytes)

@@ -13,7 +13,7 @@ from k3repro.core.errors import ServerError
 from k3repro.core.record_base import Record
 from k3repro.core.records import FixRecord, LaunchRecord, ProbeRecord
 from k3repro.core.specs import FixName
-from k3repro.environments.loading.rules import simulation_problem
+from k3repro.engines.sglang.flags import simulation_problem
 
 # AITER prints one of these, by its version, when it first runs the kernel. SGLang's own line about
 # padding proves nothing.

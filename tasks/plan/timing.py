@@ -67,7 +67,7 @@ def plan_timing(recipe: Recipe, prices: Mapping[str, Price]) -> Timing | None:
 
 def gpu_count(recipe: Recipe) -> int:
     on_gpus = recipe.hardware.vendor != "cpu"
-    return max(recipe.settings(arm).world_size for arm in recipe.arms) if on_gpus else 0
+    return max(recipe.topology(arm).gpus for arm in recipe.arms) if on_gpus else 0
 
 
 def price_of(recipe: Recipe, prices: Mapping[str, Price]) -> Price | None:

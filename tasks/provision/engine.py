@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from k3repro.core.engine_flags import flag_rules
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.records import EngineRecord
 from k3repro.core.secrets import is_credential, redact_text
 from k3repro.core.specs import Environment
 from k3repro.core.withheld import was_passed
 from k3repro.environments.loading.packages import normalised
-from k3repro.environments.loading.rules import simulation_problem
 from k3repro.machines.nodes import Node
 from k3repro.machines.use_notes import IMAGES, VOLUMES, keys_of, note_use
 from k3repro.runtimes.base import Runtime
@@ -100,5 +100,5 @@ def require_locked(engine: Engine, record: EngineRecord) -> None:
             "Python that has"
         )
     for name in record.variables:
-        if problem := simulation_problem(name):
+        if problem := flag_rules(engine.environment.engine).why_forbidden(name):
             raise InfrastructureError(f"the engine's environment sets {name}: {problem}")

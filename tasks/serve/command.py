@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from k3repro.core.engine_flags import Flags
 from k3repro.core.secrets import REDACTED
-from k3repro.core.specs import Flags, Recipe
+from k3repro.core.specs import Recipe
 from k3repro.machines.ports import LOOPBACK
 from k3repro.machines.supervised import Command
 from k3repro.runtimes.engine import Engine

@@ -10,7 +10,7 @@ from typing import Any
 from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.records import EngineRecord
 from k3repro.core.specs import Recipe
-from k3repro.environments.loading.rules import simulation_problem
+from k3repro.engines.sglang.flags import simulation_problem
 from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.server import Server

@@ -72,7 +72,7 @@ def running_server(
             launch,
             probes,
             folders=[report_folder(scratch, rank.number) for rank in places],
-            schedulers_per_node=recipe.settings(arm).world_size // len(places),
+            schedulers_per_node=recipe.topology(arm).gpus // len(places),
             log_path=logs[0],
             lag_s=_SHARED_REPORT_LAG_S if len(places) > 1 else _REPORT_LAG_S,
         )

@@ -11,8 +11,8 @@ from k3repro.analysis.memory import plan_memory
 from k3repro.analysis.memory_concerns import Lack, memory_concerns
 from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.specs import Recipe, Settings
+from k3repro.engines.sglang.flags import context_needed
 from k3repro.environments.loading.loader import with_overrides
-from k3repro.environments.loading.rules import context_needed
 from k3repro.machines import known_failures as known
 from k3repro.machines.diagnosis import Diagnosis
 

@@ -14,10 +14,11 @@ from k3repro.core.workloads import CellKey, Corpus, Workload
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.loadgen.random_prompts import prompts_sha256, random_prompts
 from k3repro.tasks.provision.engine import provision_engine
-from k3repro.tasks.traffic import Material, cell_prompts, longest_prompt, traffic_sha256
+from k3repro.tasks.traffic.cells import cell_prompts, longest_prompt
 from k3repro.tasks.traffic.corpus import corpus_passages
+from k3repro.tasks.traffic.material import Material
 from k3repro.tasks.traffic.preparation import prepare_material, tokenised
-from k3repro.tasks.traffic.prompt import shared_starts
+from k3repro.tasks.traffic.prompt import shared_starts, traffic_sha256
 from k3repro.tasks.traffic.tokenizer import ServerTokenizer
 from k3repro.weights.model_files import fetch_metadata
 from tests.doubles.corpus import PASSAGES, write_corpus

@@ -111,7 +111,7 @@ def _under_load(recipe: Recipe, arm: str, plan: MemoryPlan) -> Iterator[Concern]
 def _replicas(recipe: Recipe, arm: str) -> int:
     """Each has a cache and states of its own."""
     layout = read_layout(recipe, arm)
-    copies = recipe.settings(arm).world_size // (layout.tp * layout.pp)
+    copies = recipe.topology(arm).gpus // (layout.tp * layout.pp)
     return max(1, copies) * layout.attention_dp
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from k3repro.core.engine_flags import Parallelism
 from k3repro.core.spec_base import Name, Spec, Tokens
 from k3repro.core.specs import FixName
 
@@ -24,7 +25,7 @@ class System(Spec):
     accelerator: str = Field(min_length=1)
     gpus: int = Field(ge=1)
     nodes: int = Field(1, ge=1)
-    parallelism: dict[Literal["tp-size", "pp-size", "dp-size", "dcp-size", "ep-size"], int] = {}
+    parallelism: dict[Parallelism, int] = {}
     """What is not named is 1."""
     per_gpu_hour: float | None = Field(None, gt=0)
     """The publication's own price."""
@@ -39,7 +40,7 @@ class Role(Spec):
 
     speculation: bool | None = None
     algorithm: str | None = None
-    """The speculative algorithm, as SGLang names it."""
+    """The speculative algorithm, as the engine names it."""
     with_fix: FixName | None = None
     without_fix: FixName | None = None
 

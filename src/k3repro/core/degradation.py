@@ -44,9 +44,7 @@ def _lost_it(run: RunRecord, launch: LaunchRecord) -> bool:
     """Formats 1 and 2 kept no fallbacks, but their one-node launches on ROCm all had this one."""
     if run.recipe.hardware.vendor != "amd" or launch.arm not in run.recipe.arms:
         return False
-    settings = run.recipe.settings(launch.arm)
-    wanted = settings.world_size > 1 and "disable-custom-all-reduce" not in settings.flags
-    return wanted and "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE" in launch.env
+    return run.recipe.flag_rules.lost_all_reduce(run.recipe.settings(launch.arm).flags, launch.env)
 
 
 def _lost_all_reduce(launch: LaunchRecord) -> FallbackRecord:

@@ -12,10 +12,6 @@ from k3repro.core.files import json_sha256
 from k3repro.core.records import EngineRecord, Identity, MachineRecord, ProbeRecord, WeightsRecord
 from k3repro.core.specs import Recipe
 
-# The libraries' variables, such as NCCL's, are tuned for each site. Like the host's settings, they
-# are recorded and compared, and not hashed.
-_HASHED_VARIABLES = ("SGLANG_", "AITER_")
-
 
 def recipe_parts(recipe: Recipe, machine: MachineRecord) -> dict[str, JsonValue]:
     """The parts that are known before anything is fetched.
@@ -70,11 +66,10 @@ def identify(
     if engine.image:
         parts["image"] = engine.image.partition("@")[2]  # A mirror's name changes nothing.
     if engine.runtime == "host":  # Elsewhere they follow from the image and the recipe.
-        parts["variables"] = {
-            name: value
-            for name, value in engine.variables.items()
-            if name.startswith(_HASHED_VARIABLES)
-        }
+        # The libraries' variables, such as NCCL's, are tuned for each site. Like the host's
+        # settings, they are recorded and compared, and not hashed.
+        own = recipe.flag_rules.variable_prefixes
+        parts["variables"] = {k: v for k, v in engine.variables.items() if k.startswith(own)}
     return Identity.of(parts)
 
 

@@ -1,13 +1,13 @@
-"""What a user asks for. Specs are frozen, and validated once, by `environments.loader`."""
+"""What a user asks for. Specs are frozen, and validated once, by `environments.loading`."""
 
-import math
 import re
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StringConstraints
 
 from k3repro.core.check_specs import Checks
+from k3repro.core.engine_flags import DEFAULT_ENGINE, FlagRules, Flags, Topology, flag_rules
 from k3repro.core.schedule import BASELINE_ARM, planned_cells
 from k3repro.core.spec_base import Name, Seconds, Sourced, Spec, Tokens, duration_s
 from k3repro.core.workloads import CellKey, Corpus, Workload
@@ -15,11 +15,8 @@ from k3repro.core.workloads import CellKey, Corpus, Workload
 COMMIT_PATTERN = r"[0-9a-f]{40}"
 DIGEST_PATTERN = r"sha256:[0-9a-f]{64}"
 
-Scalar = bool | int | float | str
 Vendor = Literal["cpu", "amd", "nvidia"]
 FixName = Literal["top-k-renorm", "mla-head-pad"]
-Flags = dict[str, Scalar | list[Scalar]]
-"""SGLang's options without their dashes. `true` passes a bare flag and `false` leaves it out."""
 
 
 def is_commit(revision: str) -> bool:
@@ -47,12 +44,8 @@ class Settings(Sourced):
 
     @property
     def world_size(self) -> int:
-        """The GPUs that these flags ask for, over all nodes."""
-        names = ["tp-size", "pp-size"] + (
-            [] if self.flags.get("enable-dp-attention") else ["dp-size"]
-        )
-        sizes = (self.flags.get(name, 1) for name in names)
-        return math.prod(size for size in sizes if isinstance(size, int))
+        """With the default engine. `Recipe.topology` knows which one a recipe has."""
+        return flag_rules().topology(self.flags).gpus
 
 
 class Model(Sourced):
@@ -71,6 +64,9 @@ class Model(Sourced):
 
 
 class Environment(Settings):
+    engine: ClassVar[str] = DEFAULT_ENGINE
+    """Its folder in `engines/`."""
+
     name: Name
     description: str = Field("", max_length=2000)
     runtime: Literal["venv", "container", "host"]
@@ -88,7 +84,7 @@ class Environment(Settings):
     """venv: what PyPI's CUDA build of torch adds to the lock, when no CPU build can be had."""
 
     interpreter: str = Field("python3", min_length=1)
-    """container and host: the Python that has SGLang."""
+    """container and host: the Python that has the engine."""
     image: str | None = Field(None, pattern=r"^[a-z0-9][\w.:/-]*$")
     """container: a repository and tag. It runs by `digest`, which `k3repro lock` finds."""
     digest: str | None = Field(None, pattern=f"^{DIGEST_PATTERN}$")
@@ -171,7 +167,7 @@ class Recipe(Sourced):
     team: str | None = Field(None, max_length=200)
     model: Model
     draft: Model | None = None
-    """For the arms that set `speculative-algorithm`."""
+    """For the arms that speculate."""
     environment: Environment
     hardware: Hardware
     nodes: int = Field(1, ge=1, le=64)
@@ -208,16 +204,22 @@ class Recipe(Sourced):
             env={name: value for layer in layers for name, value in layer.env.items()},
         )
 
+    @property
+    def flag_rules(self) -> FlagRules:
+        return flag_rules(self.environment.engine)
+
+    def topology(self, arm: str) -> Topology:
+        return self.flag_rules.topology(self.settings(arm).flags)
+
     def request_cap(self, arm: str) -> int | None:
-        cap = self.settings(arm).flags.get("max-running-requests")
-        return cap if isinstance(cap, int) else None
+        return self.topology(arm).request_cap
 
     def speculates(self, arm: str) -> bool:
-        return "speculative-algorithm" in self.settings(arm).flags
+        return self.topology(arm).speculation is not None
 
     @property
     def trusts_remote_code(self) -> bool:
-        return any(self.settings(arm).flags.get("trust-remote-code") for arm in self.arms)
+        return any(self.topology(arm).trusts_remote_code for arm in self.arms)
 
     @property
     def needs_engine(self) -> bool:

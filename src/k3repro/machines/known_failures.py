@@ -8,7 +8,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 from ruamel.yaml import YAML
 
-from k3repro.core.specs import FixName, Scalar, Vendor
+from k3repro.core.engine_flags import Scalar
+from k3repro.core.specs import FixName, Vendor
 
 
 class _Entry(BaseModel):

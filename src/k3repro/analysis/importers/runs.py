@@ -12,9 +12,10 @@ from k3repro import __version__
 from k3repro.analysis.importers.results import ForeignResult, ForeignSystem
 from k3repro.analysis.importers.statement import Statement, option
 from k3repro.core.cell_records import CellMetrics, CellRecord
+from k3repro.core.engine_flags import Flags
 from k3repro.core.files import json_sha256
 from k3repro.core.records import IMPORTED, MachineRecord, Provenance, RunRecord
-from k3repro.core.specs import Arm, Environment, Flags, Hardware, Model, Recipe
+from k3repro.core.specs import Arm, Environment, Hardware, Model, Recipe
 from k3repro.core.workloads import MOST_STREAMS, CellKey, Workload
 from k3repro.environments.loading import catalog
 from k3repro.environments.loading.loader import load_hardware

@@ -82,7 +82,7 @@ def caveats(publication: Publication, claim: Claim, readings: Sequence[Reading])
         if run.origin != "imported" and arm != measure.arm:
             yield f"{measure.arm} is arm {arm}"
         if run.origin != "imported" and role.speculation and not role.algorithm:
-            yield f"with {run.recipe.settings(arm).flags['speculative-algorithm']}"
+            yield f"with {run.recipe.topology(arm).speculation}"
         fix = role.with_fix
         if (arm, fix, "upstream") in {(one.arm, one.name, one.state) for one in run.fixes}:
             yield f"the engine has its own {fix}"

@@ -11,8 +11,6 @@ from k3repro.core.estimates import Point, points
 from k3repro.core.records import IMPORTED, RunRecord
 from k3repro.core.workloads import PEAK, Workload
 
-_SIZES = ("tp-size", "pp-size", "dp-size", "dcp-size", "ep-size")
-
 
 @dataclass(frozen=True)
 class Missing:
@@ -135,8 +133,7 @@ class Source:
 
         def may_have(arm: str, fix: str) -> bool:
             """On a release that pads by itself, to prefill on AITER is to have that fix."""
-            flags = recipe.settings(arm).flags
-            backend = flags.get("prefill-attention-backend", flags.get("attention-backend"))
+            backend = recipe.topology(arm).prefill_backend
             return fix in recipe.arms[arm].fixes or (fix, backend) == ("mla-head-pad", "aiter")
 
         fitting = [
@@ -152,14 +149,11 @@ class Source:
 
 
 def _unequal(run: RunRecord, arm: str, system: System, role: Role) -> Iterator[str]:
-    flags, claimed = (
-        run.recipe.settings(arm).flags,
-        {str(k): v for k, v in system.parallelism.items()},
-    )
-    for name in _SIZES:
-        if flags.get(name, 1) != claimed.get(name, 1):
-            yield f"arm {arm} has {name} {flags.get(name, 1)}, not {claimed.get(name, 1)}"
-    algorithm = str(flags.get("speculative-algorithm")).upper()
+    topology = run.recipe.topology(arm)
+    for name, size in topology.sizes.items():
+        if size != (claimed := system.parallelism.get(name, 1)):
+            yield f"arm {arm} has {name} {size}, not {claimed}"
+    algorithm = str(topology.speculation).upper()
     if role.algorithm and run.origin != "imported" and algorithm != role.algorithm.upper():
         yield f"arm {arm} speculates with {algorithm}, not with {role.algorithm}"
     if run.machine.node_count is None and run.recipe.nodes != system.nodes:

@@ -1,0 +1,70 @@
+"""What an arm's flags mean, whichever engine they are for.
+
+Records and the loader need to know, and lie below the engines. So each engine has a `flags` module
+that imports only `core`, and that is found here by the engine's name.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Literal
+
+from k3repro.core.workloads import Workload
+
+DEFAULT_ENGINE = "sglang"
+
+Scalar = bool | int | float | str
+Flags = dict[str, Scalar | list[Scalar]]
+"""An engine's options without their dashes. `true` passes a bare flag, and `false` leaves it out."""
+Parallelism = Literal["tp-size", "pp-size", "dp-size", "dcp-size", "ep-size"]
+"""As a file of claims names them."""
+
+
+@dataclass(frozen=True)
+class Topology:
+    """A deployment as its flags ask for it. What they leave to the engine is None."""
+
+    gpus: int
+    """Over all nodes."""
+    sizes: Mapping[Parallelism, object]
+    speculation: str | None
+    """The algorithm. None is plain decoding."""
+    prefill_backend: str | None
+    request_cap: int | None
+    context_tokens: int | None
+    cache_tokens: int | None
+    graph_requests: int | None
+    """The largest decode batch that is captured as a graph."""
+    trusts_remote_code: bool
+
+
+@dataclass(frozen=True)
+class FlagNames:
+    """For messages, and to find the line of a recipe that set one."""
+
+    tensor_parallel: str
+    request_cap: str
+    context_tokens: str
+    cache_tokens: str
+
+
+@dataclass(frozen=True)
+class FlagRules:
+    topology: Callable[[Flags], Topology]
+    names: FlagNames
+    managed: Mapping[str, str | None]
+    """The flags that k3repro sets itself, each with what a recipe uses in its place."""
+    context_needed: Callable[[Workload], int]
+    why_forbidden: Callable[[str], str | None]
+    """Why a server with this variable set must not be measured."""
+    variable_prefixes: tuple[str, ...]
+    """Of the variables that decide how it serves."""
+    lost_all_reduce: Callable[[Flags, Mapping[str, str]], bool]
+    """Whether a launch on ROCm with these variables went without its custom all-reduce."""
+
+
+@functools.cache
+def flag_rules(engine: str = DEFAULT_ENGINE) -> FlagRules:
+    rules: FlagRules = import_module(f"k3repro.engines.{engine}.flags").RULES
+    return rules

@@ -1,0 +1,1 @@
+"""OpenAI's API, with what SGLang, vLLM and llama.cpp add to it."""

@@ -1,0 +1,1 @@
+"""SGLang: its flags, its routes, its logs and its use of memory."""

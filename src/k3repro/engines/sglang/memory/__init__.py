@@ -1,0 +1,1 @@
+"""How SGLang shares out a GPU's memory, worked out from a model's configuration."""
