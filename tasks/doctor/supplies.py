@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from k3repro.analysis.memory import plan_memory
-from k3repro.analysis.memory_concerns import memory_concerns, remedy
 from k3repro.core.check_specs import LogitCheck
 from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.core.paths import cache_dir, home_dir
 from k3repro.core.progress import format_size
 from k3repro.core.specs import Model, Recipe
+from k3repro.engines.sglang.memory.concerns import memory_concerns, remedy
+from k3repro.engines.sglang.memory.plan import plan_memory
 from k3repro.environments.loading.credentials import lost_values
 from k3repro.machines.nodes import Node
 from k3repro.runtimes.container import ContainerRuntime, working_tool

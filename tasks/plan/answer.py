@@ -4,17 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from k3repro.analysis.forecast import Forecast
-from k3repro.analysis.memory import plan_memory
-from k3repro.analysis.memory_concerns import (
-    Concern,
-    memory_concerns,
-    needed_free_gib,
-    needed_tokens,
-    remedy,
-)
 from k3repro.core.prices import Price
 from k3repro.core.progress import format_duration
 from k3repro.core.specs import Recipe
+from k3repro.engines.memory import Concern, needed_tokens
+from k3repro.engines.sglang.memory.concerns import memory_concerns, needed_free_gib, remedy
+from k3repro.engines.sglang.memory.plan import plan_memory
 from k3repro.tasks.plan.timing import Timing, gpu_count, price_of
 from k3repro.tasks.provision.sizes import sizes_of
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from k3repro.analysis.forecast import Forecast
-from k3repro.analysis.memory import MemoryPlan, compare_hardware, plan_memory
 from k3repro.core.spec_base import Sourced
 from k3repro.core.specs import Arm, Recipe, Settings
 from k3repro.core.workloads import PEAK
+from k3repro.engines.memory import MemoryPlan
+from k3repro.engines.sglang.memory.plan import compare_hardware, plan_memory
 from k3repro.environments.loading.catalog import shipped
 from k3repro.environments.loading.loader import load_hardware
 from k3repro.environments.loading.pins import loose_image, loose_revision

@@ -9,11 +9,11 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 from ruamel.yaml import YAML
 
-from k3repro.analysis.memory import plan_memory
 from k3repro.core.fallbacks import FallbackRecord, Work
 from k3repro.core.records import LaunchRecord
 from k3repro.core.secrets import redact_text
 from k3repro.core.specs import Recipe
+from k3repro.engines.sglang.memory.plan import plan_memory
 
 # Real servers report 2% over the plan, and 31% over it once K3's experts are padded to 256.
 _MOST_OVER_PLAN = 1.15

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, assert_never
 
-from k3repro.analysis.memory import plan_memory
-from k3repro.analysis.memory_concerns import Lack, memory_concerns
 from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.specs import Recipe, Settings
+from k3repro.engines.memory import Lack
 from k3repro.engines.sglang.flags import context_needed
+from k3repro.engines.sglang.memory.concerns import memory_concerns
+from k3repro.engines.sglang.memory.plan import plan_memory
 from k3repro.environments.loading.loader import with_overrides
 from k3repro.machines import known_failures as known
 from k3repro.machines.diagnosis import Diagnosis

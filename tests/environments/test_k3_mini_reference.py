@@ -9,7 +9,7 @@ import pytest
 
 from k3repro.environments.loading.loader import load_recipe
 from tests.conftest import USER_CACHE
-from tests.engines import provision_with_reference
+from tests.real_engines import provision_with_reference
 
 pytestmark = pytest.mark.engine
 

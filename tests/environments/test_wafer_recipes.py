@@ -1,8 +1,9 @@
 import pytest
 
-from k3repro.analysis.memory import plan_memory
-from k3repro.analysis.memory_concerns import memory_concerns, needed_tokens
-from k3repro.analysis.memory_fitted import ACTIVATIONS_GIB
+from k3repro.engines.memory import needed_tokens
+from k3repro.engines.sglang.memory.concerns import memory_concerns
+from k3repro.engines.sglang.memory.fitted import ACTIVATIONS_GIB
+from k3repro.engines.sglang.memory.plan import plan_memory
 from k3repro.environments.loading.catalog import ROOT
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.plan.timing import plan_timing

@@ -17,7 +17,7 @@ from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import query
 from tests.doubles import podman_image
 from tests.doubles.fake_engine import write_site_packages
-from tests.engines import ONE_THREAD
+from tests.real_engines import ONE_THREAD
 from tests.support import BIN, background, k3repro, sets, wait_until
 
 UNAVAILABLE = podman_image.why_unavailable()

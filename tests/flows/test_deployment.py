@@ -12,7 +12,7 @@ import pytest
 from k3repro.machines.ports import free_ports
 from k3repro.warehouse.folder import find_run
 from tests.conftest import USER_CACHE
-from tests.engines import ONE_THREAD
+from tests.real_engines import ONE_THREAD
 from tests.support import (
     BIN,
     alive,

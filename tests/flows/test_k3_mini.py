@@ -17,7 +17,7 @@ from k3repro.tasks.provision.engine import provision_engine
 from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.command import Placement, Rank, server_command
 from tests.conftest import USER_CACHE
-from tests.engines import provision_with_reference
+from tests.real_engines import provision_with_reference
 
 pytestmark = pytest.mark.engine
 

@@ -12,7 +12,7 @@ import pytest
 from k3repro.analysis.notes import run_notes
 from k3repro.core.progress import logging_to
 from k3repro.environments.loading.loader import load_recipe
-from tests.engines import ONE_THREAD, provision_with_reference
+from tests.real_engines import ONE_THREAD, provision_with_reference
 
 pytestmark = pytest.mark.engine
 

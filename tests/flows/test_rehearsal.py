@@ -10,7 +10,7 @@ from k3repro.analysis.verdicts.judging import own_verdicts
 from k3repro.analysis.verdicts.publications import load_publications
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.runtimes.engine import Engine
-from tests.engines import ONE_THREAD
+from tests.real_engines import ONE_THREAD
 
 LENIENT_VERIFIER = Path(__file__).parents[1] / "doubles" / "lenient_verifier.py"
 FEWER_REQUESTS = (

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from k3repro.analysis.memory import plan_memory
-from k3repro.analysis.memory_concerns import memory_concerns
+from k3repro.engines.sglang.memory.concerns import memory_concerns
+from k3repro.engines.sglang.memory.plan import plan_memory
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.machines.diagnosis import Diagnosis
 from k3repro.machines.known_failures import Move, known_failures

@@ -2,12 +2,12 @@
 
 from dataclasses import asdict, astuple
 
-from k3repro.analysis.memory import MemoryPlan
 from k3repro.analysis.notes import listing
 from k3repro.analysis.table import Table
 from k3repro.cli.output import print_json, print_table, print_text
 from k3repro.cli.plan_answer import answer_lines
 from k3repro.core.progress import format_duration
+from k3repro.engines.memory import MemoryPlan
 from k3repro.tasks.plan.plan import Plan
 from k3repro.tasks.plan.timing import Timing
 

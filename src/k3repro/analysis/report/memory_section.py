@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 
-from k3repro.analysis.memory import MemoryPlan, compare_hardware, plan_memory
 from k3repro.analysis.report.blocks import Block, Charts, Detail
 from k3repro.analysis.report.charts import Axis, Chart, Mark, Series
 from k3repro.analysis.report.subject import Subject
 from k3repro.analysis.table import Table
 from k3repro.core.errors import BadInput
+from k3repro.engines.memory import MemoryPlan
+from k3repro.engines.sglang.memory.plan import compare_hardware, plan_memory
 from k3repro.environments.loading.loader import load_hardware
 
 _PUBLISHED_GPUS = ("mi355x", "b300", "b200")

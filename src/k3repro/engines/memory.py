@@ -1,32 +1,20 @@
-"""Whether a model fits a GPU, worked out before anything is downloaded.
-
-The arithmetic is that of SGLang's `kv_cache_configurator.py` and `pool_configurator.py` in 0.5.17.
-"""
+"""Whether a model fits its GPUs, for the engines that can work that out before a launch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Literal
 
-from k3repro.analysis import footprint
-from k3repro.analysis.footprint import FP32_BYTES, Layout, ModelShape, read_shape
-from k3repro.analysis.memory_fitted import CAPTURE_GIB, LOADING_GIB, STARTUP_GIB
-from k3repro.analysis.memory_flags import Demand, read_demand, read_layout
-from k3repro.analysis.state_pool import StatePool
+from k3repro.core.check_work import expected_work, longest_prompt_tokens
 from k3repro.core.specs import Hardware, Recipe
 
-GIB = 2**30
-ONE_NODE = Layout(tp=8)
-
-_GRAPH_BYTES_PER_TOKEN = 2 * 2**20
-"""SGLang's own allowance, in `reserve_for_graph_mb`."""
-_TRITON_KV_SPLITS = 256
-_INT32_BYTES, _INT64_BYTES = 4, 8
+Lack = Literal["weights", "pools", "activations", "cache", "requests"]
 
 
 @dataclass(frozen=True)
 class MemoryPlan:
     """The memory of one GPU: with pipeline parallelism, of the fullest.
 
-    The caches' sizes are for one whole context. SGLang then gives them the headroom too.
+    The caches' sizes are for one whole context. The engine then gives them the headroom too.
     """
 
     memory_gib: float
@@ -42,7 +30,7 @@ class MemoryPlan:
     startup_gib: float = 0
     loading_gib: float = 0
     draft_cache_gib: float = 0
-    """What SGLang sets aside: as much for a layer of the draft as for one of the target."""
+    """What the engine sets aside: as much for a layer of the draft as for one of the target."""
     unused_draft_cache_gib: float = 0
     """The part of that which the draft's smaller layers leave free."""
     replay_gib: float = 0
@@ -66,7 +54,7 @@ class MemoryPlan:
 
     @property
     def reserved_gib(self) -> float:
-        """What SGLang keeps for activations and graphs, less the residuals, which are some."""
+        """What the engine keeps for activations and graphs, less the residuals, which are some."""
         kept_gib = (self.memory_gib - self.startup_gib) * (1 - self.static_fraction)
         return max(0, kept_gib - self.attention_residuals_gib)
 
@@ -176,91 +164,55 @@ class MemoryPlan:
         )
 
 
-def plan_memory(recipe: Recipe, arm: str) -> MemoryPlan | None:
-    """None where there is no GPU of known size, or the model is not of Kimi K3's family."""
-    shape, memory_gib = read_shape(recipe.model.config), _gpu_memory_gib(recipe.hardware)
-    if shape is None or memory_gib is None:
+@dataclass(frozen=True)
+class Concern:
+    arm: str
+    lack: Lack
+    text: str
+    is_certain: bool = False
+    """It would hold even if the plan's fitted figures were zero."""
+
+    @property
+    def stops_the_server(self) -> bool:
+        return self.lack in ("weights", "pools")
+
+
+def needed_tokens(recipe: Recipe) -> int:
+    """The most that the cache must hold at once, for a cell or a check."""
+    loads = [w.held_tokens * w.most_streams for w in recipe.workloads.values()]
+    return max(*loads, longest_request_tokens(recipe))
+
+
+def longest_request_tokens(recipe: Recipe) -> int:
+    logits = recipe.checks.logits
+    checks = [work.input_tokens + work.output_tokens for work in expected_work(recipe)]
+    return max(longest_prompt_tokens(recipe), (logits and logits.long_tokens) or 0, *checks)
+
+
+@dataclass(frozen=True)
+class MemoryPlanner:
+    """This one plans nothing, and serves an engine that has no planner of its own."""
+
+    recipe: Recipe
+
+    def plan(self, arm: str) -> MemoryPlan | None:
+        """None where there is no GPU of known size, or the model is of an unknown family."""
         return None
-    demand = read_demand(recipe, arm, shape.max_position_embeddings, memory_gib)
-    return plan_gpu(shape, memory_gib, read_layout(recipe, arm), demand)
 
+    def on_one_node_of(
+        self, arm: str, hardware: Sequence[Hardware]
+    ) -> list[tuple[Hardware, MemoryPlan]]:
+        """One request of the arm's context on eight of each GPU, where there is a plan."""
+        return []
 
-def compare_hardware(
-    recipe: Recipe, arm: str, hardware: Sequence[Hardware]
-) -> list[tuple[Hardware, MemoryPlan]]:
-    """One request of the arm's context on eight of each GPU. Those with no plan are left out."""
-    shape = read_shape(recipe.model.config)
-    plans = []
-    for candidate in hardware:
-        if shape and (memory_gib := _gpu_memory_gib(candidate)):
-            demand = read_demand(recipe, arm, shape.max_position_embeddings, memory_gib)
-            # The arm's pool of states was sized for its own hardware.
-            alone = replace(
-                demand, state_slots=1, state_flags=None, startup_gib=STARTUP_GIB[candidate.vendor]
-            )
-            plans.append((candidate, plan_gpu(shape, memory_gib, ONE_NODE, alone)))
-    return plans
+    def concerns(self, arm: str) -> list[Concern]:
+        """The gravest comes first."""
+        return []
 
+    def needed_free_gib(self, arm: str) -> float:
+        """For the activations of one prefill step."""
+        return 0
 
-def plan_gpu(shape: ModelShape, memory_gib: float, layout: Layout, demand: Demand) -> MemoryPlan:
-    stages = layout.stages(shape.num_hidden_layers)
-    plans = (_plan_stage(shape, memory_gib, layout, demand, layers) for layers in stages)
-    return min(plans, key=lambda plan: (plan.loads, plan.cache_tokens, plan.headroom_gib))
-
-
-def _plan_stage(
-    shape: ModelShape, memory_gib: float, layout: Layout, demand: Demand, layers: range
-) -> MemoryPlan:
-    cached_gib = demand.context_tokens * demand.kv_bytes / GIB
-    # DCP does not shard the draft's cache.
-    set_aside = demand.draft_layers * (shape.kv_lora_rank + shape.qk_rope_head_dim)
-    residual_bytes = footprint.residual_bytes_per_token(shape, layers)
-    loaded = MemoryPlan(
-        memory_gib=memory_gib,
-        static_fraction=demand.static_fraction,
-        context_tokens=demand.context_tokens,
-        weights_gib=footprint.weight_bytes(shape, layout, layers) / GIB,
-        draft_gib=None if demand.draft_bytes is None else demand.draft_bytes / layout.tp / GIB,
-        mla_cache_gib=cached_gib * footprint.cached_values_per_token(shape, layout, layers),
-        kda_state_gib=0,
-        convolution_state_gib=0,
-        attention_residuals_gib=demand.chunk_tokens * residual_bytes / GIB,
-        startup_gib=demand.startup_gib,
-        loading_gib=LOADING_GIB,
-        draft_cache_gib=cached_gib * set_aside,
-        unused_draft_cache_gib=cached_gib * (set_aside - demand.draft_values_per_token),
-        most_cache_tokens=demand.most_cache_tokens and demand.most_cache_tokens * layout.dcp,
-    )
-    kda_bytes = footprint.state_values_per_slot(shape, layout, layers) * demand.state_bytes
-    convolution_bytes = footprint.convolution_bytes_per_slot(shape, layout, layers)
-    replay_bytes = footprint.replay_bytes_per_token(shape, layout, layers)
-    if flags := demand.state_flags:
-        pool = flags.pool_in(loaded.pools_gib * GIB, kda_bytes + convolution_bytes, replay_bytes)
-    else:
-        pool = StatePool(demand.state_slots)
-    return replace(
-        loaded,
-        kda_state_gib=pool.states * kda_bytes / GIB,
-        convolution_state_gib=pool.states * convolution_bytes / GIB,
-        replay_gib=pool.rings * pool.ring_tokens * replay_bytes / GIB,
-        graphs_gib=_graphs_gib(shape, layout, demand, pool.requests),
-        running_requests=pool.requests,
-    )
-
-
-def _graphs_gib(shape: ModelShape, layout: Layout, demand: Demand, requests: int) -> float:
-    table_gib = (requests + 1) * demand.context_tokens * _INT32_BYTES / GIB
-    if not demand.graph_requests:
-        return table_gib
-    token_bytes: float = _GRAPH_BYTES_PER_TOKEN
-    if demand.triton_attention:
-        # `init_cuda_graph_state`: the indices of a whole context, and each split's partial output.
-        heads = shape.num_attention_heads / layout.attention_tp
-        token_bytes += demand.context_tokens * _INT64_BYTES
-        token_bytes += heads * _TRITON_KV_SPLITS * shape.kv_lora_rank * FP32_BYTES
-    tokens = min(requests, demand.graph_requests) * sum(demand.graph_widths)
-    return table_gib + CAPTURE_GIB * len(demand.graph_widths) + tokens * token_bytes / GIB
-
-
-def _gpu_memory_gib(hardware: Hardware) -> float | None:
-    return None if hardware.vendor == "cpu" else hardware.memory_gib
+    def remedy(self, arm: str) -> str:
+        """For an arm that has concerns."""
+        return ""

@@ -1,33 +1,16 @@
 """Whether an arm's planned memory is enough for what its recipe sends, and what to change."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from statistics import median_low
-from typing import Literal
 
-from k3repro.analysis.footprint import read_shape
-from k3repro.analysis.memory import MemoryPlan, plan_memory
-from k3repro.analysis.memory_fitted import ACTIVATIONS_AT_TOKENS, ACTIVATIONS_GIB
-from k3repro.analysis.memory_flags import read_demand, read_layout
-from k3repro.core.check_work import expected_work, longest_prompt_tokens
 from k3repro.core.specs import Recipe
-
-Lack = Literal["weights", "pools", "activations", "cache", "requests"]
+from k3repro.engines.memory import Concern, MemoryPlan, longest_request_tokens, needed_tokens
+from k3repro.engines.sglang.memory.demand import read_demand, read_layout
+from k3repro.engines.sglang.memory.fitted import ACTIVATIONS_AT_TOKENS, ACTIVATIONS_GIB
+from k3repro.engines.sglang.memory.footprint import read_shape
+from k3repro.engines.sglang.memory.plan import plan_memory
 
 _FRACTIONS = [step / 200 for step in range(100, 200)]
-
-
-@dataclass(frozen=True)
-class Concern:
-    arm: str
-    lack: Lack
-    text: str
-    is_certain: bool = False
-    """It would hold even if the plan's fitted figures were zero."""
-
-    @property
-    def stops_the_server(self) -> bool:
-        return self.lack in ("weights", "pools")
 
 
 def memory_concerns(recipe: Recipe, arm: str) -> list[Concern]:
@@ -46,12 +29,6 @@ def memory_concerns(recipe: Recipe, arm: str) -> list[Concern]:
     return list(_under_load(recipe, arm, plan))
 
 
-def needed_tokens(recipe: Recipe) -> int:
-    """The most that the cache must hold at once, for a cell or a check."""
-    loads = [w.held_tokens * w.most_streams for w in recipe.workloads.values()]
-    return max(*loads, _longest_request_tokens(recipe))
-
-
 def needed_free_gib(recipe: Recipe, arm: str) -> float:
     """Activations grow with the tokens of one prefill step. No smaller step has been measured."""
     shape = read_shape(recipe.model.config)
@@ -59,7 +36,7 @@ def needed_free_gib(recipe: Recipe, arm: str) -> float:
         return 0
     memory_gib = recipe.hardware.memory_gib or 0
     demand = read_demand(recipe, arm, shape.max_position_embeddings, memory_gib)
-    step_tokens = min(demand.chunk_tokens, _longest_request_tokens(recipe))
+    step_tokens = min(demand.chunk_tokens, longest_request_tokens(recipe))
     return ACTIVATIONS_GIB * max(1, step_tokens / ACTIVATIONS_AT_TOKENS)
 
 
@@ -96,7 +73,7 @@ def _under_load(recipe: Recipe, arm: str, plan: MemoryPlan) -> Iterator[Concern]
         )
         yield Concern(arm, "activations", text)
     replicas = _replicas(recipe, arm)
-    tokens, longest = needed_tokens(recipe), _longest_request_tokens(recipe)
+    tokens, longest = needed_tokens(recipe), longest_request_tokens(recipe)
     if plan.cache_tokens * replicas < tokens or plan.cache_tokens < longest:
         text = (
             f"its cache holds {plan.cache_tokens:,} tokens of the {tokens:,} that are sent at once"
@@ -113,12 +90,6 @@ def _replicas(recipe: Recipe, arm: str) -> int:
     layout = read_layout(recipe, arm)
     copies = recipe.topology(arm).gpus // (layout.tp * layout.pp)
     return max(1, copies) * layout.attention_dp
-
-
-def _longest_request_tokens(recipe: Recipe) -> int:
-    logits = recipe.checks.logits
-    checks = [work.input_tokens + work.output_tokens for work in expected_work(recipe)]
-    return max(longest_prompt_tokens(recipe), (logits and logits.long_tokens) or 0, *checks)
 
 
 def _with_fraction(recipe: Recipe, arm: str, fraction: float) -> Recipe:

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from k3repro.analysis.memory import plan_memory
-from k3repro.analysis.memory_concerns import memory_concerns, remedy
 from k3repro.cli.plan_output import print_plan
+from k3repro.engines.sglang.memory.concerns import memory_concerns, remedy
+from k3repro.engines.sglang.memory.plan import plan_memory
 from k3repro.environments.loading.loader import load_recipe, with_overrides
 from k3repro.tasks.doctor.supplies import _memory_findings
 from k3repro.tasks.plan.plan import make_plan

@@ -1,11 +1,17 @@
 import pytest
 import yaml
 
-from k3repro.analysis.footprint import Layout, read_shape
-from k3repro.analysis.memory import GIB, ONE_NODE, compare_hardware, plan_gpu, plan_memory
-from k3repro.analysis.memory_flags import Demand
 from k3repro.core.errors import BadInput
 from k3repro.core.specs import Arm, Hardware, Model, ServerSpec
+from k3repro.engines.sglang.memory.demand import Demand
+from k3repro.engines.sglang.memory.footprint import Layout, read_shape
+from k3repro.engines.sglang.memory.plan import (
+    GIB,
+    ONE_NODE,
+    compare_hardware,
+    plan_gpu,
+    plan_memory,
+)
 from k3repro.environments.loading.loader import load_recipe
 from tests.support import ROOT
 

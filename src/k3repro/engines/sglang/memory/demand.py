@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from k3repro.analysis.footprint import BF16_BYTES, FP32_BYTES, Layout
-from k3repro.analysis.memory_fitted import STARTUP_GIB
-from k3repro.analysis.state_pool import StatePoolFlags
 from k3repro.core.engine_flags import Flags
 from k3repro.core.errors import BadInput
 from k3repro.core.specs import Model, Recipe
+from k3repro.engines.sglang.memory.fitted import STARTUP_GIB
+from k3repro.engines.sglang.memory.footprint import BF16_BYTES, FP32_BYTES, Layout
+from k3repro.engines.sglang.memory.state_pool import StatePoolFlags
 
 _KV_BYTES = {
     "fp8_e4m3": 1,
