@@ -13,15 +13,15 @@ from functools import partial
 from benchmarks.detection_servers import PREFILL_CHUNK_TOKENS, RECIPE, Server, Uncached
 from k3repro.core.check_specs import LogitCheck
 from k3repro.core.files import write_atomically
-from k3repro.tasks.benchmark.generate import encode_request
+from k3repro.engines.client import GREEDY
+from k3repro.engines.sglang.client import SglangClient
+from k3repro.engines.sglang.stream import encode_request
 from k3repro.tasks.check.background import Background
 from k3repro.tasks.check.capture import captured_reference, with_noise
-from k3repro.tasks.check.client import GREEDY
 from k3repro.tasks.check.evidence import Examination
 from k3repro.tasks.check.judge import position_row
 from k3repro.tasks.check.probes import LONG, probe_prompts, prompts_of
 from k3repro.tasks.check.scoring import Scoring
-from k3repro.tasks.traffic.tokenizer import ServerTokenizer
 from tests.doubles.resampling import logit_sums, passed_check
 
 CHECK = LogitCheck(probes=12, decode_tokens=96, long_tokens=PREFILL_CHUNK_TOKENS + 128)
@@ -72,8 +72,8 @@ class Lab:
 
         def capture():
             server, api = self.server, self.server.api
-            prompts = probe_prompts(self.check, ServerTokenizer(api.url, api.timeout_s))
-            asked = Examination(Uncached(api), server.setup, [], None, self.check.top_k, 1)
+            prompts = probe_prompts(self.check, SglangClient(api.url, api.timeout_s).tokenizer)
+            asked = Examination(Uncached(**vars(api)), server.setup, [], None, self.check.top_k, 1)
             one = partial(captured_reference, model=RECIPE.model.name, weights=server.weights)
             with ThreadPoolExecutor(len(prompts)) as pool:
                 parts = list(pool.map(one, [replace(asked, prompts=[p]) for p in prompts]))
@@ -83,7 +83,9 @@ class Lab:
 
     def examination(self, api, reference):
         prompts, setup = prompts_of(reference), self.server.setup
-        return Examination(Uncached(api), setup, prompts, reference, reference.top_k, AT_ONCE)
+        return Examination(
+            Uncached(**vars(api)), setup, prompts, reference, reference.top_k, AT_ONCE
+        )
 
     def draw(self, name, method, fault="", reference=None):
         reference = reference or self.reference
@@ -99,9 +101,9 @@ class Lab:
 
         def make():
             other = None if reference else self.server.setup
-            return Scoring(self.check, reference, Uncached(self.server.api), other=other).steps(
-                evidence
-            )
+            return Scoring(
+                self.check, reference, Uncached(**vars(self.server.api)), other=other
+            ).steps(evidence)
 
         return evidence, self.saved(f"{name} scored", make)
 

@@ -9,13 +9,14 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from k3repro.engines.base import Placement, Rank
+from k3repro.engines.sglang.client import SglangClient
+from k3repro.engines.sglang.command import server_command
+from k3repro.engines.sglang.server_info import served_setup
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.machines import ports
 from k3repro.machines.supervised import supervised
-from k3repro.tasks.check.client import SglangClient, served_setup
 from k3repro.tasks.provision.engine import provision_engine
-from k3repro.tasks.serve.api import Api
-from k3repro.tasks.serve.command import Placement, Rank, server_command
 from k3repro.weights.model_files import fetch_weights
 
 LAUNCHER = Path(__file__).parents[1] / "tests" / "doubles" / "planted_faults.py"
@@ -57,7 +58,7 @@ class Server(contextlib.ExitStack):
         command = dataclasses.replace(command, argv=[python, str(LAUNCHER), *flags], env=env)
         log = self.folder / f"{self.dtype}.log"
         process = self.enter_context(supervised(command, log))
-        api = Api(ports.local_url(ports.LOOPBACK, port), TIMEOUT_S)
+        api = SglangClient(ports.local_url(ports.LOOPBACK, port), TIMEOUT_S)
         deadline = time.monotonic() + TIMEOUT_S
         while not api.is_ready():
             if process.wait(0.25) is not None or time.monotonic() > deadline:
@@ -75,7 +76,7 @@ class Server(contextlib.ExitStack):
         try:
             with swapping_proxy(api) if fault == "swapped" else contextlib.nullcontext(api) as api:
                 yield api
-            self.api.flush_cache()  # It waits until no request is left to see the switch change.
+            self.api.forget()  # It waits until no request is left to see the switch change.
         finally:
             self.switch.write_text("")
 
@@ -105,6 +106,6 @@ def swapping_proxy(api):
     with ThreadingHTTPServer((ports.LOOPBACK, 0), Handler) as proxy:
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         try:
-            yield Api(ports.local_url(ports.LOOPBACK, proxy.server_port), TIMEOUT_S)
+            yield SglangClient(ports.local_url(ports.LOOPBACK, proxy.server_port), TIMEOUT_S)
         finally:
             proxy.shutdown()

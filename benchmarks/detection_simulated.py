@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 from benchmarks.detection_tables import MOST_FALSE_ALARMS, POWER, RUNS, print_table
-from k3repro.tasks.check.client import GREEDY
+from k3repro.engines.client import GREEDY
 from k3repro.tasks.check.evidence import SAMPLINGS
 from tests.doubles import k3_noise
 from tests.doubles.resampling import DECODED, SAMPLED, UNCALIBRATED, Pool, ratios, two_arm_alarms

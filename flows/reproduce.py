@@ -13,10 +13,10 @@ from k3repro.tasks.check.steps import check, check_under_load, prepare_probes, p
 from k3repro.tasks.doctor.steps import doctor, resolve_flags
 from k3repro.tasks.fixes.steps import probe_fixes, verify_fixes
 from k3repro.tasks.gate.steps import gate
-from k3repro.tasks.provision.steps import fetch_weights, lock, provision
+from k3repro.tasks.provision.steps import fetch_models, lock, provision
 from k3repro.tasks.run.opening import open_run
 from k3repro.tasks.run.order import read_order
-from k3repro.tasks.serve.steps import launch, warm_nodes
+from k3repro.tasks.serve.steps import start_server, warm_nodes
 from k3repro.tasks.shakedown.steps import start_shakedown
 from k3repro.tasks.store.steps import report, store
 from k3repro.tasks.traffic.steps import prepare_traffic
@@ -51,7 +51,8 @@ def reproduce(
         questions = prepare_questions(run, engine)
         with ExitStack() as until_fetched:
             alarm = start_shakedown(run, engine, site, material, until_fetched, shakedown)
-            weights = fetch_weights(run, alarm)
+            models = fetch_models(run, alarm)
+        weights = models.target
         run.identify()
         run.drop(order.dropped)
         reference = prepare_reference(run, engine, weights)
@@ -59,7 +60,7 @@ def reproduce(
         with sampling(site, spec.hardware.vendor) as sampler:
             for arm in run.arms_to_launch():
                 with run.surviving_failure_of(arm), ExitStack() as until_arm_ends:
-                    server = launch(run, arm, engine, site, until_arm_ends)
+                    server = start_server(run, arm, engine, site, models, until_arm_ends)
                     verify_fixes(run, server, weights)
                     check(run, server, reference, probes)
                     benchmark_headline(run, server, weights, material, sampler)

@@ -1,7 +1,8 @@
 """Real engines, made ready without a flow."""
 
+from k3repro.runtimes.engine import inspect_engine
 from k3repro.tasks.check.reference import computed_reference
-from k3repro.tasks.provision.engine import inspect_engine, provision_engine
+from k3repro.tasks.provision.engine import provision_engine
 from k3repro.weights.generated import generate_models
 from k3repro.weights.model_files import fetch_weights
 

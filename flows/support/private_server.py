@@ -39,9 +39,10 @@ class StartingServer:
         with httpx.Client(trust_env=False) as client:
             while not _answers(client, f"{self.url}/{route}"):
                 if (status := self.process.wait(0.1)) is not None:
-                    from k3repro.machines.diagnosis import cause_of_exit  # Slow to import.
+                    from k3repro.machines.diagnosis import diagnose  # Slow to import.
 
-                    raise InfrastructureError(f"Prefect's server {cause_of_exit(status, log_path)}")
+                    cause = diagnose(log_path).of_exit(status)
+                    raise InfrastructureError(f"Prefect's server {cause}")
                 if time.monotonic() > deadline:
                     raise InfrastructureError(f"Prefect's server did not start; see {log_path}")
 

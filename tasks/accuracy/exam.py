@@ -11,8 +11,8 @@ from k3repro.core.check_work import MOST_AT_ONCE
 from k3repro.core.errors import BadInput
 from k3repro.core.progress import step
 from k3repro.core.threads import started
+from k3repro.engines.client import Client
 from k3repro.loadgen.draws import shuffled
-from k3repro.tasks.accuracy.client import Completer
 from k3repro.tasks.accuracy.dataset import Problem, load_dataset
 from k3repro.tasks.accuracy.marking import MARK, number_in, text_in
 from k3repro.tasks.accuracy.verdicts import accuracy_verdict
@@ -53,7 +53,7 @@ def load_exam(check: AccuracyCheck) -> Exam:
 
 
 def measure_accuracy(
-    completer: Completer, exam: Exam, arm: str, launch: int, at_once: int | None = None
+    completer: Client, exam: Exam, arm: str, launch: int, at_once: int | None = None
 ) -> tuple[CheckRecord, list[AnswerRecord]]:
     answers: list[AnswerRecord] = []
     jobs = (partial(_answer, completer, exam, problem) for problem in exam.problems)
@@ -66,7 +66,7 @@ def measure_accuracy(
     return accuracy_verdict(answers, exam.check.floor, arm, launch), answers
 
 
-def _answer(completer: Completer, exam: Exam, problem: Problem) -> AnswerRecord:
+def _answer(completer: Client, exam: Exam, problem: Problem) -> AnswerRecord:
     done = completer.complete(exam.prompt(problem), exam.check.answer_tokens, [_NEXT_QUESTION])
     # Not every server honours a stop string, and what follows one answers another question.
     text, went_on, _ = done.text.partition(_NEXT_QUESTION)

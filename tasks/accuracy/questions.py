@@ -1,7 +1,6 @@
 """A run's questions: prepared before any launch, put to each arm, and compared between arms."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from k3repro.core.agenda import checks_at_once, fatal_check
 from k3repro.core.check_records import ACCURACY, PAIRED, RETRIEVAL, CheckRecord
@@ -10,7 +9,6 @@ from k3repro.core.crashes import during
 from k3repro.core.errors import BadInput
 from k3repro.core.specs import Recipe
 from k3repro.runtimes.engine import Engine
-from k3repro.tasks.accuracy.client import SglangCompleter
 from k3repro.tasks.accuracy.exam import Exam, load_exam, measure_accuracy
 from k3repro.tasks.accuracy.retrieval import Haystack, build_haystack, measure_retrieval
 from k3repro.tasks.accuracy.verdicts import paired_verdict
@@ -38,18 +36,17 @@ def questions_for(recipe: Recipe, engine: Engine | None) -> Questions:
 
 def put_questions(run: Run, server: Server, questions: Questions) -> None:
     """Those that no earlier launch of the arm has answered."""
-    completer = SglangCompleter(**vars(server.api))
     arm, launch = server.launch.arm, server.launch.number
     own = [check for check in run.record.checks if check.arm == arm]
     answered = {check.name for check in own if check.rows_in or check.outcome == "failed"}
     if (exam := questions.exam) and ACCURACY not in answered:
         at_once = checks_at_once(run.record, arm, server.running_request_cap)
         with during(check=ACCURACY):
-            run.add_check(*measure_accuracy(completer, exam, arm, launch, at_once))
+            run.add_check(*measure_accuracy(server.api, exam, arm, launch, at_once))
     _pair(run)
     if not (haystack := questions.haystack) or RETRIEVAL in answered:
         return
-    reason = why_not_held(haystack, server.info, server.token_capacity)
+    reason = haystack.why_not_held(server.resolved)
     if reason := reason or _why_settled(run, arm, len(haystack.token_ids)):
         run.add_check(
             CheckRecord(arm=arm, launch=launch, name=RETRIEVAL, outcome="skipped", reason=reason)
@@ -58,24 +55,7 @@ def put_questions(run: Run, server: Server, questions: Questions) -> None:
         run.fail_check(server.launch, crash, len(haystack.token_ids))
     else:
         with during(check=RETRIEVAL):
-            run.add_check(*measure_retrieval(completer, haystack, arm, launch))
-
-
-def why_not_held(haystack: Haystack, info: dict[str, Any], capacity: int | None) -> str | None:
-    """`info` is SGLang's `/server_info`, and `capacity` the tokens that its cache holds."""
-    needed = len(haystack.token_ids) + haystack.answer_tokens
-    limits = {
-        "cache": capacity,
-        "context": info.get("context_length"),
-        "longest request": info.get("max_req_input_len"),
-    }
-    for name, tokens in limits.items():
-        if tokens and needed >= tokens:
-            return (
-                f"the server's {name} of {tokens:,} tokens cannot hold the probe's {needed:,}; "
-                "lower checks.retrieval.context_tokens"
-            )
-    return None
+            run.add_check(*measure_retrieval(server.api, haystack, arm, launch))
 
 
 def _why_settled(run: Run, arm: str, tokens: int) -> str | None:

@@ -11,12 +11,12 @@ from k3repro.core.check_specs import RetrievalCheck
 from k3repro.core.check_work import recall_tokens
 from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.progress import step
+from k3repro.engines.client import Client, Completion, Resolved
+from k3repro.engines.tokenizer import Encoded, Tokenizer
 from k3repro.loadgen.draws import shuffled, words
-from k3repro.tasks.accuracy.client import Completer, Completion
 from k3repro.tasks.accuracy.recall import first_code, recalled
 from k3repro.tasks.accuracy.verdicts import retrieval_verdict
 from k3repro.tasks.traffic.template import PROBES, template_from
-from k3repro.tasks.traffic.tokenizer import Encoded, Tokenizer
 
 _VAULTS = [
     f"{colour} {animal}"
@@ -61,6 +61,21 @@ class Haystack:
     def answer_tokens(self) -> int:
         return recall_tokens(len(self.codes))
 
+    def why_not_held(self, server: Resolved) -> str | None:
+        needed = len(self.token_ids) + self.answer_tokens
+        limits = {
+            "cache": server.token_capacity,
+            "context": server.context_tokens,
+            "longest request": server.longest_input_tokens,
+        }
+        for name, tokens in limits.items():
+            if tokens and needed >= tokens:
+                return (
+                    f"the server's {name} of {tokens:,} tokens cannot hold the probe's {needed:,}; "
+                    "lower checks.retrieval.context_tokens"
+                )
+        return None
+
 
 def build_haystack(
     tokenizer: Tokenizer, check: RetrievalCheck, default_tokens: int, seed: int = 0
@@ -94,7 +109,7 @@ def build_haystack(
 
 
 def measure_retrieval(
-    completer: Completer, haystack: Haystack, arm: str, launch: int
+    completer: Client, haystack: Haystack, arm: str, launch: int
 ) -> tuple[CheckRecord, list[AnswerRecord]]:
     vaults, tokens = list(haystack.codes), len(haystack.token_ids)
     with step(f"Asking for {len(vaults)} codes in {tokens:,} tokens"):

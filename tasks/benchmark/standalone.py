@@ -13,11 +13,15 @@ from k3repro.core.progress import step
 from k3repro.core.records import UNCHECKED
 from k3repro.core.secrets import REDACTED
 from k3repro.core.workloads import CellKey
+from k3repro.engines.json_api import no_server
 from k3repro.loadgen.dialect import Request
 from k3repro.loadgen.load import Load
-from k3repro.loadgen.pool import NO_CONNECTION
-from k3repro.tasks.benchmark.discovery import no_server
-from k3repro.tasks.benchmark.standalone_requests import DIALECTS, Batch, BenchOrder, prepare
+from k3repro.tasks.benchmark.standalone_requests import (
+    Batch,
+    BenchOrder,
+    dialect_of,
+    prepare,
+)
 
 _MOST_REASONS = 10
 # Random prompts of two runs begin alike now and then, but not for long and not often.
@@ -51,7 +55,7 @@ def bench(order: BenchOrder) -> BenchResult:
     except KeyboardInterrupt:
         interrupted = True
     records = load.records
-    if records and all((record.error or "").startswith(NO_CONNECTION) for record in records):
+    if load.found_no_server:
         raise no_server(order.address, str(records[0].error))
 
     metrics = cell_metrics(records, order.workload.slo)
@@ -87,10 +91,8 @@ def bench(order: BenchOrder) -> BenchResult:
 
 
 def _load(order: BenchOrder, requests: list[Request], concurrency: int | None) -> Load:
-    address = order.address
-    url = f"{address}{address.api_path}?{address.query}"
-    dialect = DIALECTS[order.api]
-    return Load(url, requests, concurrency, order.stall_timeout_s, order.key, dialect=dialect)
+    dialect = dialect_of(order.api)
+    return Load(order.address, dialect, requests, concurrency, order.stall_timeout_s, order.key)
 
 
 def _failures(records: list[RequestRecord], key: str | None) -> Iterator[str]:

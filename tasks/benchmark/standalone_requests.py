@@ -2,23 +2,37 @@
 
 import hashlib
 import random
+import string
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from k3repro.core.engine_flags import DEFAULT_ENGINE
 from k3repro.core.errors import BadInput
 from k3repro.core.progress import log
 from k3repro.core.workloads import Workload
+from k3repro.engines.openai.client import FALLBACK_MODEL, OpenAiClient
+from k3repro.engines.openai.stream import (
+    CHAT,
+    COMPLETIONS,
+    encode_chat,
+    messages,
+)
+from k3repro.engines.registry import ENGINES, client_named
 from k3repro.loadgen.address import Address
-from k3repro.loadgen.dialect import Request
+from k3repro.loadgen.dialect import Dialect, Request
 from k3repro.loadgen.random_prompts import ordinary_tokens, random_prompts
 from k3repro.tasks.benchmark.chat_prompts import chat_prompts
-from k3repro.tasks.benchmark.discovery import FALLBACK_MODEL, SMALL_VOCABULARY, Discovery
-from k3repro.tasks.benchmark.generate import GENERATE, encode_request
-from k3repro.tasks.benchmark.openai_api import CHAT, COMPLETIONS, encode_chat, encode_completion
 
-DIALECTS = {"sglang": GENERATE, "completions": COMPLETIONS, "chat": CHAT}
 MOST_INPUT_TOKENS = 200_000_000
 _DISCOVERY_TIMEOUT_S = 5.0
+
+
+# Llama 2's and Mistral's. An id beyond a model's vocabulary can crash its server.
+SMALL_VOCABULARY = 32_000
+_RARE_TEXT = (
+    f"{string.printable} Kaleidoscopes, photosynthesis and thermodynamics bewildered Copenhagen's "
+    "archaeologists; Straße, mañana, Москва, 東京, 科学技术."
+)
 
 
 @dataclass(frozen=True)
@@ -59,7 +73,7 @@ def api_in(address: Address) -> str:
     """The API that a URL's path names."""
     if "chat" in address.api_path:
         return "chat"
-    return "completions" if "completions" in address.api_path else "sglang"
+    return "completions" if "completions" in address.api_path else DEFAULT_ENGINE
 
 
 def prepare(order: BenchOrder) -> Batch:
@@ -69,10 +83,12 @@ def prepare(order: BenchOrder) -> Batch:
             f"the prompts are held in memory, and may have {MOST_INPUT_TOKENS:,} tokens in all; "
             "lower --requests or --input-tokens"
         )
-    server = Discovery(order.address, order.key, min(order.stall_timeout_s, _DISCOVERY_TIMEOUT_S))
-    listed = server.model()
+    url = f"{order.address}?{order.address.query}"
+    timeout_s = min(order.stall_timeout_s, _DISCOVERY_TIMEOUT_S)
+    listed = OpenAiClient(url, timeout_s, order.key).listed_model()
     model = order.model or listed.name or FALLBACK_MODEL
-    if order.api != "sglang" and not (order.model or listed.name):
+    openai = OpenAiClient(url, timeout_s, order.key, model)
+    if order.api not in ENGINES and not (order.model or listed.name):
         log.warning('/v1/models names no model, so "%s" is asked for; --model sets it', model)
     answer = (workload.output_tokens, workload.sampling)
     requests, digest = [], hashlib.sha256()
@@ -80,26 +96,38 @@ def prepare(order: BenchOrder) -> Batch:
     exact = True
     if order.api == "chat":
         chats = chat_prompts(
-            order.seed, count, workload.input_tokens, lambda text: server.chat_tokens(model, text)
+            order.seed,
+            count,
+            workload.input_tokens,
+            lambda text: openai.tokenizer.chat_length(messages(text)),
         )
         exact, template_tokens = chats.exact, chats.template_tokens
         requests = [encode_chat(t, workload.input_tokens, *answer, model) for t in chats.texts]
         for text in chats.texts[: order.requests]:
             digest.update(f"{text}\n".encode())
     else:
-        found = order.vocab_size or (listed.has_tokenizer and server.safe_vocab_size(model))
+        found = order.vocab_size or (listed.has_tokenizer and safe_vocab_size(openai))
+        client = client_named(order.api)(url, timeout_s) if order.api in ENGINES else openai
         for ids in _token_ids(order.seed, count, workload.input_tokens, found or SMALL_VOCABULARY):
-            requests.append(
-                encode_request(ids, *answer)
-                if order.api == "sglang"
-                else encode_completion(ids, *answer, model)
-            )
+            requests.append(client.request(ids, *answer))
             if len(requests) <= order.requests:
                 digest.update(repr(ids).encode())
     timed, warmup = requests[: order.requests], requests[order.requests :]
     if order.rate:
         timed = list(_with_arrivals(timed, order.rate, order.seed))
     return Batch(timed, warmup, digest.hexdigest(), exact, template_tokens)
+
+
+def safe_vocab_size(client: OpenAiClient) -> int | None:
+    """Servers do not tell their vocabulary's size, but it holds every id that they produce."""
+    ids = client.tokens(_RARE_TEXT)
+    return max(ids) + 1 if ids else None
+
+
+def dialect_of(api: str) -> Dialect:
+    if api in ENGINES:
+        return client_named(api).dialect
+    return CHAT if api == "chat" else COMPLETIONS
 
 
 def _token_ids(seed: int, count: int, length: int, vocab_size: int) -> Iterator[list[int]]:

@@ -20,7 +20,6 @@ from k3repro.core.workloads import CellKey, Workload
 from k3repro.loadgen.load import Load
 from k3repro.loadgen.random_prompts import is_plain_random, ordinary_tokens
 from k3repro.machines.telemetry.sampler import Sampler
-from k3repro.tasks.benchmark.generate import encode_request
 from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.traffic.cells import cell_prompts, longest_prompt
@@ -131,7 +130,7 @@ class Sweep:
         prompts = cell_prompts(self._material, workload, key, self._seed(key, "timed"))
         # A flush frees memory, and would hide from a soak the very leak that it looks for.
         if not workload.soak_s or key.repeat == 1:
-            self._server.api.flush_cache()
+            self._server.api.forget()
         load = self._load(key, prompts, key.concurrency)
         self._server_metrics()  # Those of the warm-up, which are dropped.
         began = time.time()
@@ -172,7 +171,7 @@ class Sweep:
         run, api, sampling = self._run, self._server.api, self._workload(key).sampling
         requests = [
             replace(
-                encode_request(prompt.token_ids.tolist(), prompt.output_tokens, sampling),
+                api.request(prompt.token_ids.tolist(), prompt.output_tokens, sampling),
                 arrival_s=prompt.arrival_s,
                 follows=prompt.follows,
                 shared_tokens=prompt.shared_tokens,
@@ -181,14 +180,8 @@ class Sweep:
         ]
         deadline_s = run.budget.for_measuring_s(run.record, key.arm)
         stall_s = run.recipe.server.stall_timeout_s
-        return Load(
-            api.url,
-            requests,
-            concurrency,
-            stall_s,
-            api.key,
-            deadline_s=deadline_s,
-            keep_output=True,
+        return api.load(
+            requests, concurrency, stall_timeout_s=stall_s, deadline_s=deadline_s, keep_output=True
         )
 
     def _send(self, title: str, load: Load) -> list[RequestRecord]:

@@ -20,16 +20,15 @@ from k3repro.core.errors import DamagedRun
 from k3repro.core.files import json_sha256
 from k3repro.core.owed_checks import owed_under_load, streams_to_check
 from k3repro.core.progress import log, step
-from k3repro.core.records import RunRecord
+from k3repro.core.records import RunRecord, WeightsRecord
 from k3repro.core.reference import Reference, Setup
 from k3repro.core.trust import why_never_trusted
 from k3repro.core.workloads import CellKey
-from k3repro.tasks.benchmark.generate import encode_request
+from k3repro.engines.client import Unsupported, WrongAnswer
 from k3repro.tasks.check.background import Background
 from k3repro.tasks.check.capture import captured_reference, with_noise
-from k3repro.tasks.check.client import SglangClient, Unsupported, WrongAnswer, served_setup
 from k3repro.tasks.check.evidence import Examination
-from k3repro.tasks.check.probes import LONG, ProbePrompt, can_score, prompts_of
+from k3repro.tasks.check.probes import LONG, ProbePrompt, prompts_of
 from k3repro.tasks.check.reference import kept_reference
 from k3repro.tasks.check.scoring import CheckResult, Scoring, unjudged
 from k3repro.tasks.check.suite import Drawn, Suite, with_length
@@ -49,7 +48,7 @@ class ArmChecks:
         prompts: Sequence[ProbePrompt],
     ) -> None:
         self._run, self._server, self._check = run, server, check
-        self._arm, self._client = server.launch.arm, SglangClient(server.api)
+        self._arm, self._client = server.launch.arm, server.api
         self._scores_others = self._arm == run.recipe.scoring_arm
         self._cap = checks_at_once(run.record, self._arm, server.running_request_cap)
         self._supplies_reference = self._scores_others and check.reference == SELF_REFERENCE
@@ -64,13 +63,15 @@ class ArmChecks:
             reference,
             top_k=reference.top_k if reference else check.top_k,
             at_once=min(CHECKS_AT_ONCE, self._cap or CHECKS_AT_ONCE),
+            chunk_tokens=server.resolved.chunk_tokens,
         )
 
     def idle(self) -> None:
         self._leave_out_what_cannot_fit()
         self._leave_out_what_crashes()
-        if self._supplies_reference and not self._examination.reference:
-            self._capture()
+        weights = self._run.record.weights
+        if weights and self._supplies_reference and not self._examination.reference:
+            self._capture(weights)
         self._store(self._suite().idle())
         if self._scores_others and not any(check.fails_its_arm for check in self._failures()):
             self._score_earlier_arms()
@@ -91,7 +92,7 @@ class ArmChecks:
         recipe = self._run.recipe
         workload, seed = recipe.workloads[busiest.key.workload], (recipe.seed, "busy")
         requests = [
-            encode_request(prompt.token_ids.tolist(), prompt.output_tokens, workload.sampling)
+            self._client.request(prompt.token_ids.tolist(), prompt.output_tokens, workload.sampling)
             for prompt in cell_prompts(material, workload, busiest.key, seed, streams)
         ]
         # A server may refuse the checks' requests on top of the load, so then they take its place.
@@ -189,13 +190,12 @@ class ArmChecks:
             self._examination = replace(self._examination, prompts=self._examination.short_prompts)
             self._run.fail_check(self._server.launch, crash, len(long.token_ids))
 
-    def _capture(self) -> None:
-        record = self._run.record
-        assert record.weights is not None
+    def _capture(self, weights: WeightsRecord) -> None:
+        """The reference names the weights as the run does, so an endpoint's stay unknown."""
         with step(f"Capturing the reference from arm {self._arm}"):
             try:
                 reference = captured_reference(
-                    self._examination, record.recipe.model.name, record.weights
+                    self._examination, self._run.recipe.model.name, weights
                 )
             except (Unsupported, WrongAnswer) as error:
                 log.warning("  %s", error)  # The checks that follow meet the same, and record it.
@@ -220,7 +220,7 @@ class ArmChecks:
             evidence = self._run.folder.read_evidence(blank)
         except DamagedRun:
             return unjudged(blank, "the output that was kept is missing or damaged")
-        if not all(can_score(self._server, len(one.token_ids)) for one in evidence.transcripts):
+        if not all(self._server.can_hold(len(one.token_ids)) for one in evidence.transcripts):
             return unjudged(blank, f"arm {self._arm} cannot hold so many tokens")
         # What is wrong at such a length would put its own fault on the arm that it scores.
         if blank.name.endswith(LONG) and any(c.name.endswith(LONG) for c in self._failures()):
@@ -243,7 +243,7 @@ def arm_setup(run: RunRecord, server: Server) -> Setup:
     on_cpu = run.recipe.hardware.vendor == "cpu" and nodes
     accelerator = f"CPU {nodes[0].cpu_model}" if on_cpu else run.machine.accelerator
     if run.engine is None or run.recipe.server.endpoint:
-        return served_setup(server.info, accelerator)
+        return server.setup(accelerator)
     served = run.served_recipe
     build = [run.engine.installed, run.engine.versions, served.settings(arm).env]
-    return served_setup(server.info, accelerator, json_sha256([*build, [*served.arms[arm].fixes]]))
+    return server.setup(accelerator, json_sha256([*build, [*served.arms[arm].fixes]]))

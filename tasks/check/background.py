@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from k3repro.core.check_records import LAPSED
+from k3repro.engines.client import Client
+from k3repro.loadgen.address import split_url
 from k3repro.loadgen.dialect import Dialect, Request
 from k3repro.loadgen.load import Load
-from k3repro.tasks.benchmark.generate import GENERATE
-from k3repro.tasks.serve.api import Api
 
 # The server takes requests in the order of their arrival, so the load only has to arrive first.
 _HEAD_START_S = 0.5
@@ -20,14 +20,15 @@ _REQUESTS_A_STREAM = 10_000
 
 @dataclass
 class Background:
-    api: Api
+    api: Client
     requests: Sequence[Request]
     """They are sent over and over."""
     concurrency: int
     """Its streams and the check's own requests together reach at least this."""
     cap: int | None = None
     """The most requests that the server runs at once."""
-    dialect: Dialect = GENERATE
+    dialect: Dialect | None = None
+    """Of the requests, if it is not the client's own."""
     lapse: str | None = None
     """After `running`, why the server was not kept busy."""
 
@@ -40,8 +41,8 @@ class Background:
         streams = max(1, min(self.concurrency, (self.cap or 2**31) - beside))
         count = min(_MOST_REQUESTS, _REQUESTS_A_STREAM * streams)
         requests = [*self.requests] * (count // len(self.requests) + 1)
-        api = self.api
-        load = Load(api.url, requests, streams, api.timeout_s, api.key, dialect=self.dialect)
+        api, dialect = self.api, self.dialect or self.api.dialect
+        load = Load(split_url(api.url), dialect, requests, streams, api.timeout_s, api.key)
         with ThreadPoolExecutor(1) as pool:
             ended = pool.submit(load.run)
             try:

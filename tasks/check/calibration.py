@@ -6,18 +6,17 @@ from k3repro.core.errors import BadInput, InfrastructureError, UntrustedResult
 from k3repro.core.progress import log, step
 from k3repro.core.reference import Reference
 from k3repro.core.specs import Recipe, is_commit
+from k3repro.engines.client import Unsupported, WrongAnswer
 from k3repro.environments.loading.rules import LARGEST_COMPUTED
 from k3repro.tasks.check.capture import captured_reference, with_noise
-from k3repro.tasks.check.client import Unsupported, WrongAnswer
 from k3repro.tasks.check.probes import probe_prompts
 from k3repro.tasks.check.reference import computed_reference
 from k3repro.tasks.check.standalone import Checker
 from k3repro.tasks.check.target import Access, Target, connect
-from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
+from k3repro.tasks.provision.engine import ready_engine
 from k3repro.tasks.provision.locking import lock_recipe
 from k3repro.tasks.serve.endpoint import endpoint_api, narrowed_to_endpoint
 from k3repro.tasks.traffic.tokenizer import tokenizer_for
-from k3repro.weights.generated import generate_models
 from k3repro.weights.model_files import fetch_description, fetch_weights
 
 _USUAL_STREAMS = 64
@@ -35,27 +34,31 @@ def reference_from_weights(recipe: Recipe) -> Reference:
         method = "plain-k3" if model.generator == "k3-mini" else "transformers"
         check = check.model_copy(update={"reference": method})
     recipe = lock_recipe(recipe)
-    engine = provision_engine(recipe.environment)
-    built = inspect_engine(engine)
-    require_locked(engine, built)
-    generate_models(recipe, engine)
+    engine = ready_engine(recipe)
     weights, trusted = fetch_weights(recipe.model), recipe.trusts_remote_code
-    return computed_reference(check, recipe.model, weights, engine, built, trusted)
+    return computed_reference(check, recipe.model, weights, engine, engine.built, trusted)
 
 
 def reference_from_server(recipe: Recipe, repeats: int, streams: int | None) -> Reference:
     """The recipe says what the server serves, and on what."""
     check, model, api = recipe.checks.logits or LogitCheck(), recipe.model, endpoint_api(recipe)
-    access = Access(api.url, api.timeout_s, api.key, "sglang", None, recipe.hardware.accelerator)
+    access = Access(
+        api.url,
+        api.timeout_s,
+        api.key,
+        recipe.environment.engine,
+        None,
+        recipe.hardware.accelerator,
+    )
     narrowed_to_endpoint(recipe)
     target = connect(access)
     if target.speculates:
         raise BadInput(
             "the server speculates, which is what a reference is there to test; start it without "
-            "--speculative-algorithm"
+            "speculative decoding"
         )
     streams = target.streams(streams, _USUAL_STREAMS)
-    served = str(target.server.info.get("served_model_name"))
+    served = str(target.server.resolved.served_name)
     if model.name.casefold() not in served.casefold():
         log.warning('Warning: the server calls its model "%s", not %s', served, model.name)
     revision = model.revision if is_commit(model.revision) else None

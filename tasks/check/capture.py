@@ -8,7 +8,7 @@ from k3repro.core.check_specs import Relation
 from k3repro.core.crashes import during
 from k3repro.core.records import WeightsRecord
 from k3repro.core.reference import Noise, Pass, Probe, Reference, Setup
-from k3repro.tasks.check.client import Ask
+from k3repro.engines.client import Ask
 from k3repro.tasks.check.evidence import Examination
 from k3repro.tasks.check.expected import score
 from k3repro.tasks.check.scoring import pass_of

@@ -9,7 +9,7 @@ from k3repro.core.check_records import Evidence, Transcript
 from k3repro.core.reference import Probe, Reference, Setup
 from k3repro.core.threads import started
 from k3repro.core.workloads import Sampling
-from k3repro.tasks.check.client import Ask, Client, WrongAnswer
+from k3repro.engines.client import Ask, Client, WrongAnswer
 from k3repro.tasks.check.probes import LONG, ProbePrompt
 from k3repro.tasks.check.scoring import FORCED_AT_ONCE
 
@@ -35,6 +35,8 @@ class Examination:
     """How many requests may be in flight."""
     is_idle: bool = True
     """Whether the server runs nothing else, so that a request can be a batch of one."""
+    chunk_tokens: int = 0
+    """The most that the server prefills in one step."""
 
     @property
     def short_prompts(self) -> list[ProbePrompt]:
@@ -64,12 +66,11 @@ class Examination:
         first, top_k = (prompt.first, self.top_k) if logprobs else (None, 0)
         ask = Ask(prompt.name, prompt.token_ids, prompt.decode_tokens, first, top_k)
         evidence = self._asked(name, [ask], 1)
-        chunk = int(self.setup.settings.get("chunked_prefill_size", 0))
-        if len(prompt.token_ids) > chunk:
+        if len(prompt.token_ids) > self.chunk_tokens:
             return evidence
         reason = (
             f"the long probe's {len(prompt.token_ids):,} tokens fit in the server's prefill chunk "
-            f"of {chunk:,}"
+            f"of {self.chunk_tokens:,}"
         )
         return evidence.model_copy(update={"incomplete": reason})
 

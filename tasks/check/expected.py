@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from k3repro.core.check_records import Transcript
 from k3repro.core.reference import Position, Reference
-from k3repro.tasks.check.client import Ask, Client, WrongAnswer
+from k3repro.engines.client import Ask, Client, WrongAnswer
 
 NOT_FINITE = "the server gave a logprob that is not finite"
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from k3repro.core.check_specs import LogitCheck
 from k3repro.core.reference import Reference
+from k3repro.engines.tokenizer import Tokenizer
 from k3repro.loadgen.draws import words
 from k3repro.tasks.serve.server import Server
-from k3repro.tasks.traffic.tokenizer import Tokenizer
 
 LONG = "long"
 # Logprobs over a whole long prompt would take more of a GPU's memory than the server has spare.
@@ -34,13 +34,7 @@ class ProbePrompt:
         return max(1, len(self.token_ids) - _SCORED_OF_A_LONG_PROMPT)
 
     def fits(self, server: Server) -> bool:
-        return can_score(server, len(self.token_ids) + self.decode_tokens)
-
-
-def can_score(server: Server, tokens: int) -> bool:
-    """SGLang refuses a prompt as long as its limit, and cuts an answer up to two pages short."""
-    longest, pages = server.longest_request_tokens, 2 * (server.info.get("page_size") or 1)
-    return not longest or tokens + pages < longest
+        return server.can_hold(len(self.token_ids) + self.decode_tokens)
 
 
 def probe_texts(count: int) -> dict[str, str]:

@@ -11,7 +11,7 @@ from k3repro.core.check_records import IN_THE_SCORING, CheckRecord, Evidence, Po
 from k3repro.core.check_specs import LogitCheck
 from k3repro.core.reference import Pass, Reference, Setup
 from k3repro.core.threads import started
-from k3repro.tasks.check.client import Client, Unsupported, WrongAnswer
+from k3repro.engines.client import Client, Unsupported, WrongAnswer
 from k3repro.tasks.check.compare import typical
 from k3repro.tasks.check.expected import Step, steps_of
 from k3repro.tasks.check.judge import Judgement, judge

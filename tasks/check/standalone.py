@@ -8,17 +8,13 @@ from k3repro.core.check_specs import LogitCheck, RetrievalCheck
 from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.progress import log, step
 from k3repro.core.reference import Position, Reference
-from k3repro.tasks.accuracy.client import Completer, OpenAiCompleter, SglangCompleter
 from k3repro.tasks.accuracy.exam import Exam, measure_accuracy
-from k3repro.tasks.accuracy.questions import why_not_held
 from k3repro.tasks.accuracy.retrieval import Haystack, build_haystack, measure_retrieval
-from k3repro.tasks.check.openai_client import OpenAiClient
 from k3repro.tasks.check.probes import LONG as LONG_PROBE
 from k3repro.tasks.check.probes import prompts_of
 from k3repro.tasks.check.scoring import CheckResult, Scoring
 from k3repro.tasks.check.suite import Drawn, Suite
 from k3repro.tasks.check.target import Target
-from k3repro.tasks.traffic.tokenizer import ServerTokenizer
 
 
 @dataclass(frozen=True)
@@ -71,8 +67,6 @@ class Checker:
     def _within_cap(self) -> Reference:
         """Lists of unequal length would show an error where there is none."""
         client, reference = self.target.client, self.reference
-        if not isinstance(client, OpenAiClient):
-            return reference
         most = client.most_logprobs(prompts_of(reference)[0].token_ids, reference.top_k)
         if most is None or most == reference.top_k:
             return reference
@@ -104,10 +98,10 @@ def haystack_for(target: Target, tokens: int) -> Haystack | CheckRecord:
     """A skipped check, if the server cannot be asked."""
     server, check = target.server, RetrievalCheck(context_tokens=tokens)
     try:
-        haystack = build_haystack(ServerTokenizer(**vars(server.api)), check, tokens)
+        haystack = build_haystack(server.api.tokenizer, check, tokens)
     except ServerError:
-        return _skipped(target, RETRIEVAL, "the server has no /v1/tokenize to build the probe with")
-    if why_not_held(haystack, server.info, server.token_capacity):
+        return _skipped(target, RETRIEVAL, "the server cannot tokenise the text of the probe")
+    if haystack.why_not_held(server.resolved):
         return _skipped(
             target, RETRIEVAL, f"the server cannot hold {tokens:,} tokens and an answer"
         )
@@ -118,14 +112,11 @@ def task_results(
     target: Target, exam: Exam | None, haystack: Haystack | CheckRecord | None
 ) -> Iterator[CheckResult]:
     server, launch = target.server, target.server.launch
-    completer: Completer = OpenAiCompleter(**vars(target.openai))
-    if target.is_native:
-        completer = SglangCompleter(**vars(server.api))
     if exam:
         cap = server.running_request_cap
-        yield CheckResult(measure_accuracy(completer, exam, launch.arm, launch.number, cap)[0])
+        yield CheckResult(measure_accuracy(target.client, exam, launch.arm, launch.number, cap)[0])
     if isinstance(haystack, Haystack):
-        yield CheckResult(measure_retrieval(completer, haystack, launch.arm, launch.number)[0])
+        yield CheckResult(measure_retrieval(target.client, haystack, launch.arm, launch.number)[0])
     elif haystack:
         yield CheckResult(haystack)
 

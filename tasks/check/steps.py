@@ -10,7 +10,6 @@ from k3repro.core.records import WeightsRecord
 from k3repro.core.reference import Reference
 from k3repro.runtimes.engine import Engine
 from k3repro.tasks.check.arm import ArmChecks
-from k3repro.tasks.check.logits import check_logits
 from k3repro.tasks.check.probes import ProbePrompt, probe_prompts
 from k3repro.tasks.check.reference import (
     computed_reference,
@@ -18,7 +17,7 @@ from k3repro.tasks.check.reference import (
     kept_reference,
     reference_from_file,
 )
-from k3repro.tasks.provision.engine import inspect_engine
+from k3repro.tasks.check.suite import not_asked_for
 from k3repro.tasks.retries import download_task
 from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.server import Server
@@ -48,10 +47,8 @@ def prepare_reference(run: Run, engine: Engine | None, weights: WeightsRecord) -
         reference = reference_from_file(fetch_reference(logits), model, weights)
     else:
         assert engine is not None
-        built = inspect_engine(engine) if run.recipe.server.endpoint else run.record.engine
-        assert built is not None
         trusted = run.recipe.trusts_remote_code
-        reference = computed_reference(logits, model, weights, engine, built, trusted)
+        reference = computed_reference(logits, model, weights, engine, engine.built, trusted)
     run.keep_reference(reference)
     return reference
 
@@ -64,7 +61,7 @@ def check(
     if logits := run.recipe.checks.logits:
         ArmChecks(run, server, logits, reference, probes).idle()
         return
-    for skipped in check_logits(server.api, server.launch, None, None):
+    for skipped in not_asked_for(server.launch):
         run.add_check(skipped)
 
 

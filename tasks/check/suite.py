@@ -19,8 +19,9 @@ from k3repro.core.check_records import (
 from k3repro.core.check_specs import LogitCheck
 from k3repro.core.crashes import during
 from k3repro.core.progress import log, step
+from k3repro.core.records import LaunchRecord
+from k3repro.engines.client import Unsupported
 from k3repro.tasks.check.background import Background
-from k3repro.tasks.check.client import Unsupported
 from k3repro.tasks.check.evidence import Examination
 from k3repro.tasks.check.scoring import CheckResult, Scoring
 
@@ -127,3 +128,14 @@ def with_length(result: CheckResult, evidence: Evidence, examination: Examinatio
     if not evidence.incomplete:  # Or it would seem to speak for that load until it is judged.
         update["concurrency"] = evidence.concurrency
     return replace(result, record=result.record.model_copy(update=update))
+
+
+def not_asked_for(launch: LaunchRecord) -> list[CheckRecord]:
+    """What stands for the checks in a recipe that has none."""
+    reason = "the recipe has no checks.logits"
+    return [
+        CheckRecord(
+            arm=launch.arm, launch=launch.number, name=name, outcome="skipped", reason=reason
+        )
+        for name in (PREFILL, DECODE)
+    ]

@@ -1,27 +1,22 @@
 """A server that belongs to no run: what it is, how it is asked, and how it is kept busy."""
 
 import random
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from http import HTTPStatus
 
 from k3repro.core.check_specs import CHECKS_AT_ONCE
-from k3repro.core.errors import BadInput, ServerError
+from k3repro.core.errors import BadInput, Refused, ServerError, Stalled
 from k3repro.core.progress import log
 from k3repro.core.records import LaunchRecord
 from k3repro.core.reference import Reference, Setup
-from k3repro.loadgen.address import parse_address
-from k3repro.tasks.benchmark.discovery import FALLBACK_MODEL, Discovery
-from k3repro.tasks.benchmark.generate import GENERATE, encode_request
-from k3repro.tasks.benchmark.openai_api import COMPLETIONS, encode_completion
+from k3repro.engines.client import GREEDY, Client
+from k3repro.engines.openai.client import FALLBACK_MODEL, OpenAiClient
+from k3repro.engines.registry import ENGINES, client_named, kind_named, parse_address
 from k3repro.tasks.check.background import Background
-from k3repro.tasks.check.client import GREEDY, Client, SglangClient, served_setup
 from k3repro.tasks.check.evidence import Examination
-from k3repro.tasks.check.openai_client import OpenAiApi, OpenAiClient
 from k3repro.tasks.check.probes import ProbePrompt, probe_texts
-from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.endpoint import API_KEY_VARIABLE
 from k3repro.tasks.serve.server import Server
 
@@ -35,7 +30,7 @@ class Access:
     timeout_s: float
     key: str | None = field(default=None, repr=False)
     api: str | None = None
-    """`sglang` or `completions`. By default, the first if the server has it."""
+    """An engine's name, or `completions`. By default, the first if the server has it."""
     model: str | None = None
     accelerator: str | None = None
 
@@ -43,18 +38,18 @@ class Access:
 @dataclass(frozen=True)
 class Target:
     server: Server
-    """Its `info` is empty if it is not SGLang."""
-    openai: OpenAiApi
+    """With its engine's own client, if k3repro knows that engine."""
+    openai: OpenAiClient
     client: Client
     setup: Setup
 
     @property
     def is_native(self) -> bool:
-        return isinstance(self.client, SglangClient)
+        return not isinstance(self.client, OpenAiClient)
 
     @property
     def speculates(self) -> bool:
-        return bool(self.server.info.get("speculative_algorithm"))
+        return self.server.resolved.speculates
 
     def streams(self, asked: int | None, usual: int) -> int:
         cap = self.server.running_request_cap
@@ -66,7 +61,10 @@ class Target:
         self, prompts: Sequence[ProbePrompt], reference: Reference | None, top_k: int
     ) -> Examination:
         at_once = self.streams(None, CHECKS_AT_ONCE)
-        return Examination(self.client, self.setup, prompts, reference, top_k, at_once)
+        chunk = self.server.resolved.chunk_tokens
+        return Examination(
+            self.client, self.setup, prompts, reference, top_k, at_once, chunk_tokens=chunk
+        )
 
     def background(self, reference: Reference, streams: int) -> Background:
         """Its prompts are of the reference's tokens, since an unknown id can crash a server."""
@@ -74,13 +72,8 @@ class Target:
         draws, requests = random.Random(streams), []
         for _ in range(streams * _LOAD_PROMPTS_A_STREAM):
             ids = draws.choices(pool, k=_LOAD_INPUT_TOKENS)
-            requests.append(
-                encode_request(ids, _LOAD_OUTPUT_TOKENS, GREEDY)
-                if self.is_native
-                else encode_completion(ids, _LOAD_OUTPUT_TOKENS, GREEDY, self.openai.model)
-            )
-        cap, dialect = self.server.running_request_cap, GENERATE if self.is_native else COMPLETIONS
-        return Background(self.server.api, requests, streams, cap, dialect)
+            requests.append(self.client.request(ids, _LOAD_OUTPUT_TOKENS, GREEDY))
+        return Background(self.client, requests, streams, self.server.running_request_cap)
 
     def require_tokenizer_of(self, reference: Reference) -> None:
         """A reference's prompt may begin with a special token, and may have been cut short."""
@@ -102,25 +95,32 @@ def connect(access: Access, name: str = "server") -> Target:
     address = parse_address(access.url)
     if address.query or "chat" in address.api_path:
         raise BadInput(f"the checks send token ids, with no chat and no query; name {address}")
-    listed = Discovery(address, access.key, _ANSWER_WAIT_S).model()
-    api = Api(str(address), access.timeout_s, access.key)
-    openai = OpenAiApi(**vars(api), model=access.model or listed.name or FALLBACK_MODEL)
-    info = _sglang_info(api)
-    if access.api == "sglang" and not info:
-        raise ServerError(f"the server at {address} is not SGLang; leave --api out")
-    named = access.api or ("completions" if "completions" in address.api_path else None)
-    client = SglangClient(api) if info and named != "completions" else OpenAiClient(openai)
+    listed = OpenAiClient(str(address), _ANSWER_WAIT_S, access.key).listed_model()
+    model = access.model or listed.name or FALLBACK_MODEL
+    openai = OpenAiClient(str(address), access.timeout_s, access.key, model)
     launch = LaunchRecord(number=1, arm=name, started_at=datetime.now(UTC), command=[], env={})
-    return Target(Server(launch, api, info), openai, client, served_setup(info, access.accelerator))
+    native = _native_server(launch, openai)
+    if access.api in ENGINES and not (native and native.engine == access.api):
+        title = kind_named(access.api).title
+        raise ServerError(f"the server at {address} is not {title}; leave --api out")
+    server = native or Server(launch, openai, {})
+    named = access.api or ("completions" if "completions" in address.api_path else None)
+    client = openai if named == "completions" else server.api
+    return Target(server, openai, client, server.setup(access.accelerator))
 
 
-def _sglang_info(api: Api) -> dict[str, Any]:
-    try:
-        info = api.server_info(timeout_s=_ANSWER_WAIT_S)
-    except ServerError as error:
-        if "answered 401" in str(error):
-            raise ServerError(f"{api.url} wants another key; set {API_KEY_VARIABLE}") from None
-        if re.search("gave no answer|answered 503", str(error)):
-            raise ServerError(f"{api.url}: {error}; wait for it to be ready") from None
-        return {}
-    return info if "version" in info else {}
+def _native_server(launch: LaunchRecord, openai: OpenAiClient) -> Server | None:
+    for engine in ENGINES:
+        api = client_named(engine)(openai.url, openai.timeout_s, openai.key)
+        try:
+            server = Server(launch, api, api.server_info(_ANSWER_WAIT_S), engine=engine)
+        except ServerError as error:
+            status = error.status if isinstance(error, Refused) else None
+            if status == HTTPStatus.UNAUTHORIZED:
+                raise ServerError(f"{api.url} wants another key; set {API_KEY_VARIABLE}") from None
+            if isinstance(error, Stalled) or status == HTTPStatus.SERVICE_UNAVAILABLE:
+                raise ServerError(f"{api.url}: {error}; wait for it to be ready") from None
+            continue
+        if server.resolved.version:
+            return server
+    return None

@@ -13,7 +13,7 @@ from k3repro.tasks.doctor.flags import flag_findings
 from k3repro.tasks.doctor.limits import limit_findings
 from k3repro.tasks.doctor.preflight import Checkup, examine_machine
 from k3repro.tasks.fixes.probing import probe_fixes
-from k3repro.tasks.provision.engine import describe_engine, inspect_engine, require_locked
+from k3repro.tasks.provision.engine import describe_engine, require_locked
 from k3repro.tasks.traffic.preparation import prepare_material
 from k3repro.weights.generated import generate_models
 
@@ -39,8 +39,7 @@ def _engine_findings(examination: Checkup) -> Iterator[Finding]:
         detail = "they need the engine; `k3repro prepare` fetches it"
         yield Finding(topic="flags", outcome="skipped", detail=detail)
         return
-    built = inspect_engine(engine)
-    require_locked(engine, built)
+    require_locked(engine, engine.built)
     generate_models(recipe, engine)
     if recipe.uses_text:
         yield examine("text prompts", lambda: _text(recipe, engine))
@@ -53,8 +52,8 @@ def _engine_findings(examination: Checkup) -> Iterator[Finding]:
             detail=consequence(recipe, probe),
         )
     served = without_failed_fixes(recipe, probes)
-    yield from limit_findings(served, engine, built)
-    yield from flag_findings(served, engine, built, site.machine)
+    yield from limit_findings(served, engine, engine.built)
+    yield from flag_findings(served, engine, engine.built, site.machine)
 
 
 def _text(recipe: Recipe, engine: Engine) -> str:

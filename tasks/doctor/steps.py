@@ -23,9 +23,9 @@ def doctor(recipe: Recipe) -> tuple[Recipe, Site]:
 
 @download_task
 def resolve_flags(run: Run, engine: Engine | None) -> None:
-    if engine is None or run.record.engine is None or run.recipe.server.endpoint:
+    if engine is None or run.recipe.server.endpoint:
         return
-    recipe, built = run.record.served_recipe, run.record.engine
+    recipe, built = run.record.served_recipe, engine.built
     findings = [
         *limit_findings(recipe, engine, built),
         *flag_findings(recipe, engine, built, run.record.machine),

@@ -12,8 +12,7 @@ from k3repro.core.errors import BadInput, InfrastructureError
 from k3repro.core.paths import cache_dir, home_dir
 from k3repro.core.progress import format_size
 from k3repro.core.specs import Model, Recipe
-from k3repro.engines.sglang.memory.concerns import memory_concerns, remedy
-from k3repro.engines.sglang.memory.plan import plan_memory
+from k3repro.engines.registry import memory_of
 from k3repro.environments.loading.credentials import lost_values
 from k3repro.machines.nodes import Node
 from k3repro.runtimes.container import ContainerRuntime, working_tool
@@ -139,16 +138,17 @@ def _disk(folder: Path, variable: str, needed_bytes: int) -> str:
 
 def _memory_findings(recipe: Recipe) -> Iterator[Finding]:
     """The plan is an estimate, so only a shortfall that none of its fits explains stops a run."""
+    memory = memory_of(recipe)
     for arm in recipe.arms:
-        if not (plan := plan_memory(recipe, arm)):
+        if not (plan := memory.plan(arm)):
             continue
         topic = f"memory for arm {arm}"
-        if concerns := memory_concerns(recipe, arm):
+        if concerns := memory.concerns(arm):
             detail = "; ".join(concern.text for concern in concerns)
             yield Finding(
                 topic=topic,
                 outcome="problem" if any(c.is_certain for c in concerns) else "warning",
-                detail=f"{detail}. {remedy(recipe, arm)}",
+                detail=f"{detail}. {memory.remedy(arm)}",
                 bad_input=True,
             )
         else:

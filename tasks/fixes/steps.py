@@ -7,9 +7,9 @@ from k3repro.analysis.notes import consequence
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.progress import log
 from k3repro.core.records import WeightsRecord
+from k3repro.engines.registry import engine_kind
 from k3repro.runtimes.engine import Engine
 from k3repro.tasks.fixes import probing
-from k3repro.tasks.fixes.sampling import send_sampled_requests
 from k3repro.tasks.retries import download_task
 from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.server import Server
@@ -41,10 +41,10 @@ def probe_fixes(run: Run, engine: Engine | None) -> None:
 @task(cache_policy=NO_CACHE, task_run_name="verify fixes {server.launch.arm}")
 def verify_fixes(run: Run, server: Server, weights: WeightsRecord) -> None:
     """Make the fixed code run, so that a crash comes before the benchmark and not after it."""
-    arm = server.launch.arm
-    if server.reports:  # An endpoint is the user's own server, and not ours to crash.
+    arm, fixes = server.launch.arm, engine_kind(run.recipe.environment).fixes
+    if fixes and server.reports:  # An endpoint is the user's own server, and not ours to crash.
         if run.recipe.speculates(arm):
-            send_sampled_requests(server.api, weights.vocab_size)
+            fixes.reach(server.api, weights.vocab_size)
         server.reports.await_calls()
         run.set_fixes(server.launch, server.reports.records())
     if run.recipe.arms[arm].expect_failure:

@@ -16,7 +16,7 @@ from k3repro.core.matrix import Job
 from k3repro.core.paths import cache_dir, home_dir, lock_dir
 from k3repro.core.progress import format_duration, step
 from k3repro.environments.loading.loader import load_recipe
-from k3repro.machines.diagnosis import cause_of_exit
+from k3repro.machines.diagnosis import diagnose
 from k3repro.machines.machine_lock import open_shared_lock
 from k3repro.machines.supervised import Command, last_log_line, log_tail, supervised
 from k3repro.tasks.provision.latest import latest_overrides
@@ -97,7 +97,7 @@ def _run(job: Job, prefect_url: str | None) -> str | None:
     if status < 128 and run_of(job):
         return None
     _, found, message = "\n".join(["", *log_tail(path)]).rpartition("\nerror: ")
-    return message if found else f"its run {cause_of_exit(status, path)}"
+    return message if found else f"its run {diagnose(path).of_exit(status)}"
 
 
 def _overrides(job: Job, folder: str) -> list[str]:

@@ -8,8 +8,7 @@ from k3repro.core.prices import Price
 from k3repro.core.progress import format_duration
 from k3repro.core.specs import Recipe
 from k3repro.engines.memory import Concern, needed_tokens
-from k3repro.engines.sglang.memory.concerns import memory_concerns, needed_free_gib, remedy
-from k3repro.engines.sglang.memory.plan import plan_memory
+from k3repro.engines.registry import memory_of
 from k3repro.tasks.plan.timing import Timing, gpu_count, price_of
 from k3repro.tasks.provision.sizes import sizes_of
 
@@ -52,7 +51,8 @@ class Answer:
 def make_answer(
     recipe: Recipe, timing: Timing | None, prices: Mapping[str, Price], assumed_settings: int
 ) -> Answer:
-    concerns = [concern for arm in recipe.arm_order for concern in memory_concerns(recipe, arm)]
+    memory = memory_of(recipe)
+    concerns = [concern for arm in recipe.arm_order for concern in memory.concerns(arm)]
     concerns.sort(key=lambda concern: (not concern.stops_the_server, concern.lack != "activations"))
     room, sizes = _room(recipe), sizes_of(recipe)
     is_stopped = any(concern.stops_the_server for concern in concerns)
@@ -64,7 +64,7 @@ def make_answer(
         gpus=gpu_count(recipe),
         room=None if is_stopped else room,
         concerns=concerns,
-        remedies={arm: remedy(recipe, arm) for arm in dict.fromkeys(c.arm for c in concerns)},
+        remedies={arm: memory.remedy(arm) for arm in dict.fromkeys(c.arm for c in concerns)},
         download_bytes=sizes.weights_bytes,
         engine_bytes=sizes.engine_bytes,
         disk_bytes=sizes.disk_bytes,
@@ -79,15 +79,16 @@ def make_answer(
 
 
 def _room(recipe: Recipe) -> Room | None:
-    plans = {arm: plan for arm in recipe.arms if (plan := plan_memory(recipe, arm))}
+    memory = memory_of(recipe)
+    plans = {arm: plan for arm in recipe.arms if (plan := memory.plan(arm))}
     if not plans:
         return None
-    tightest = min(plans, key=lambda arm: plans[arm].free_gib - needed_free_gib(recipe, arm))
+    tightest = min(plans, key=lambda arm: plans[arm].free_gib - memory.needed_free_gib(arm))
     return Room(
         cache_tokens=min(plan.cache_tokens for plan in plans.values()),
         needed_tokens=needed_tokens(recipe),
         free_gib=plans[tightest].free_gib,
-        needed_free_gib=needed_free_gib(recipe, tightest),
+        needed_free_gib=memory.needed_free_gib(tightest),
     )
 
 

@@ -7,18 +7,17 @@ from k3repro.analysis.forecast import Forecast
 from k3repro.core.spec_base import Sourced
 from k3repro.core.specs import Arm, Recipe, Settings
 from k3repro.core.workloads import PEAK
+from k3repro.engines.base import DEFAULT_PORT
 from k3repro.engines.memory import MemoryPlan
-from k3repro.engines.sglang.memory.plan import compare_hardware, plan_memory
+from k3repro.engines.registry import memory_of
 from k3repro.environments.loading.catalog import shipped
 from k3repro.environments.loading.loader import load_hardware
 from k3repro.environments.loading.pins import loose_image, loose_revision
 from k3repro.environments.loading.price_lists import load_prices
 from k3repro.machines.ports import LOOPBACK, local_url
 from k3repro.tasks.plan.answer import Answer, make_answer
-from k3repro.tasks.plan.commands import VARIABLES, launch_additions, node_commands
+from k3repro.tasks.plan.commands import VARIABLES, Addition, launch_additions, node_commands
 from k3repro.tasks.plan.timing import Timing, plan_timing
-from k3repro.tasks.serve.additions import Addition
-from k3repro.tasks.serve.command import DEFAULT_PORT
 
 _WHO = {
     "wafer": "stated by Wafer",
@@ -64,7 +63,8 @@ def make_plan(recipe: Recipe, prices: Sequence[str] = ()) -> Plan:
     """`prices` are as `--price` takes them."""
     hardware = [load_hardware(name) for name in shipped("hardware")]
     gpus = [spec for spec in hardware if spec.vendor != "cpu"]
-    compared = compare_hardware(recipe, recipe.arm_order[-1], gpus)
+    memory = memory_of(recipe)
+    compared = memory.on_one_node_of(recipe.arm_order[-1], gpus)
     settings, price_list = list(_settings(recipe)), load_prices(prices)
     timing = plan_timing(recipe, price_list)
     assumed = sum(setting.source == _WHO["assumed"] for setting in settings)
@@ -78,7 +78,7 @@ def make_plan(recipe: Recipe, prices: Sequence[str] = ()) -> Plan:
                 name=arm,
                 cells=len(list(Forecast(recipe).jobs(arm))),
                 commands=node_commands(recipe, arm),
-                memory=plan_memory(recipe, arm),
+                memory=memory.plan(arm),
             )
             for arm in recipe.arm_order
         ],

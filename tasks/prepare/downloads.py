@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from k3repro.core.specs import Recipe
+from k3repro.engines.registry import engine_kind
 from k3repro.machines.nodes import Node
 from k3repro.tasks.accuracy.questions import questions_for
 from k3repro.tasks.check.reference import fetch_reference
 from k3repro.tasks.doctor.findings import as_error
 from k3repro.tasks.doctor.supplies import supply_findings
-from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
+from k3repro.tasks.provision.engine import ready_engine
 from k3repro.tasks.provision.locking import lock_recipe
 from k3repro.tasks.provision.models import fetch_models
 from k3repro.tasks.traffic.corpus import fetch_corpus
 from k3repro.tasks.traffic.preparation import prepare_material
-from k3repro.weights.generated import generate_models
 from k3repro.weights.model_view import view_of
 
 
@@ -22,10 +22,7 @@ def prepare_recipe(recipe: Recipe) -> dict[str, str]:
     if error := as_error(supply_findings(recipe, [Node()])):
         raise error
     recipe = lock_recipe(recipe)
-    engine = provision_engine(recipe.environment)
-    built = inspect_engine(engine)
-    require_locked(engine, built)
-    generate_models(recipe, engine)
+    engine = ready_engine(recipe)
     prepare_material(recipe, engine)
     exam = questions_for(recipe, engine).exam
     corpus = recipe.corpus if recipe.uses_text else None
@@ -35,7 +32,7 @@ def prepare_recipe(recipe: Recipe) -> dict[str, str]:
         view_of(Path(record.path))  # The commands that `plan` prints name it.
     fetched = zip(recipe.models, records, strict=False)
     return {
-        recipe.environment.name: f"SGLang {built.installed['sglang']}",
+        recipe.environment.name: engine_kind(recipe.environment).named(engine.built),
         **{model.name: record.path for model, record in fetched if record},
         **({corpus.name: str(fetch_corpus(corpus))} if corpus else {}),
         **({exam.name: str(exam.path)} if exam else {}),

@@ -1,4 +1,4 @@
-"""A venv's lock, moved to the newest SGLang release and changed no more than that needs."""
+"""A venv's lock, moved to the engine's newest release and changed no more than that needs."""
 
 from collections.abc import Iterable, Mapping
 from importlib import metadata
@@ -12,27 +12,31 @@ from k3repro.core.files import json_sha256, write_atomically
 from k3repro.core.paths import cache_dir
 from k3repro.core.progress import log, step
 from k3repro.core.specs import Environment
+from k3repro.engines.base import EngineKind
+from k3repro.engines.registry import engine_kind
 from k3repro.environments.loading.packages import normalised, read_lock
 from k3repro.machines.folders import temporary_folder
 from k3repro.runtimes.uv_tool import index_env, python_for, run_uv
 
-# SGLang pins the torch that its compiled kernels were built for, and a CPU runs none of those.
+# An engine pins the torch that its compiled kernels were built for, and a CPU runs none of those.
 _HELD_ON_CPU = {"torch", "torchvision", "triton"}
 
 
 def newest_lock(environment: Environment) -> Path | None:
     """A file in the cache, named by its content. None if the environment's release is newest."""
     pins = read_lock(Path(str(environment.lock)))
-    if "sglang" not in pins:
-        raise BadInput(f"{environment.lock} has no sglang for the latest track to move; add it")
-    with temporary_folder("latest") as scratch, step("Looking for the newest SGLang release"):
-        index = _Index(python_for(environment), scratch)
-        newest = index.resolve(["sglang"], "--no-deps")["sglang"]
-        log.info("The newest SGLang is %s", newest)
-        if Version(newest) <= Version(pins["sglang"]):
+    kind = engine_kind(environment)
+    package, title = kind.package, kind.title
+    if package not in pins:
+        raise BadInput(f"{environment.lock} has no {package} for the latest track to move; add it")
+    with temporary_folder("latest") as scratch, step(f"Looking for the newest {title} release"):
+        index = _Index(kind, python_for(environment), scratch)
+        newest = index.resolve([package], "--no-deps")[package]
+        log.info("The newest %s is %s", title, newest)
+        if Version(newest) <= Version(pins[package]):
             return None
         moved = _moved(pins, newest, index, on_cpu=environment.vendor == "cpu")
-    path = cache_dir() / "latest" / f"sglang-{newest}-{json_sha256(moved)[:12]}.txt"
+    path = cache_dir() / "latest" / f"{package}-{newest}-{json_sha256(moved)[:12]}.txt"
     write_atomically(path, _as_lock(moved).encode())
     return path
 
@@ -40,16 +44,16 @@ def newest_lock(environment: Environment) -> Path | None:
 def _moved(pins: dict[str, str], release: str, index: "_Index", on_cpu: bool) -> dict[str, str]:
     held = {name: pin for name, pin in pins.items() if on_cpu and name in _HELD_ON_CPU}
     # What the lock's own release asks for and does without, the new one is taken to do without.
-    unwanted = index.requirements(pins["sglang"])
+    unwanted = index.requirements(pins[index.package])
     if on_cpu:
         unwanted += filter(_is_for_gpus, index.requirements(release))
     left_out = {normalised(requirement.name) for requirement in unwanted} - pins.keys()
-    wanted = [f"sglang=={release}", *(pins.keys() - held.keys())]
+    wanted = [f"{index.package}=={release}", *(pins.keys() - held.keys())]
     return held | index.resolve(wanted, preferred=pins, excluded=[*left_out, *held])
 
 
 def _is_for_gpus(requirement: Requirement) -> bool:
-    """SGLang pins its kernel packages exactly, and gives ordinary libraries a range."""
+    """An engine pins its kernel packages exactly, and gives ordinary libraries a range."""
     exact = any(clause.operator == "==" for clause in requirement.specifier)
     return exact or normalised(requirement.name).startswith(("cuda-", "nvidia-"))
 
@@ -61,7 +65,8 @@ def _as_lock(pins: Mapping[str, str]) -> str:
 class _Index:
     """The user's package index, as far as it has wheels for this machine."""
 
-    def __init__(self, python: str, scratch: Path) -> None:
+    def __init__(self, kind: EngineKind, python: str, scratch: Path) -> None:
+        self.package, self._title = kind.package, kind.title
         self._python, self._scratch = python, scratch
 
     def resolve(
@@ -82,8 +87,8 @@ class _Index:
     def requirements(self, release: str) -> list[Requirement]:
         """Without those of its extras."""
         folder = self._scratch / release
-        self._pip("install", "--no-deps", f"--target={folder}", f"sglang=={release}")
-        (installed,) = metadata.distributions(name="sglang", path=[str(folder)])
+        self._pip("install", "--no-deps", f"--target={folder}", f"{self.package}=={release}")
+        (installed,) = metadata.distributions(name=self.package, path=[str(folder)])
         listed = map(Requirement, installed.requires or [])
         return [found for found in listed if "extra" not in str(found.marker)]
 
@@ -92,7 +97,7 @@ class _Index:
         log_path.unlink(missing_ok=True)
         run_uv(
             ["pip", *arguments, f"--python={self._python}", "--only-binary=:all:", "--quiet"],
-            "the newest SGLang could not be locked",
+            f"the newest {self._title} could not be locked",
             log_path,
             env=index_env(),
         )

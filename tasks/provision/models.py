@@ -1,13 +1,13 @@
 """Fetching all that a recipe serves."""
 
-from k3repro.core.records import WeightsRecord
 from k3repro.core.specs import Recipe
 from k3repro.loadgen.random_prompts import is_plain_random, require_enough_tokens
 from k3repro.weights import model_files
+from k3repro.weights.model_files import Models
 
 
-def fetch_models(recipe: Recipe) -> tuple[WeightsRecord, WeightsRecord | None]:
-    """The target's record and the draft's. An endpoint has its own weights."""
+def fetch_models(recipe: Recipe) -> Models:
+    """An endpoint has its own weights."""
     draft = None
     if not recipe.needs_engine:
         target = model_files.fetch_description(recipe.model)
@@ -18,4 +18,4 @@ def fetch_models(recipe: Recipe) -> tuple[WeightsRecord, WeightsRecord | None]:
         target = model_files.fetch_weights(recipe.model)
     for workload in filter(is_plain_random, recipe.workloads.values()):
         require_enough_tokens(workload.most_requests, target.vocab_size)
-    return target, draft
+    return Models(target, draft)

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 
-from k3repro.core.records import WeightsRecord
 from k3repro.core.specs import Recipe
 from k3repro.machines.site import Site
 from k3repro.runtimes.engine import Engine
-from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
+from k3repro.tasks.provision import models
+from k3repro.tasks.provision.engine import provision_engine, require_locked
 from k3repro.tasks.provision.locking import lock_recipe
-from k3repro.tasks.provision.models import fetch_models
 from k3repro.tasks.provision.threads import stopped_by
 from k3repro.tasks.retries import download_task
 from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.endpoint import endpoint_record
 from k3repro.weights.generated import generate_models
+from k3repro.weights.model_files import Models
 
 
 @download_task
@@ -29,20 +29,19 @@ def provision(run: Run, site: Site) -> Engine | None:
     if engine is None or recipe.server.endpoint:
         run.set_engine(endpoint_record(recipe))
     else:
-        record = inspect_engine(engine)
-        run.set_engine(record)
-        require_locked(engine, record)
+        run.set_engine(engine.built)
+        require_locked(engine, engine.built)
     if engine is not None:
         generate_models(recipe, engine)
     return engine
 
 
 @download_task
-def fetch_weights(run: Run, check: Callable[[], None] | None = None) -> WeightsRecord:
+def fetch_models(run: Run, check: Callable[[], None] | None = None) -> Models:
     """An error from `check` ends the download, and what has arrived stays."""
     with stopped_by(check):
-        target, draft = fetch_models(run.recipe)
+        found = models.fetch_models(run.recipe)
     # The files here say nothing of those that an endpoint has loaded.
     unknown = ("sha256", "revision", "size_bytes") if run.recipe.server.endpoint else ()
-    run.set_weights(target.model_copy(update=dict.fromkeys(unknown)), draft)
-    return target
+    run.set_weights(found.target.model_copy(update=dict.fromkeys(unknown)), found.draft)
+    return found

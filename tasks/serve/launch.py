@@ -1,4 +1,4 @@
-"""One launch of SGLang, from its start to the end of its last process."""
+"""One launch of an engine, from its start to the end of its last process."""
 
 import secrets
 import sys
@@ -6,13 +6,19 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from k3repro.core.errors import ServerError
 from k3repro.core.progress import format_duration, log, step
-from k3repro.core.records import RunRecord
+from k3repro.core.records import LaunchRecord, RunRecord
 from k3repro.core.specs import Recipe
+from k3repro.engines.base import EngineKind, Placement, PluginReports, Rank, report_folder
+from k3repro.engines.client import Client
+from k3repro.engines.fallbacks import Recogniser
+from k3repro.engines.registry import engine_kind
+from k3repro.engines.remedies import LaunchFailure, remedies_for
 from k3repro.machines import ports
 from k3repro.machines.folders import open_folder, scratch_folder
 from k3repro.machines.gpus.free_memory import await_free_memory
@@ -20,34 +26,24 @@ from k3repro.machines.nodes import Node
 from k3repro.machines.ranks import Ranks, running_ranks
 from k3repro.machines.site import Site
 from k3repro.runtimes.engine import Engine
-from k3repro.tasks.fixes.reports import Reports, verdicts_for_server
 from k3repro.tasks.run.journal import Run
-from k3repro.tasks.serve.api import Api
-from k3repro.tasks.serve.command import Placement, Rank, report_folder, server_command, server_env
-from k3repro.tasks.serve.fallbacks import Recogniser
-from k3repro.tasks.serve.remedies import LaunchFailure, remedies_for
 from k3repro.tasks.serve.server import DYING_S, Server
 from k3repro.tasks.serve.server_log import ServerLog
+from k3repro.weights.model_files import Models
 
 # The plugin writes twice a second. NFS may show another node's file a minute late.
 _REPORT_LAG_S = 3
 _SHARED_REPORT_LAG_S = 90
-_LOAD_BEGAN = b"Load weight begin"
-_DUMMY_WEIGHTS = {
-    "load-format": "dummy",
-    # Without a format of its own, the draft takes the target's.
-    "speculative-draft-load-format": False,
-    # SGLang's DummyModelLoader refuses any.
-    "model-loader-extra-config": False,
-}
 
 
 @contextmanager
-def running_server(
+def launched_server(
     run: Run,
     arm: str,
     engine: Engine,
     site: Site,
+    models: Models,
+    *,
     dummy_weights: bool = False,
     abandoned: threading.Event | None = None,
 ) -> Iterator[Server]:
@@ -57,46 +53,47 @@ def running_server(
     """
     served, settings = run.record.served_recipe, run.recipe.server
     recipe = on_dummy_weights(served, arm) if dummy_weights else served
+    kind = engine_kind(recipe.environment)
     probes = [probe for probe in run.record.probes if probe.arm == arm]
     if site.is_local and site.machine.nodes:
         vendor = recipe.hardware.vendor
         await_free_memory(vendor, site.machine.nodes[0], abandoned or threading.Event())
     with scratch_folder() as scratch:
-        verdicts = verdicts_for_server({probe.name: probe.verdict for probe in probes})
-        placement, places = _place(run.record, site, scratch, verdicts)
-        commands = [server_command(recipe, arm, engine, placement, rank) for rank in places]
-        env = server_env(recipe, arm, placement, places[0])
+        verdicts = {probe.name: probe.verdict for probe in probes}
+        plugin_env = kind.fixes.env(verdicts) if kind.fixes else {}
+        placement, places = _place(recipe, models, site, scratch, plugin_env)
+        commands = [kind.command(recipe, arm, engine, placement, rank) for rank in places]
+        env = kind.env(recipe, arm, placement, places[0])
         launch = run.add_launch(arm, list(commands[0].argv), env)
         logs = [run.folder.server_log(launch, rank.number) for rank in places]
-        reports = Reports(
-            launch,
-            probes,
-            folders=[report_folder(scratch, rank.number) for rank in places],
-            schedulers_per_node=recipe.topology(arm).gpus // len(places),
-            log_path=logs[0],
-            lag_s=_SHARED_REPORT_LAG_S if len(places) > 1 else _REPORT_LAG_S,
-        )
+        reports = None
+        if kind.fixes:
+            folders = [report_folder(scratch, rank.number) for rank in places]
+            each = recipe.topology(arm).gpus // len(places)
+            lag_s = _SHARED_REPORT_LAG_S if len(places) > 1 else _REPORT_LAG_S
+            reports = kind.fixes.reports(launch, probes, folders, each, logs[0], lag_s)
         host = settings.host if site.is_local else str(places[0].address)
-        api = Api(ports.local_url(host, places[0].port), settings.stall_timeout_s)
+        api = kind.client(ports.local_url(host, places[0].port), settings.stall_timeout_s)
         placed = [node.place(command) for node, command in zip(site.nodes, commands, strict=True)]
-        server_log = ServerLog(logs, Recogniser(recipe, launch))
+        server_log = ServerLog(logs, Recogniser(recipe, launch), kind.figures)
         try:
             _require_startable(run.record, arm, site, places[0].port)
             with (
-                running_ranks(placed, logs, run.machine_lock, abandoned) as ranks,
+                running_ranks(placed, logs, run.machine_lock, kind.signs, abandoned) as ranks,
                 server_log.followed(),
                 _explained(api, ranks, served, arm),
             ):
-                info = _await_server(run, api, ranks, reports, placement.served_name)
-                yield Server(launch, api, info, reports, server_log)
+                info = _Starting(kind, launch, api, ranks, reports).wait(run, placement.served_name)
+                yield Server(launch, api, info, reports, server_log, recipe.environment.engine)
         finally:
             run.set_fallbacks(launch, server_log.fallbacks())
-            run.set_fixes(launch, reports.records())
+            if reports:
+                run.set_fixes(launch, reports.records())
 
 
 def on_dummy_weights(recipe: Recipe, arm: str) -> Recipe:
-    spec = recipe.arms[arm]
-    changed = spec.model_copy(update={"flags": spec.flags | _DUMMY_WEIGHTS})
+    spec, dummy = recipe.arms[arm], engine_kind(recipe.environment).dummy_weights
+    changed = spec.model_copy(update={"flags": spec.flags | dummy})
     return recipe.model_copy(update={"arms": recipe.arms | {arm: changed}})
 
 
@@ -108,18 +105,17 @@ def _require_startable(run: RunRecord, arm: str, site: Site, port: int) -> None:
 
 
 def _place(
-    run: RunRecord, site: Site, scratch: Path, plugin_env: dict[str, str]
+    recipe: Recipe, models: Models, site: Site, scratch: Path, plugin_env: dict[str, str]
 ) -> tuple[Placement, list[Rank]]:
-    assert run.weights is not None
     free = [_free_ports(node, 3) for node in site.nodes]
     ranks = []
     for number, host in enumerate(site.hosts):
-        port = (number == 0 and run.recipe.server.port) or free[number][0]
+        port = (number == 0 and recipe.server.port) or free[number][0]
         ranks.append(Rank(number, port, host.interface, host.address))
         open_folder(report_folder(scratch, number))
     placement = Placement(
-        model_path=Path(run.weights.path),
-        draft_path=Path(run.draft_weights.path) if run.draft_weights else None,
+        model_path=Path(models.target.path),
+        draft_path=Path(models.draft.path) if models.draft else None,
         served_name=f"k3repro-{secrets.token_hex(8)}",
         nccl_port=free[0][1],
         rendezvous=f"{ranks[0].address}:{free[0][2]}",
@@ -136,47 +132,57 @@ def _free_ports(node: Node, count: int) -> list[int]:
     return [int(word) for word in printed.split()[-count:]]
 
 
-def _await_server(run: Run, api: Api, ranks: Ranks, reports: Reports, name: str) -> dict[str, Any]:
-    started, launch = time.monotonic(), reports.launch
-    with step(f"Starting SGLang for arm {launch.arm}", ranks.progress):
-        limits = {
-            "server.startup_timeout_s": run.recipe.server.startup_timeout_s,
-            "the budget": run.budget.for_loading_s(run.record),
-        }
-        _await_ready(api, ranks, reports, *min(limits.items(), key=lambda limit: limit[1]))
-    startup_s, info = time.monotonic() - started, api.server_info()
-    # SGLang opens its port only after the load, so another server may have taken it meanwhile.
-    if info.get("served_model_name") != name:
-        raise ServerError(
-            f"the server at {api.url} is not the one that this run started; "
-            "stop it, or change server.port"
-        )
-    log.info("  ready after %s", format_duration(startup_s))
-    run.set_server_info(launch, startup_s, info)
-    reports.require_complete()
-    return info
+@dataclass(frozen=True)
+class _Starting:
+    kind: EngineKind
+    launch: LaunchRecord
+    api: Client
+    ranks: Ranks
+    reports: PluginReports | None
 
-
-def _await_ready(api: Api, ranks: Ranks, reports: Reports, limit: str, timeout_s: float) -> None:
-    deadline = time.monotonic() + timeout_s
-    counted = False
-    while not api.is_ready():
-        reports.require_no_failure()
-        # Every scheduler has started by then, so a missing plugin need not wait for the load.
-        if not counted and ranks.has_logged(_LOAD_BEGAN):
-            reports.require_complete()
-            counted = True
-        if ranks.has_died(within_s=0.1):
-            raise ServerError("it never became ready")
-        if time.monotonic() > deadline:
+    def wait(self, run: Run, name: str) -> dict[str, Any]:
+        """Gives the settings of the ready server, which must have this name."""
+        started = time.monotonic()
+        with step(f"Starting {self.kind.title} for arm {self.launch.arm}", self.ranks.progress):
+            limits = {
+                "server.startup_timeout_s": run.recipe.server.startup_timeout_s,
+                "the budget": run.budget.for_loading_s(run.record),
+            }
+            self._await_ready(*min(limits.items(), key=lambda limit: limit[1]))
+        startup_s, info = time.monotonic() - started, self.api.server_info()
+        # An engine may open its port only after the load, so another may have taken it meanwhile.
+        if self.api.resolved(info).served_name != name:
             raise ServerError(
-                f"the server was not ready after {format_duration(timeout_s)}; if it was still "
-                f"loading, raise {limit}: {ranks.progress()}"
+                f"the server at {self.api.url} is not the one that this run started; "
+                "stop it, or change server.port"
             )
+        log.info("  ready after %s", format_duration(startup_s))
+        run.set_server_info(self.launch, startup_s, info)
+        if self.reports:
+            self.reports.require_complete()
+        return info
+
+    def _await_ready(self, limit: str, timeout_s: float) -> None:
+        deadline = time.monotonic() + timeout_s
+        counted = False
+        while not self.api.is_ready():
+            if self.reports:
+                self.reports.require_no_failure()
+                # A missing plugin need not wait for the load.
+                if not counted and self.ranks.has_logged(self.kind.load_began):
+                    self.reports.require_complete()
+                    counted = True
+            if self.ranks.has_died(within_s=0.1):
+                raise ServerError("it never became ready")
+            if time.monotonic() > deadline:
+                raise ServerError(
+                    f"the server was not ready after {format_duration(timeout_s)}; if it was "
+                    f"still loading, raise {limit}: {self.ranks.progress()}"
+                )
 
 
 @contextmanager
-def _explained(api: Api, ranks: Ranks, recipe: Recipe, arm: str) -> Iterator[None]:
+def _explained(api: Client, ranks: Ranks, recipe: Recipe, arm: str) -> Iterator[None]:
     try:
         yield
     except ServerError as error:

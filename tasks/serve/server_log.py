@@ -2,15 +2,15 @@
 
 import contextvars
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from k3repro.core.cell_records import ServerMetrics
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.progress import log
-from k3repro.tasks.serve.batch_lines import BatchLines
-from k3repro.tasks.serve.fallbacks import Recogniser
+from k3repro.engines.base import LogFigures
+from k3repro.engines.fallbacks import Recogniser
 
 _INTERVAL_S = 1.0
 # Only the start of a longer line is searched, which bounds the work for each.
@@ -18,11 +18,13 @@ _LONGEST_LINE = 2000
 
 
 class ServerLog:
-    def __init__(self, paths: Sequence[Path], recogniser: Recogniser) -> None:
+    def __init__(
+        self, paths: Sequence[Path], recogniser: Recogniser, figures: Callable[[], LogFigures]
+    ) -> None:
         self._read_to = dict.fromkeys(paths, 0)
         self._recogniser = recogniser
         self._found: dict[str, FallbackRecord] = {}
-        self._batches = BatchLines()
+        self._new_figures, self._figures = figures, figures()
         self._lock = threading.Lock()
 
     def fallbacks(self) -> list[FallbackRecord]:
@@ -35,8 +37,8 @@ class ServerLog:
         """Of what was logged since the last call."""
         with self._lock:
             self._catch_up()
-            batches, self._batches = self._batches, BatchLines()
-        return batches.metrics()
+            figures, self._figures = self._figures, self._new_figures()
+        return figures.metrics()
 
     @contextmanager
     def followed(self) -> Iterator[None]:
@@ -66,7 +68,7 @@ class ServerLog:
                         self._read(line[:_LONGEST_LINE])
 
     def _read(self, line: str) -> None:
-        self._batches.add(line)
+        self._figures.add(line)
         for known in self._recogniser.in_line(line):
             if earlier := self._found.get(known.name):
                 self._found[known.name] = earlier.model_copy(update={"lines": earlier.lines + 1})

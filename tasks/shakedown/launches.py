@@ -9,18 +9,18 @@ from k3repro.core.paths import home_dir
 from k3repro.core.progress import log, step
 from k3repro.core.records import ProbeRecord, WeightsRecord
 from k3repro.core.secrets import redact_text
+from k3repro.engines.client import Unsupported
+from k3repro.engines.remedies import LaunchFailure
 from k3repro.machines.site import Site
 from k3repro.runtimes.engine import Engine
-from k3repro.tasks.check.client import Unsupported
 from k3repro.tasks.run.journal import Run
-from k3repro.tasks.serve.launch import running_server
-from k3repro.tasks.serve.remedies import LaunchFailure
+from k3repro.tasks.serve.launch import launched_server
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.shakedown.outcome import ArmOutcome, Verdict
 from k3repro.tasks.shakedown.trials import Trials
 from k3repro.tasks.traffic.material import Material
 from k3repro.warehouse.folder import RunFolder
-from k3repro.weights.model_files import fetch_metadata
+from k3repro.weights.model_files import Models, fetch_metadata
 
 
 def logs_folder(name: str) -> Path:
@@ -33,13 +33,14 @@ class Shakedown:
 
     def __init__(self, run: Run, engine: Engine, site: Site, material: Material) -> None:
         recipe = run.recipe
-        target, *drafts = (
-            _small_files(fetch_metadata(model, tokenizer=model is recipe.model), material)
-            for model in recipe.models
+        self._models = Models(
+            *(
+                _small_files(fetch_metadata(model, tokenizer=model is recipe.model), material)
+                for model in recipe.models
+            )
         )
         self._run = Run(RunFolder(logs_folder(run.record.run_id)), run.record, run.machine_lock)
         self._run.budget = run.budget
-        self._run.set_weights(target, *drafts)
         self._engine, self._site, self._material = engine, site, material
         # Those that are meant to die have the least to show.
         self._arms = sorted(
@@ -95,7 +96,15 @@ class Shakedown:
         survived: list[str] = []
         warnings: list[str] = []
         try:
-            with running_server(run, arm, self._engine, self._site, True, self.abandoned) as server:
+            with launched_server(
+                run,
+                arm,
+                self._engine,
+                self._site,
+                self._models,
+                dummy_weights=True,
+                abandoned=self.abandoned,
+            ) as server:
                 self._send_trials(server, survived, warnings)
         except ServerError as error:
             failure = error if isinstance(error, LaunchFailure) else LaunchFailure(str(error))

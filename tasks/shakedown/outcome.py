@@ -6,7 +6,7 @@ from typing import Literal
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.record_base import Record
 from k3repro.core.specs import FixName
-from k3repro.tasks.serve.remedies import Remedy
+from k3repro.engines.remedies import Remedy
 
 Verdict = Literal["passed", "failed", "unexplained", "expected_failure", "skipped"]
 _WORDS: dict[Verdict, str] = {

@@ -10,7 +10,7 @@ from k3repro.tasks.doctor.flags import flag_findings
 from k3repro.tasks.doctor.limits import limit_findings
 from k3repro.tasks.doctor.preflight import examine_machine
 from k3repro.tasks.fixes.probing import probe_fixes
-from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
+from k3repro.tasks.provision.engine import ready_engine
 from k3repro.tasks.provision.locking import lock_recipe
 from k3repro.tasks.run.journal import Run
 from k3repro.tasks.run.opening import new_record
@@ -18,7 +18,6 @@ from k3repro.tasks.shakedown.launches import Shakedown, logs_folder
 from k3repro.tasks.shakedown.outcome import ShakedownReport
 from k3repro.tasks.traffic.preparation import prepare_material
 from k3repro.warehouse.folder import RunFolder
-from k3repro.weights.generated import generate_models
 
 
 def shake_down(recipe: Recipe) -> ShakedownReport:
@@ -33,18 +32,15 @@ def shake_down(recipe: Recipe) -> ShakedownReport:
     record = new_record(recipe, site.machine)
     with holding_machine(f"the shakedown of {recipe.name}") as machine_lock:
         run = Run(RunFolder(logs_folder(record.run_id)), record, machine_lock)
-        engine = provision_engine(recipe.environment, site.nodes)
-        built = inspect_engine(engine)
-        require_locked(engine, built)
-        generate_models(recipe, engine)
+        engine = ready_engine(recipe, site.nodes)
         run.set_probes(list(probe_fixes(recipe, engine)))
         for probe in run.record.probes:
             log.info("  %s", consequence(recipe, probe))
         served = run.record.served_recipe
         require_no_problem(
             [
-                *limit_findings(served, engine, built),
-                *flag_findings(served, engine, built, site.machine),
+                *limit_findings(served, engine, engine.built),
+                *flag_findings(served, engine, engine.built, site.machine),
             ]
         )
         shakedown = Shakedown(run, engine, site, prepare_material(recipe, engine))

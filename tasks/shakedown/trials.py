@@ -9,14 +9,12 @@ from k3repro.core.errors import ServerError
 from k3repro.core.specs import Recipe
 from k3repro.core.threads import started
 from k3repro.core.workloads import CellKey, Sampling, Workload
-from k3repro.loadgen.load import Load
+from k3repro.engines.client import Ask, Unsupported, WrongAnswer
+from k3repro.engines.registry import engine_kind
 from k3repro.loadgen.random_prompts import random_prompts
-from k3repro.tasks.benchmark.generate import encode_request
-from k3repro.tasks.check.client import Ask, SglangClient, Unsupported, WrongAnswer
 from k3repro.tasks.check.evidence import SAMPLINGS
-from k3repro.tasks.check.probes import ProbePrompt, can_score
+from k3repro.tasks.check.probes import ProbePrompt
 from k3repro.tasks.check.scoring import FORCED_AT_ONCE
-from k3repro.tasks.fixes.sampling import send_sampled_requests
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.traffic.cells import cell_prompts, longest_prompt
 from k3repro.tasks.traffic.material import Material
@@ -49,8 +47,8 @@ class Trials:
     def __iter__(self) -> Iterator[Trial]:
         """The download may end at any moment, so the quick and the likely causes come first."""
         recipe, logits = self._recipe, self._recipe.checks.logits
-        if recipe.speculates(self._arm):
-            send = partial(send_sampled_requests, self._server.api, self._material.vocab_size)
+        if (fixes := engine_kind(recipe.environment).fixes) and recipe.speculates(self._arm):
+            send = partial(fixes.reach, self._server.api, self._material.vocab_size)
             yield Trial("top-k and top-p sampling", send)
         if recipe.arms[self._arm].expect_failure:
             return
@@ -93,7 +91,7 @@ class Trials:
             checks.logits.long_tokens if checks.logits else None,
         }
         for tokens in sorted(filter(None, lengths), reverse=True):
-            if can_score(self._server, tokens + _LONG_ANSWER_TOKENS):
+            if self._server.can_hold(tokens + _LONG_ANSWER_TOKENS):
                 (ids,) = random_prompts(_SEED, 1, tokens, self._material.vocab_size)
                 yield self._wave([Prompt(ids, _LONG_ANSWER_TOKENS)], Sampling())
 
@@ -109,7 +107,7 @@ class Trials:
         for tokens, count in (
             lengths | ({check.long_tokens: 1} if check.long_tokens else {})
         ).items():
-            if can_score(self._server, tokens + _SHORT_ANSWER_TOKENS):
+            if self._server.can_hold(tokens + _SHORT_ANSWER_TOKENS):
                 prompts_ids = self._prompts(count, tokens)
                 first = ProbePrompt("", prompts_ids[0], 0).first if count == 1 else 1
                 asks = [
@@ -122,7 +120,7 @@ class Trials:
         return [row.tolist() for row in ids]
 
     def _ask(self, asks: Sequence[Ask]) -> None:
-        client = SglangClient(self._server.api)
+        client = self._server.api
         with started([partial(client.send, ask) for ask in asks], len(asks)) as answers:
             try:
                 for answer in answers:
@@ -143,10 +141,8 @@ class Trials:
 
     def _stream(self, prompts: Sequence[Prompt], sampling: Sampling) -> None:
         api = self._server.api
-        requests = [
-            encode_request(p.token_ids.tolist(), p.output_tokens, sampling) for p in prompts
-        ]
-        load = Load(api.url, requests, len(requests), api.timeout_s)
+        requests = [api.request(p.token_ids.tolist(), p.output_tokens, sampling) for p in prompts]
+        load = api.load(requests, len(requests))
         errors = [record.error for record in load.run() if record.error]
         if load.stalled:
             raise ServerError(f"the server sent nothing for {api.timeout_s:g} s")

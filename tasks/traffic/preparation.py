@@ -6,13 +6,14 @@ from k3repro.core.errors import BadInput
 from k3repro.core.progress import log
 from k3repro.core.specs import Recipe
 from k3repro.core.workloads import Workload
+from k3repro.engines.tokenizer import Tokenizer
 from k3repro.inputs.traces import loaded_shapes
 from k3repro.loadgen.random_prompts import is_plain_random, require_enough_tokens
 from k3repro.runtimes.engine import Engine
 from k3repro.tasks.traffic.corpus import corpus_passages
 from k3repro.tasks.traffic.material import Material, Text
 from k3repro.tasks.traffic.template import PROBES, template_from
-from k3repro.tasks.traffic.tokenizer import Tokenizer, tokenizer_for
+from k3repro.tasks.traffic.tokenizer import tokenizer_for
 from k3repro.weights import model_files
 
 _SEPARATOR = "\n\n"

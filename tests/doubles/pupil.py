@@ -6,7 +6,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from k3repro.tasks.traffic.tokenizer import Tokenizer
+from k3repro.engines.tokenizer import Tokenizer
 
 
 class ByteTokenizer(Tokenizer):

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
+from k3repro.engines.sglang.command import as_arguments
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.machines.ports import LOOPBACK, free_ports, local_url
 from k3repro.machines.supervised import log_tail, supervised
 from k3repro.runtimes.plugin import PACKAGE
 from k3repro.tasks.provision.engine import provision_engine
-from k3repro.tasks.serve.command import as_arguments
 
 TARGET = {
     "architectures": ["Qwen3ForCausalLM"],

@@ -1,6 +1,7 @@
 import pytest
 
 from k3repro.engines.memory import needed_tokens
+from k3repro.engines.sglang.command import as_arguments
 from k3repro.engines.sglang.memory.concerns import memory_concerns
 from k3repro.engines.sglang.memory.fitted import ACTIVATIONS_GIB
 from k3repro.engines.sglang.memory.plan import plan_memory
@@ -8,7 +9,6 @@ from k3repro.environments.loading.catalog import ROOT
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.plan.timing import plan_timing
 from k3repro.tasks.provision.engine import provision_engine
-from k3repro.tasks.serve.command import as_arguments
 
 CURRENT = {
     "wafer-mi355x": "rocm-current",

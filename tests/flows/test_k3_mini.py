@@ -9,14 +9,15 @@ from pathlib import Path
 import pytest
 
 from k3repro.core.records import LaunchRecord
+from k3repro.engines.base import Placement, Rank
+from k3repro.engines.sglang.client import SglangClient
+from k3repro.engines.sglang.command import server_command
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.machines import ports
 from k3repro.machines.supervised import supervised
-from k3repro.tasks.check.logits import check_logits
 from k3repro.tasks.provision.engine import provision_engine
-from k3repro.tasks.serve.api import Api
-from k3repro.tasks.serve.command import Placement, Rank, server_command
 from tests.conftest import USER_CACHE
+from tests.idle_checks import check_logits
 from tests.real_engines import provision_with_reference
 
 pytestmark = pytest.mark.engine
@@ -57,7 +58,7 @@ def check_without(tmp_path_factory):
     python, _, _, *flags = command.argv
     env = {**command.env, "UNDONE_WORKAROUNDS_FILE": str(undone), "K3REPRO_REPORT_DIR": ""}
     command = dataclasses.replace(command, argv=[python, str(LAUNCHER), *flags], env=env)
-    api = Api(ports.local_url(ports.LOOPBACK, port), recipe.server.stall_timeout_s)
+    api = SglangClient(ports.local_url(ports.LOOPBACK, port), recipe.server.stall_timeout_s)
     launch = LaunchRecord.model_construct(arm="baseline", number=1)
 
     @functools.cache

@@ -8,6 +8,8 @@ import pytest
 
 from k3repro.core.headroom import client_limit
 from k3repro.core.metrics import cell_metrics
+from k3repro.engines.sglang.stream import GENERATE
+from k3repro.loadgen.address import split_url
 from k3repro.loadgen.dialect import Request
 from k3repro.loadgen.load import Load
 from tests.doubles.scripted_server import HEAD, KEEP_OPEN, events, generated, serving
@@ -37,36 +39,42 @@ def url():
 
 def test_arrivals_go_by_the_clock_and_turns_follow(url):
     requests = [request("slow", arrival_s=0.0), request(follows=True, shared_tokens=5)]
-    first, turn, other = Load(url, [*requests, request(arrival_s=0.02)], None, 30).run()
+    first, turn, other = Load(
+        split_url(url), GENERATE, [*requests, request(arrival_s=0.02)], None, 30
+    ).run()
     assert [record.scheduled_s for record in (first, turn, other)] == [0, None, 0.02]
     assert 0.02 <= other.sent_s < first.finished_s <= turn.sent_s
     assert turn.shared_tokens == 5
 
 
 def test_a_turn_waits_although_a_stream_is_free(url):
-    first, turn = Load(url, [request(), request(follows=True)], 2, 30).run()
+    first, turn = Load(split_url(url), GENERATE, [request(), request(follows=True)], 2, 30).run()
     assert first.finished_s <= turn.sent_s
 
 
 def test_a_quiet_gap_is_no_stall(url):
-    load = Load(url, [request(arrival_s=0.0), request(arrival_s=1.0)], None, 0.6)
+    load = Load(
+        split_url(url), GENERATE, [request(arrival_s=0.0), request(arrival_s=1.0)], None, 0.6
+    )
     assert [record.error for record in load.run()] == [None, None]
 
 
 def test_keep_alives_are_no_sign_of_life(url):
-    load = Load(url, [request("pings")] * 3, 1, 0.2)
+    load = Load(split_url(url), GENERATE, [request("pings")] * 3, 1, 0.2)
     assert [record.error[:7] for record in load.run()] == ["stalled"] and load.stalled
 
 
 def test_streams_that_are_left_behind_fail_alone(url):
-    load = Load(url, [request("stuck"), request("pings"), *[request()] * 24], 3, 0.6)
+    load = Load(
+        split_url(url), GENERATE, [request("stuck"), request("pings"), *[request()] * 24], 3, 0.6
+    )
     assert [(record.error or "")[:7] for record in load.run()] == ["stalled"] * 2 + [""] * 24
     assert not load.stalled
 
 
 def test_a_deadline_fails_what_is_in_flight(url):
     requests = [request("stuck", arrival_s=0.0), request(arrival_s=600.0)]
-    load = Load(url, requests, None, 30, deadline_s=0.2)
+    load = Load(split_url(url), GENERATE, requests, None, 30, deadline_s=0.2)
     assert [record.error[:8] for record in load.run()] == ["deadline"] and load.timed_out
 
 
@@ -79,19 +87,21 @@ def test_stop_keeps_what_has_ended_and_the_collector_is_back():
 
     collecting = []
     with serving(stopping) as server:
-        load = Load(server.url, [request(), request("stuck"), request()], 1, 30)
+        load = Load(
+            split_url(server.url), GENERATE, [request(), request("stuck"), request()], 1, 30
+        )
         assert [record.error for record in load.run()] == [None]
     assert collecting == [False] and gc.isenabled()
 
 
 def test_a_pile_up_names_the_client(url, monkeypatch):
     monkeypatch.setattr("k3repro.loadgen.load.most_connections", lambda: 2)
-    records = Load(url, [request(arrival_s=0.0)] * 3, None, 30).run()
+    records = Load(split_url(url), GENERATE, [request(arrival_s=0.0)] * 3, None, 30).run()
     assert [(record.error or "")[:12] for record in records] == ["", "", "client limit"]
 
 
 def test_a_thread_that_holds_the_gil_shows_as_lag(url):
-    load = Load(url, [request("slow")], 1, 30)
+    load = Load(split_url(url), GENERATE, [request("slow")], 1, 30)
     threading.Timer(0.2, ctypes.PyDLL(None).usleep, [400_000]).start()
     metrics = cell_metrics(load.run())
     assert "lagged" in client_limit(load.usage, metrics)

@@ -5,18 +5,19 @@ from hypothesis import strategies as st
 from k3repro.core.errors import BadInput
 from k3repro.core.metrics import cell_metrics
 from k3repro.core.workloads import Sampling
+from k3repro.engines.sglang.stream import GENERATE, encode_request
+from k3repro.loadgen.address import split_url
 from k3repro.loadgen.load import Load
 from k3repro.loadgen.random_prompts import prompts_sha256, random_prompts
 from k3repro.loadgen.sse import EventParser
 from k3repro.machines.ports import free_ports
-from k3repro.tasks.benchmark.generate import encode_request
 
 GREEDY = Sampling()
 
 
 def load(url, count, concurrency, sampling=GREEDY, stall_timeout_s=30):
     requests = [encode_request([index, 1, 2], 12, sampling) for index in range(count)]
-    return Load(url, requests, concurrency, stall_timeout_s)
+    return Load(split_url(url), GENERATE, requests, concurrency, stall_timeout_s)
 
 
 def test_tokens_are_the_server_s_count_and_not_its_events(fake_server):

@@ -7,11 +7,12 @@ import subprocess
 
 import pytest
 
-from k3repro.loadgen.address import Address, parse_address
+from k3repro.engines.openai.stream import CHAT
+from k3repro.engines.registry import parse_address
+from k3repro.engines.sglang.stream import GENERATE
+from k3repro.loadgen.address import Address, split_url
 from k3repro.loadgen.dialect import Request
 from k3repro.loadgen.load import Load
-from k3repro.tasks.benchmark.generate import GENERATE
-from k3repro.tasks.benchmark.openai_api import CHAT
 from tests.doubles.scripted_server import (
     CHUNKED,
     HEAD,
@@ -32,7 +33,7 @@ TEXT, END = delta(content="a"), delta("length")
 
 def answer(pieces, dialect=GENERATE):
     with serving(lambda body: pieces) as server:
-        (record,) = Load(server.url, [REQUEST], 1, 30, dialect=dialect).run()
+        (record,) = Load(split_url(server.url), dialect, [REQUEST], 1, 30).run()
     return record
 
 
@@ -110,7 +111,7 @@ def test_a_broken_chat_fails(stream, reason):
 def test_the_output_can_be_kept(second):
     stream = events(generated(0), generated(2, ids=[7, 8]), generated(3, True, second))
     with serving(lambda body: [HEAD, stream]) as server:
-        load = Load(server.url, [REQUEST], 1, 30, keep_output=True)
+        load = Load(split_url(server.url), GENERATE, [REQUEST], 1, 30, keep_output=True)
         load.run()
     assert load.outputs == {0: [7, 8, 9]}
 
@@ -135,6 +136,6 @@ def test_https_keeps_its_connections_and_outlives_a_closed_one(tmp_path, monkeyp
         yield 0.02 if next(numbers) == 2 else KEEP_OPEN
 
     with serving(script, tls=tls) as server:
-        records = Load(server.url, [REQUEST] * 6, 1, 30).run()
+        records = Load(split_url(server.url), GENERATE, [REQUEST] * 6, 1, 30).run()
     assert [record.error for record in records] == [None] * 6
     assert (len(server.seen), len({port for *_, port in server.seen})) == (6, 2)

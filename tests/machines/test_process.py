@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from k3repro.core.errors import InfrastructureError
-from k3repro.machines.diagnosis import cause_of_exit
+from k3repro.machines.diagnosis import diagnose
 from k3repro.machines.machine_lock import holding_machine
 from k3repro.machines.supervised import Command, run_to_end, supervised
 from tests.doubles import fake_sglang
@@ -63,7 +63,7 @@ def test_a_command_that_exits_takes_its_children_along(tmp_path):
     argv = [*stubborn_server(tmp_path), "crash-at-load"]
     status = run_to_end(Command(argv, {}), tmp_path / "log")
     assert alive(engine_pids(tmp_path)) == []
-    assert cause_of_exit(status, tmp_path / "log") == (
+    assert diagnose(tmp_path / "log").of_exit(status) == (
         "exited with status 1: ValueError: the checkpoint has no lm_head"
     )
 

@@ -8,8 +8,9 @@ import pytest
 from k3repro.core.errors import InfrastructureError
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.machines.nodes import Node
+from k3repro.runtimes.engine import inspect_engine
 from k3repro.runtimes.venv import VenvRuntime
-from k3repro.tasks.provision.engine import inspect_engine, provision_engine, require_locked
+from k3repro.tasks.provision.engine import provision_engine, require_locked
 from tests.doubles.fake_engine import write_wheel
 
 pytestmark = pytest.mark.slow

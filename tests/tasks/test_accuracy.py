@@ -7,15 +7,15 @@ from k3repro.core.check_specs import AccuracyCheck, Checks, RetrievalCheck
 from k3repro.core.check_work import expected_work
 from k3repro.core.errors import BadInput, DownloadError, ServerError
 from k3repro.core.specs import Arm
+from k3repro.engines.openai.client import OpenAiClient
+from k3repro.engines.sglang.client import SglangClient
 from k3repro.tasks.accuracy import questions
-from k3repro.tasks.accuracy.client import OpenAiCompleter, SglangCompleter
 from k3repro.tasks.accuracy.dataset import load_dataset
 from k3repro.tasks.accuracy.exam import load_exam, measure_accuracy
 from k3repro.tasks.accuracy.marking import number_in, text_in
 from k3repro.tasks.accuracy.retrieval import build_haystack, measure_retrieval
 from k3repro.tasks.accuracy.verdicts import accuracy_verdict, paired_verdict
 from k3repro.tasks.run.journal import Run
-from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.server import Server
 from k3repro.warehouse.folder import RunFolder
 from tests.doubles import records
@@ -23,7 +23,7 @@ from tests.doubles.pupil import ByteTokenizer, Pupil, serving, write_sums
 from tests.support import ROOT
 
 GSM8K = ROOT.parent / "shared" / "samples" / "gsm8k-test.jsonl"
-COMPLETERS = pytest.mark.parametrize("completer", [SglangCompleter, OpenAiCompleter])
+COMPLETERS = pytest.mark.parametrize("completer", [SglangClient, OpenAiClient])
 
 
 def sums(folder, count, **settings):
@@ -46,7 +46,7 @@ def new_run(home, **checks):
 
 def ask(run, arm, pupil, **info):
     with serving(pupil) as url:
-        server = Server(run.add_launch(arm, [], {}), Api(url, 60), info)
+        server = Server(run.add_launch(arm, [], {}), SglangClient(url, 60), info)
         questions.put_questions(run, server, questions.questions_for(run.recipe, None))
     return {(check.arm, check.name): check for check in run.record.checks}
 

@@ -7,19 +7,22 @@ from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.records import LaunchRecord
 from k3repro.core.reference import Position, read_reference
 from k3repro.core.specs import Model
+from k3repro.engines.sglang.client import SglangClient
 from k3repro.tasks.check.compare import Observation, distance
-from k3repro.tasks.check.logits import check_logits
 from k3repro.tasks.check.reference import reference_from_file
-from k3repro.tasks.serve.api import Api
+from k3repro.tasks.check.suite import not_asked_for
 from tests.doubles import fake_sglang
 from tests.doubles.fake_engine import toy_reference
 from tests.doubles.records import NOW, WEIGHTS
+from tests.idle_checks import check_logits
 
 LAUNCH = LaunchRecord(number=1, arm="baseline", started_at=NOW, command=[], env={})
 
 
 def checks(server, limits=None):
-    return list(check_logits(Api(server.url, 30), LAUNCH, limits or LogitCheck(), toy_reference()))
+    return list(
+        check_logits(SglangClient(server.url, 30), LAUNCH, limits or LogitCheck(), toy_reference())
+    )
 
 
 @pytest.mark.parametrize(
@@ -62,13 +65,13 @@ def test_decoding_goes_on_after_a_near_tie(fake_server, monkeypatch):
     monkeypatch.setattr(fake_sglang, "next_logprobs", with_tie(1e-5))
     reference = toy_reference()
     monkeypatch.setattr(fake_sglang, "next_logprobs", with_tie(-1e-5))
-    _, decode = check_logits(Api(fake_server().url, 30), LAUNCH, LogitCheck(), reference)
+    _, decode = check_logits(SglangClient(fake_server().url, 30), LAUNCH, LogitCheck(), reference)
     assert (decode.outcome, decode.positions) == ("passed", 24)
     assert decode.top1_agreement == 23 / 24
 
 
 def test_without_a_reference_checks_are_skipped():
-    skipped = list(check_logits(None, LAUNCH, None, None))
+    skipped = not_asked_for(LAUNCH)
     assert {(check.outcome, bool(check.reason)) for check in skipped} == {("skipped", True)}
 
 

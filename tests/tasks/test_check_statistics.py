@@ -9,8 +9,8 @@ import pytest
 from k3repro.core.check_specs import GROSS_ERROR_KL, LogitCheck
 from k3repro.core.reference import Noise, Position
 from k3repro.core.workloads import Sampling
+from k3repro.engines.client import GREEDY
 from k3repro.tasks.check import tokens
-from k3repro.tasks.check.client import GREEDY
 from k3repro.tasks.check.evidence import SAMPLINGS
 from k3repro.tasks.check.judge import judge
 from k3repro.tasks.check.limits import Limits, limits_for

@@ -6,17 +6,16 @@ from k3repro.core.check_records import CheckRecord, Evidence
 from k3repro.core.check_specs import LogitCheck
 from k3repro.core.reference import Noise, Setup
 from k3repro.core.workloads import Sampling
-from k3repro.tasks.benchmark.generate import encode_request
+from k3repro.engines.sglang.client import SglangClient
+from k3repro.engines.sglang.server_info import served_setup
+from k3repro.engines.sglang.stream import encode_request
 from k3repro.tasks.check.background import Background
 from k3repro.tasks.check.capture import captured_reference, with_noise
-from k3repro.tasks.check.client import SglangClient, served_setup
 from k3repro.tasks.check.evidence import Examination
 from k3repro.tasks.check.limits import limits_for, relation_of
 from k3repro.tasks.check.probes import probe_prompts, prompts_of
 from k3repro.tasks.check.scoring import Scoring
 from k3repro.tasks.check.suite import Suite
-from k3repro.tasks.serve.api import Api
-from k3repro.tasks.traffic.tokenizer import ServerTokenizer
 from tests.doubles.records import WEIGHTS
 
 pytestmark = pytest.mark.slow
@@ -25,15 +24,13 @@ CHECK = LogitCheck(probes=3, decode_tokens=12, long_tokens=400, sampled_tokens=5
 
 
 def examination(server, reference=None):
-    api = Api(server.url, 30)
+    api = SglangClient(server.url, 30)
     prompts = (
         prompts_of(reference)
         if reference
-        else probe_prompts(CHECK, ServerTokenizer(server.url, 30))
+        else probe_prompts(CHECK, SglangClient(server.url, 30).tokenizer)
     )
-    return Examination(
-        SglangClient(api), served_setup(api.server_info(), "toy"), prompts, reference, 20, 4
-    )
+    return Examination(api, served_setup(api.server_info(), "toy"), prompts, reference, 20, 4)
 
 
 @pytest.fixture
@@ -43,7 +40,9 @@ def reference(fake_server):
 
 def run_suite(server, reference, **options):
     suite = Suite(examination(server, reference), CHECK, "arm", 1, **options)
-    background = Background(Api(server.url, 30), [encode_request([1, 2], 50, Sampling())], 6)
+    background = Background(
+        SglangClient(server.url, 30), [encode_request([1, 2], 50, Sampling())], 6
+    )
     return [*suite.idle(), *suite.under_load(background)]
 
 

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
@@ -10,17 +9,16 @@ from k3repro.core.check_records import IN_THE_SCORING, UNSCORED, CheckRecord, Ev
 from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.records import UNCHECKED
 from k3repro.core.reference import Setup, write_reference
+from k3repro.engines.client import Ask, Unsupported, WrongAnswer
+from k3repro.engines.sglang.client import SglangClient
 from k3repro.tasks.check.arm import ArmChecks
-from k3repro.tasks.check.client import Ask, SglangClient, Unsupported, WrongAnswer
-from k3repro.tasks.check.probes import can_score, probe_prompts
+from k3repro.tasks.check.probes import probe_prompts
 from k3repro.tasks.check.reference import kept_reference
 from k3repro.tasks.check.standalone import Checker
 from k3repro.tasks.check.steps import prepare_reference
 from k3repro.tasks.check.target import Access, connect
 from k3repro.tasks.run.journal import Run
-from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.server import Server
-from k3repro.tasks.traffic.tokenizer import ServerTokenizer
 from k3repro.warehouse.folder import RunFolder
 from tests.doubles import records
 
@@ -59,7 +57,11 @@ def test_trust_needs_all_output_judged_by_a_sound_scorer(checks, excluded_by):
 
 
 def answering(meta):
-    return SglangClient(SimpleNamespace(generate=lambda _: {"meta_info": meta, "output_ids": []}))
+    class Answering(SglangClient):
+        def generate(self, body):
+            return {"meta_info": meta, "output_ids": []}
+
+    return Answering("", 1)
 
 
 def test_the_vocabulary_s_last_id_may_come_back_as_0_and_no_other():
@@ -84,8 +86,8 @@ def test_an_abort_inside_a_200_is_no_wrong_answer(message, error):
 
 
 def test_a_probe_leaves_the_pages_that_sglang_keeps_free():
-    server = Server(None, None, {"max_total_num_tokens": 1024, "page_size": 64})
-    assert [can_score(server, tokens) for tokens in (895, 896, 1024)] == [True, False, False]
+    server = Server(None, SglangClient("", 1), {"max_total_num_tokens": 1024, "page_size": 64})
+    assert [server.can_hold(tokens) for tokens in (895, 896, 1024)] == [True, False, False]
 
 
 @pytest.fixture
@@ -99,9 +101,14 @@ def scored_run(tmp_path, fake_server):
         run.keep_evidence(launch, Evidence(name=name, setup=Setup(), transcripts=[text]))
     run.folder.evidence_path(run.record.checks[1]).unlink()
     run.folder.reference_path.write_text("{")
-    api, check = Api(fake_server("--resolved-pool-tokens", 4096).url, 30), run.recipe.checks.logits
+    api, check = (
+        SglangClient(fake_server("--resolved-pool-tokens", 4096).url, 30),
+        run.recipe.checks.logits,
+    )
     server = Server(run.add_launch("baseline", [], {}), api, api.server_info())
-    ArmChecks(run, server, check, None, probe_prompts(check, ServerTokenizer(api.url, 30))).idle()
+    ArmChecks(
+        run, server, check, None, probe_prompts(check, SglangClient(api.url, 30).tokenizer)
+    ).idle()
     return run
 
 

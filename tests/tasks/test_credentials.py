@@ -18,14 +18,15 @@ from k3repro.cli.options import with_endpoint
 from k3repro.core.errors import BadInput
 from k3repro.core.identity import recipe_parts
 from k3repro.core.records import AS_STORED, RunRecord
+from k3repro.engines.sglang.command import as_arguments
 from k3repro.environments.loading.loader import load_recipe, with_overrides
 from k3repro.environments.loading.matrices import load_matrix
 from k3repro.machines.nodes import Node
 from k3repro.machines.supervised import Command, run_to_end
+from k3repro.runtimes.engine import inspect_engine
 from k3repro.tasks.doctor.preflight import preflight
 from k3repro.tasks.plan.commands import node_commands
-from k3repro.tasks.provision.engine import describe_engine, inspect_engine, provision_engine
-from k3repro.tasks.serve.command import as_arguments
+from k3repro.tasks.provision.engine import describe_engine, provision_engine
 from k3repro.tasks.share.bundles import export_run, import_bundle, verify_bundle
 from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.tasks.traffic.corpus import fetch_corpus

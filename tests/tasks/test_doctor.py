@@ -7,11 +7,12 @@ from k3repro.core.records import GpuRecord
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.machines.gpus.discovery import read_gpus
 from k3repro.machines.ports import free_ports
+from k3repro.runtimes.engine import inspect_engine
 from k3repro.tasks.doctor import supplies, survey
 from k3repro.tasks.doctor.flags import flag_findings
 from k3repro.tasks.doctor.gpu_fit import gpu_findings
 from k3repro.tasks.doctor.preflight import examine_machine
-from k3repro.tasks.provision.engine import inspect_engine, provision_engine
+from k3repro.tasks.provision.engine import provision_engine
 from tests.doubles.corpus import write_corpus
 from tests.doubles.records import MACHINE
 from tests.support import k3repro

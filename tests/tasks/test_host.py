@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -150,5 +151,5 @@ def test_a_run_that_resumes_with_other_settings_says_so(home, progress, monkeypa
     monkeypatch.setattr(steps, "flag_findings", lambda *arguments: [])
     folder = records.stored(home, machine=machine("0"))
     resumed = Run(folder, folder.read().model_copy(update={"machine": machine("1")}), -1)
-    steps.resolve_flags.fn(resumed, engine=object())
+    steps.resolve_flags.fn(resumed, engine=SimpleNamespace(built=resumed.record.engine))
     assert any("numa_balancing: 0 -> 1" in line for line in progress)

@@ -8,9 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from k3repro.core.specs import Settings
+from k3repro.engines.sglang.pinning import PINS_CPUS, pinned_cpus
 from k3repro.environments.engine import limits as job
 from k3repro.environments.loading.loader import load_recipe
-from k3repro.tasks.doctor.limits import PINS_CPUS, ResourceLimits, judge_limits, pinned_cpus
+from k3repro.tasks.doctor.limits import ResourceLimits, judge_limits
 from k3repro.tasks.provision.engine import provision_engine
 from tests.doubles.fake_gpus import write_files
 

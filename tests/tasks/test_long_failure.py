@@ -2,13 +2,12 @@
 
 from k3repro.core.check_records import Evidence, Transcript
 from k3repro.core.reference import Setup
+from k3repro.engines.sglang.client import SglangClient
 from k3repro.tasks.check.arm import ArmChecks
 from k3repro.tasks.check.probes import probe_prompts
 from k3repro.tasks.run.journal import Run
-from k3repro.tasks.serve.api import Api
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.share.audit_checks import check_problems
-from k3repro.tasks.traffic.tokenizer import ServerTokenizer
 from k3repro.warehouse.folder import RunFolder
 from tests.doubles import records
 
@@ -24,9 +23,14 @@ def test_a_scorer_that_fails_long_scores_short_output_and_skips_long_cells(tmp_p
     for name, length in {"tokens-greedy": 2, "tokens-long": 404}.items():
         text = Transcript(probe="p", token_ids=[0] * length, prompt_tokens=1, first=1)
         run.keep_evidence(launch, Evidence(name=name, setup=Setup(), transcripts=[text]))
-    api, check = Api(fake_server("--fault", "wrong-when-long").url, 30), recipe.checks.logits
+    api, check = (
+        SglangClient(fake_server("--fault", "wrong-when-long").url, 30),
+        recipe.checks.logits,
+    )
     server = Server(run.add_launch("baseline", [], {}), api, api.server_info())
-    ArmChecks(run, server, check, None, probe_prompts(check, ServerTokenizer(api.url, 30))).idle()
+    ArmChecks(
+        run, server, check, None, probe_prompts(check, SglangClient(api.url, 30).tokenizer)
+    ).idle()
 
     short, long, *own = run.record.checks
     assert (short.outcome, long.is_unjudged) == ("passed", True)

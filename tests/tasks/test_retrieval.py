@@ -5,7 +5,7 @@ import json
 import pytest
 
 from k3repro.core.check_specs import RetrievalCheck
-from k3repro.tasks.accuracy.client import Completer, Completion
+from k3repro.engines.client import Completion
 from k3repro.tasks.accuracy.retrieval import build_haystack, measure_retrieval
 from tests.doubles.pupil import ByteTokenizer
 
@@ -23,7 +23,7 @@ def lines(form, pairs=PAIRS, between="\n"):
     return between.join(form.format(v=v, c=c, n=n) for n, (v, c) in enumerate(pairs, 1))
 
 
-class Replying(Completer):
+class Replying:
     """Asked for one vault, it gives that vault's code if it `knows` it."""
 
     def __init__(self, text, knows=True, truncated=False):

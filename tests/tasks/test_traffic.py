@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from k3repro.core.errors import BadInput, DownloadError, ServerError
 from k3repro.core.workloads import CellKey, Corpus, Workload
+from k3repro.engines.sglang.client import SglangClient
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.loadgen.random_prompts import prompts_sha256, random_prompts
 from k3repro.tasks.provision.engine import provision_engine
@@ -19,7 +20,6 @@ from k3repro.tasks.traffic.corpus import corpus_passages
 from k3repro.tasks.traffic.material import Material
 from k3repro.tasks.traffic.preparation import prepare_material, tokenised
 from k3repro.tasks.traffic.prompt import shared_starts, traffic_sha256
-from k3repro.tasks.traffic.tokenizer import ServerTokenizer
 from k3repro.weights.model_files import fetch_metadata
 from tests.doubles.corpus import PASSAGES, write_corpus
 
@@ -66,7 +66,7 @@ def url():
 
 @pytest.fixture(scope="module")
 def material(url):
-    return Material(1000, tokenised(PASSAGES, ServerTokenizer(url, 30)))
+    return Material(1000, tokenised(PASSAGES, SglangClient(url, 30).tokenizer))
 
 
 def cell(material, streams=8, count=None, **keys):
@@ -171,9 +171,9 @@ def test_shared_starts_are_exact(rows):
 
 
 def test_a_server_keeps_special_spellings_as_text_or_says_what_to_do(url):
-    assert ServerTokenizer(url, 30).encode(["a<|end|>b"]) == [list(b"a<|end|>b")]
+    assert SglangClient(url, 30).tokenizer.encode(["a<|end|>b"]) == [list(b"a<|end|>b")]
     with pytest.raises(ServerError, match="prompts: random"):
-        ServerTokenizer(f"{url}/old", 30).encode(["a"])
+        SglangClient(f"{url}/old", 30).tokenizer.encode(["a"])
 
 
 def test_lengths_that_text_cannot_serve(url, toy, tmp_path, progress):

@@ -17,6 +17,7 @@ from k3repro.analysis.verdicts.tables import verdict_notes, verdict_table
 from k3repro.core.inert import inert
 from k3repro.core.record_base import Outcome
 from k3repro.core.records import RunRecord
+from k3repro.engines.registry import engine_kind
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def setting(run: RunRecord) -> str:
         hardware = f"{machine.nodes[0].cpu_cores} cores of {machine.nodes[0].cpu_model}"
     if len(machine.nodes) > 1:
         hardware += f", on {len(machine.nodes)} nodes"
-    engine = f", SGLang {run.engine.installed.get('sglang', 'unknown')}" if run.engine else ""
+    engine = f", {engine_kind(run.recipe.environment).named(run.engine)}" if run.engine else ""
     return f"{run.recipe.name}: {run.recipe.model.name} on {hardware}{engine}"
 
 

@@ -92,7 +92,7 @@ def bench(as_json: bool, **given: Any) -> int:
 
 def _order(given: dict[str, Any]) -> "BenchOrder":
     from k3repro.core.workloads import Sampling, Slo, Workload
-    from k3repro.loadgen.address import parse_address
+    from k3repro.engines.registry import parse_address
     from k3repro.tasks.benchmark.standalone_requests import BenchOrder, api_in
 
     rate, streams = given["rate"], given["concurrency"] or _STREAMS

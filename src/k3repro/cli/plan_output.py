@@ -62,7 +62,9 @@ def _print_memory(plan: Plan) -> None:
         for label in labels
     ]
     rows.append(["tokens in the cache", *(f"{memory.cache_tokens:,}" for memory in plans.values())])
-    print_table(Table("Memory of one GPU in GiB, as SGLang would share it out", ["", *plans], rows))
+    print_table(
+        Table("Memory of one GPU in GiB, as the engine would share it out", ["", *plans], rows)
+    )
     lines = [
         f"{arm}: the draft's weights are not counted, as it has no size_bytes."
         for arm, memory in plans.items()

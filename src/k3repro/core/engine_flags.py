@@ -16,7 +16,7 @@ DEFAULT_ENGINE = "sglang"
 
 Scalar = bool | int | float | str
 Flags = dict[str, Scalar | list[Scalar]]
-"""An engine's options without their dashes. `true` passes a bare flag, and `false` leaves it out."""
+"""An engine's options without their dashes. `true` passes a bare flag and `false` leaves it out."""
 Parallelism = Literal["tp-size", "pp-size", "dp-size", "dcp-size", "ep-size"]
 """As a file of claims names them."""
 

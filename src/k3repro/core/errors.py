@@ -57,6 +57,22 @@ class Stalled(ServerError):
     ending = "stalled"
 
 
+class Refused(ServerError):
+    """The server answered with an HTTP status other than 200."""
+
+    def __init__(self, message: str, status: int | None = None, body: str = "") -> None:
+        super().__init__(message)
+        self.status, self.body = status, body
+
+
+class Unreachable(ServerError):
+    """No connection could be made."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
 class SettingsAtFault(InfrastructureError):
     """The run would fail again as it is. The remedy changes it, so it takes a new run."""
 

@@ -1,14 +1,13 @@
-"""A server's URL, with or without `/v1` or an API's whole path."""
+"""A server's URL, which may end in the path of an API."""
 
 import re
 import ssl
+from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
 from k3repro.core.errors import BadInput
 from k3repro.core.tls import tls_context
-
-_API_PATH = re.compile(r"(/generate|(/v1)?(/chat)?/completions|/v1(/models)?)$")
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,8 @@ class Address:
         return f"{'https' if self.secure else 'http'}://{self.authority}{self.root}"
 
 
-def parse_address(url: str) -> Address:
+def split_url(url: str, api_paths: Sequence[str] = ()) -> Address:
+    """The longest of `api_paths` that it ends in is no part of its root."""
     example = "write it like http://127.0.0.1:30000"
     try:
         parts = urlsplit(url.strip())
@@ -54,6 +54,6 @@ def parse_address(url: str) -> Address:
         raise BadInput("the URL holds a user name; put the server's key in K3REPRO_API_KEY instead")
     secure = parts.scheme == "https"
     path = quote(parts.path.rstrip("/"), safe="/%:@")
-    root = _API_PATH.sub("", path)
+    root = min((path.removesuffix(one) for one in api_paths), key=len, default=path)
     query = quote(parts.query, safe="=&%+/:,")
     return Address(secure, host, port or (443 if secure else 80), root, path[len(root) :], query)

@@ -45,6 +45,10 @@ class Tally(ABC):
     def _settle(self, request: Request) -> None:
         """Fill in the counts, and fail unless the answer is whole."""
 
+    def output_ids(self) -> list[int] | None:
+        """None if the server sent none, or they were not kept."""
+        return None
+
     def fail(self, reason: str) -> None:
         """The first reason is the cause."""
         self.error = self.error or " ".join(redact_text(reason[:2000]).split())[:300]
@@ -86,3 +90,5 @@ class Dialect:
 
     path: str
     new_tally: Callable[[], Tally]
+    new_keeping_tally: Callable[[], Tally] | None = None
+    """One that has `output_ids`, if the API sends them."""

@@ -11,14 +11,13 @@ from dataclasses import replace
 import uvloop
 
 from k3repro.core.cell_records import ClientUsage, RequestRecord
-from k3repro.loadgen.address import parse_address
-from k3repro.loadgen.dialect import Dialect, Request
+from k3repro.loadgen.address import Address
+from k3repro.loadgen.dialect import Dialect, Request, Tally
 from k3repro.loadgen.exchange import HttpExchange
 from k3repro.loadgen.pool import CLIENT_LIMIT, ConnectionPool, allow_connections, most_connections
 from k3repro.loadgen.self_check import SelfCheck, collector
 from k3repro.loadgen.sse import LONGEST_EVENT_BYTES
 from k3repro.loadgen.stalls import StallWatch
-from k3repro.tasks.benchmark.generate import GENERATE, KeptTally
 
 _WATCH_INTERVAL_S = 0.1
 # A cumulative event repeats the whole answer, as text and as ids.
@@ -35,7 +34,8 @@ class Load:
 
     def __init__(
         self,
-        url: str,
+        address: Address,
+        dialect: Dialect,
         requests: Sequence[Request],
         concurrency: int | None,
         stall_timeout_s: float,
@@ -43,18 +43,18 @@ class Load:
         *,
         deadline_s: float | None = None,
         keep_output: bool = False,
-        dialect: Dialect = GENERATE,
     ) -> None:
         self.records: list[RequestRecord] = []
         self.stalled = self.timed_out = False
         self.usage = ClientUsage(0, 0, 0)
         self.outputs: dict[int, list[int]] = {}
-        """With `keep_output`, the token ids of each `/generate` answer that succeeded."""
+        """With `keep_output`, the token ids of each answer that succeeded, if it has any."""
         self._conversations = _conversations(requests)
         self._concurrency, self._deadline_s = concurrency, deadline_s
-        self._new_tally = KeptTally if keep_output and dialect is GENERATE else dialect.new_tally
-        self._kept: dict[int, KeptTally] = {}
-        self._pool = ConnectionPool(parse_address(url), dialect.path, key, self._clock)
+        keeping = dialect.new_keeping_tally if keep_output else None
+        self._new_tally, self._keeps = keeping or dialect.new_tally, keeping is not None
+        self._kept: dict[int, Tally] = {}
+        self._pool = ConnectionPool(address, dialect.path, key, self._clock)
         self._most_open = most_connections()
         self._watch = StallWatch(stall_timeout_s)
         self._stop = threading.Event()
@@ -79,6 +79,10 @@ class Load:
             if ids := answer.output_ids():
                 self.outputs[index] = ids
         return sorted(self.records, key=lambda record: record.request_index)
+
+    @property
+    def found_no_server(self) -> bool:
+        return 0 < len(self.records) <= self._pool.unreached
 
     def stop(self) -> None:
         """From any thread. Requests in flight are dropped, and get no record."""
@@ -151,7 +155,7 @@ class Load:
         finally:
             self._watch.remove(exchange)
         record = answer.record(index, request, exchange.sent_s, ended_s)
-        if record.ok and isinstance(answer, KeptTally):
+        if record.ok and self._keeps:
             self._kept[index] = answer
         return record
 

@@ -30,6 +30,8 @@ class ConnectionPool:
         self._idle: list[asyncio.Transport] = []
         self._hosts: list[str] = []
         self._unresolved = OSError()
+        self.unreached = 0
+        """How many requests found no server."""
         try:
             found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
             self._hosts = list(dict.fromkeys(str(entry[4][0]) for entry in found))
@@ -86,7 +88,7 @@ class ConnectionPool:
 
     async def _connect(self, exchange: HttpExchange) -> asyncio.Transport | None:
         """A name may have several addresses. The one that answered is tried first from then on."""
-        reason = _why(self._unresolved)
+        failure = self._unresolved
         for host in self._hosts:
             try:
                 transport, _ = await asyncio.get_running_loop().create_connection(
@@ -97,17 +99,15 @@ class ConnectionPool:
                     server_hostname=self._address.host if self._tls else None,
                 )
             except OSError as error:
-                reason = _why(error)
+                failure = error
                 continue
             self._hosts = [host, *(other for other in self._hosts if other != host)]
             return transport
-        exchange.abandon(reason)
+        is_own = failure.errno in _CLIENT_ERRORS
+        self.unreached += not is_own
+        cause = failure.strerror or str(failure) or type(failure).__name__
+        exchange.abandon(f"{CLIENT_LIMIT if is_own else NO_CONNECTION}: {cause}")
         return None
-
-
-def _why(error: OSError) -> str:
-    cause = CLIENT_LIMIT if error.errno in _CLIENT_ERRORS else NO_CONNECTION
-    return f"{cause}: {error.strerror or str(error) or type(error).__name__}"
 
 
 def most_connections() -> int:

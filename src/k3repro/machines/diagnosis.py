@@ -4,34 +4,45 @@ import math
 import re
 import signal
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from k3repro.core.secrets import redact_text
-from k3repro.machines.known_failures import KnownFailure, known_failures
+from k3repro.machines.known_failures import KnownFailure
 
 # A fix of ours raises `Refusal`.
 _EXCEPTION = re.compile(r"(\w+\.)*\w*(Error|Exception|Exit|Refusal)(:|$)")
 # What no process outlives, and Python does not report as an exception.
-_FATAL = re.compile(
-    r": error: |Fatal Python error|crashed with exit code|terminated with exception: |^what\(\): "
-    r"|^(CUDA|HIP) error\b|[Aa]borting with error|fail to call .* ---> \[HIP error\]"
-)
+_FATAL = re.compile(r": error: |Fatal Python error|^what\(\): ")
 _OF_A_TOOL = ": error: "
-# SGLang says this before the traceback of an exception that ends it.
-_ENDING = " hit an exception: "
-# An exception before such a line was caught, as that of a client that hangs up is.
-_WORKING = re.compile(r"(Prefill|Decode) batch|Load weight (begin|end)|Capture .*graph (begin|end)")
-# Any error before this line was one that the server survived.
-_READY = "The server is fired up"
-# What SGLang ("[time TP3] "), torch ("[rank3]: ") and srun ("1: ") put before a line.
+# What an engine ("[time TP3] "), torch ("[rank3]: ") and srun ("1: ") put before a line.
 _PREFIX = re.compile(r"(\d+: |\[[^\]]*\]:?|\s|\x1b\[[\d;]*[A-Za-z])*")
-_HARMLESS = re.compile(r"Ignore import error|server_args=")
+_NEVER = re.compile("(?!)")
 _LONGEST_LINE = 2000
 _SHOWN_WIDTH = 600
 _SHOWN_LINES = 6
+
+
+@dataclass(frozen=True)
+class LogSigns:
+    """What one program's lines mean. Each pattern is searched for in a line without its prefix."""
+
+    failures: Callable[[], Sequence[KnownFailure]] = tuple
+    fatal: re.Pattern[str] = _NEVER
+    ending: re.Pattern[str] = _NEVER
+    """It comes before the traceback of an exception that ends the program."""
+    working: re.Pattern[str] = _NEVER
+    """An exception before it was caught, as that of a client that hangs up is."""
+    ready: re.Pattern[str] = _NEVER
+    """Any error before it was one that the program survived."""
+    kills_itself: re.Pattern[str] = _NEVER
+    harmless: re.Pattern[str] = _NEVER
+    """It begins a line that only looks like an error."""
+
+
+OF_ANY_PROGRAM = LogSigns()
 
 
 @dataclass(frozen=True)
@@ -79,42 +90,31 @@ class Diagnosis:
     def of_exit(self, status: int) -> str:
         """A sentence's end, such as `exited with status 1: RuntimeError: ...`."""
         cause = f"{describe_status(status)}: {self}"
-        # The kernel's OOM killer gives its victim no chance to write a line. SGLang says when it
-        # kills itself, as it does after a worker's error.
+        # The kernel's OOM killer gives its victim no chance to write a line. An engine says when
+        # it kills itself, as it does after a worker's error.
         if status - 128 == signal.SIGKILL and not (self.killed_itself or self.failure):
             cause += "\nIf nobody killed it, the host ran out of memory: `dmesg -T` shows that."
         return cause
 
 
-def diagnose(log_path: Path) -> Diagnosis:
+def diagnose(log_path: Path, signs: LogSigns = OF_ANY_PROGRAM) -> Diagnosis:
     """One pass, which keeps only a few lines. A log that cannot be read shows nothing."""
-    reading = _Reading()
+    reading = _Reading(signs)
     for line in _lines(log_path):
-        if _READY in line:
-            reading = _Reading()
+        if signs.harmless.match(line):
+            continue
+        if signs.ready.search(line):
+            reading = _Reading(signs)
         else:
             reading.take(line)
     return reading.diagnosis()
 
 
-def cause_of_exit(status: int, log_path: Path) -> str:
-    return diagnose(log_path).of_exit(status)
-
-
-def cause_in_log(log_path: Path) -> str:
-    return str(diagnose(log_path))
-
-
-def known_failure(log_path: Path) -> str | None:
-    """The line that shows a known failure, and what it means. A server may hang after it."""
-    diagnosis = diagnose(log_path)
-    return str(diagnosis) if diagnosis.failure else None
-
-
 class _Reading:
     """The first error is the cause. Those that follow come from processes losing their peer."""
 
-    def __init__(self) -> None:
+    def __init__(self, signs: LogSigns) -> None:
+        self._signs = signs
         self._first_error: str | None = None
         self._known: tuple[KnownFailure, str] | None = None
         self._killed_itself = False
@@ -128,23 +128,23 @@ class _Reading:
     def take(self, line: str) -> None:
         self._count += 1
         self._last_lines.append(line)
-        self._killed_itself |= "kill_process_tree called" in line
-        # Once SGLang kills its own processes, their deaths say nothing of the cause.
+        self._killed_itself |= bool(self._signs.kills_itself.search(line))
+        # Once it kills its own processes, their deaths say nothing of the cause.
         if (self._known and self._known[0].role == "cause") or (
             self._killed_itself and self._first_error
         ):
             return
         failure = self._recognise(line)
-        is_fatal = bool(failure or _FATAL.search(line))
+        is_fatal = bool(failure or _FATAL.search(line) or self._signs.fatal.search(line))
         if is_fatal or _EXCEPTION.match(line):
             self._note_error(line, failure)
             if is_fatal and not (failure.role == "echo" if failure else _OF_A_TOOL in line):
                 self._may_recover = False
-        elif _ENDING in line:
+        elif self._signs.ending.search(line):
             if self._may_recover and not self._known:
                 self._first_error = None
             self._may_recover = False
-        elif self._may_recover and _WORKING.match(line):
+        elif self._may_recover and self._signs.working.search(line):
             self._first_error = self._known = None
 
     def diagnosis(self) -> Diagnosis:
@@ -167,7 +167,7 @@ class _Reading:
         self._first_error = self._first_error or line
 
     def _recognise(self, line: str) -> KnownFailure | None:
-        for index, failure in enumerate(known_failures()):
+        for index, failure in enumerate(self._signs.failures()):
             if failure.after:
                 if failure.after.search(line):
                     self._armed_at[index] = self._count
@@ -188,7 +188,7 @@ def _lines(log_path: Path) -> Iterator[str]:
         while piece := file.readline(_LONGEST_LINE):
             if begins_line:
                 line = _PREFIX.sub("", piece, count=1).rstrip()
-                if line and not _HARMLESS.match(line):
+                if line:
                     yield line
             begins_line = piece.endswith("\n")
 

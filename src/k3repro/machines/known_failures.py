@@ -1,12 +1,9 @@
 """The failures that k3repro knows by their line in a log, and what may be changed for each."""
 
-import functools
 import re
-from importlib import resources
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
-from ruamel.yaml import YAML
 
 from k3repro.core.engine_flags import Scalar
 from k3repro.core.specs import FixName, Vendor
@@ -25,7 +22,7 @@ class Move(_Entry):
     """Steps and factors, in the order in which they are tried."""
     within: tuple[float, float]
     if_unset: float | None = None
-    """A value on the right side of every default that SGLang may have chosen."""
+    """A value on the right side of every default that the engine may have chosen."""
     to: str
 
 
@@ -68,7 +65,7 @@ Change = Move | Swap | Put | AddFix | SwitchEnvironment | DerivedChange
 
 
 class KnownFailure(_Entry):
-    """An entry of known_failures.yaml, whose head explains the fields."""
+    """An entry of an engine's known_failures.yaml, whose head explains the fields."""
 
     name: str
     line: re.Pattern[str]
@@ -80,9 +77,3 @@ class KnownFailure(_Entry):
     memory: bool = False
     advice: str
     changes: tuple[Change, ...] = ()
-
-
-@functools.cache
-def known_failures() -> list[KnownFailure]:
-    text = resources.files(__package__).joinpath("known_failures.yaml").read_text()
-    return [KnownFailure.model_validate(entry) for entry in YAML(typ="safe").load(text)]

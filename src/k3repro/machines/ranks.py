@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from k3repro.machines.diagnosis import Diagnosis, describe_status, diagnose
+from k3repro.machines.diagnosis import Diagnosis, LogSigns, describe_status, diagnose
 from k3repro.machines.supervised import Command, Process, last_log_line, supervised
 
 _WATCH_INTERVAL_S = 0.1
@@ -13,10 +13,14 @@ _WATCH_INTERVAL_S = 0.1
 
 class Ranks:
     def __init__(
-        self, processes: Sequence[Process], abandoned: threading.Event | None = None
+        self,
+        processes: Sequence[Process],
+        signs: LogSigns,
+        abandoned: threading.Event | None = None,
     ) -> None:
         """Another thread may set `abandoned`, which ends them all."""
         self._processes, self._abandoned = processes, abandoned or threading.Event()
+        self._signs = signs
         self._dead: list[tuple[int, int]] = []
         self._died, self._closing = threading.Event(), threading.Event()
 
@@ -25,7 +29,7 @@ class Ranks:
         return [process.log_path for process in self._processes]
 
     def progress(self) -> str:
-        return last_log_line(self.log_paths[0])
+        return last_log_line(self.log_paths[0], ignored=self._signs.harmless)
 
     def has_logged(self, text: bytes) -> bool:
         return text in self.log_paths[0].read_bytes()
@@ -41,7 +45,7 @@ class Ranks:
 
         The node that exits first may only have lost its peer, so every node's log is read.
         """
-        found, statuses = list(map(diagnose, self.log_paths)), dict(self._dead)
+        found, statuses = [diagnose(path, self._signs) for path in self.log_paths], dict(self._dead)
         suspects = [
             rank
             for rank, diagnosis in enumerate(found)
@@ -79,6 +83,7 @@ def running_ranks(
     commands: Sequence[Command],
     log_paths: Sequence[Path],
     machine_lock: int,
+    signs: LogSigns,
     abandoned: threading.Event | None = None,
 ) -> Iterator[Ranks]:
     with ExitStack() as stack:
@@ -87,6 +92,7 @@ def running_ranks(
                 stack.enter_context(supervised(command, path, holding=[machine_lock]))
                 for command, path in zip(commands, log_paths, strict=True)
             ],
+            signs,
             abandoned,
         )
         stack.callback(ranks.stop)  # All at once, before each is waited for.

@@ -20,9 +20,7 @@ from k3repro.machines.keeper import HIDDEN_VARIABLE
 _KEEPER = Path(__file__).with_name("keeper.py")
 _KILL_WAIT_S = 120
 _TAIL_BYTES = 256 * 1024
-_CHATTER = re.compile(
-    r"Warning: |server_args=|warnings\.warn|Ignore import error|HTTP/1\.1\"|^\s+\S+\("
-)
+_CHATTER = re.compile(r"Warning: |warnings\.warn|HTTP/1\.1\"|^\s+\S+\(")
 
 
 @dataclass(frozen=True)
@@ -121,9 +119,9 @@ def log_tail(path: Path) -> list[str]:
     return [line.rstrip() for line in redact_text(text).splitlines() if line.strip()]
 
 
-def last_log_line(path: Path, width: int = 120) -> str:
+def last_log_line(path: Path, width: int = 120, ignored: re.Pattern[str] = _CHATTER) -> str:
     """What a process is doing now, without its time stamp."""
-    lines = [line for line in log_tail(path) if not _CHATTER.search(line)]
+    lines = [line for line in log_tail(path) if not (_CHATTER.search(line) or ignored.search(line))]
     return re.sub(r"^\[[\d: -]+\] ", "", lines[-1].strip())[:width] if lines else ""
 
 

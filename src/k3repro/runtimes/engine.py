@@ -4,14 +4,18 @@ import json
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from k3repro.core.errors import InfrastructureError
 from k3repro.core.progress import step
+from k3repro.core.records import EngineRecord
+from k3repro.core.secrets import is_credential, redact_text
 from k3repro.core.specs import Environment
-from k3repro.core.withheld import is_withheld, real_variables
-from k3repro.machines.diagnosis import cause_of_exit
+from k3repro.core.withheld import is_withheld, real_variables, was_passed
+from k3repro.environments.loading.packages import normalised
+from k3repro.machines.diagnosis import OF_ANY_PROGRAM, LogSigns, diagnose
 from k3repro.machines.folders import scratch_folder
 from k3repro.machines.nodes import Node
 from k3repro.machines.supervised import Command, last_log_line, run_to_end
@@ -39,6 +43,12 @@ class Engine:
     plugin: Plugin
     nodes: Sequence[Node] = (Node(),)
     """Jobs run on the first."""
+    signs: LogSigns = OF_ANY_PROGRAM
+
+    @cached_property
+    def built(self) -> EngineRecord:
+        """What is really there. It is read once, by a job on each node."""
+        return inspect_engine(self)
 
     @property
     def is_installed(self) -> bool:
@@ -89,13 +99,46 @@ class Engine:
                 writes=[scratch, *writes],
                 uses_gpus=uses_gpus,
             )
-            with step(title, lambda: last_log_line(log_path)):
+            with step(title, lambda: last_log_line(log_path, ignored=self.signs.harmless)):
                 status = run_to_end(
                     self.nodes[0].place(command), log_path, timeout_s=_JOB_TIMEOUT_S
                 )
             if (
                 status != 0 or answer not in scratch.iterdir()
             ):  # Listing it refreshes an NFS client.
-                cause = cause_of_exit(status, log_path)
+                cause = diagnose(log_path, self.signs).of_exit(status)
                 raise InfrastructureError(f"the engine's {job} job {cause}")
             return json.loads(answer.read_text())
+
+
+def inspect_engine(engine: Engine) -> EngineRecord:
+    """What is really there, which must be the same on every node."""
+    first, *others = (_inspect(replace(engine, nodes=[node])) for node in engine.nodes)
+    for node, other in zip(engine.nodes[1:], others, strict=True):
+        if (other.installed, other.versions) != (first.installed, first.versions):
+            raise InfrastructureError(
+                f"nodes {engine.nodes[0].name} and {node.name} have different engines; "
+                "install the same one on both"
+            )
+    return first
+
+
+def _inspect(engine: Engine) -> EngineRecord:
+    where = f" on {engine.nodes[0].name}" if engine.nodes[0].name else ""
+    found = engine.call("inventory", f"Reading what is in {engine.environment.name}{where}")
+    pins = engine.runtime.pins()
+    return EngineRecord(
+        runtime=engine.environment.runtime,
+        python=found["python"],
+        plugin_sha256=engine.plugin.sha256,
+        installed={normalised(name): pin for name, pin in sorted(found["packages"].items())},
+        locked=pins.packages,
+        image=pins.image,
+        versions=found["versions"],
+        variables={
+            name: redact_text(value)
+            for name, value in found["variables"].items()
+            if not is_credential(name, value) and not was_passed(name)
+        },
+        unverified=pins.unverified,
+    )

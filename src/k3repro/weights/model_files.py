@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import JsonValue
 
@@ -18,6 +18,13 @@ from k3repro.weights import generated, hub, hub_cache, shards
 from k3repro.weights.hashes import hash_files
 
 _VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "tiktoken.model", "vocab.json")
+
+
+class Models(NamedTuple):
+    """All that a recipe serves."""
+
+    target: WeightsRecord
+    draft: WeightsRecord | None = None
 
 
 def fetch_weights(model: Model, *, tokenizer: bool = True) -> WeightsRecord:

@@ -8,7 +8,7 @@ from k3repro.analysis.report.subject import Subject
 from k3repro.analysis.table import Table
 from k3repro.core.errors import BadInput
 from k3repro.engines.memory import MemoryPlan
-from k3repro.engines.sglang.memory.plan import compare_hardware, plan_memory
+from k3repro.engines.registry import memory_of
 from k3repro.environments.loading.loader import load_hardware
 
 _PUBLISHED_GPUS = ("mi355x", "b300", "b200")
@@ -19,9 +19,10 @@ def memory_blocks(subject: Subject) -> Iterator[Block]:
     one_node: dict[str, MemoryPlan] = {}
     for run in subject.runs:
         recipe = run.served_recipe
+        memory = memory_of(recipe)
         try:
-            plans = {arm: plan for arm in recipe.arm_order if (plan := plan_memory(recipe, arm))}
-        except BadInput as error:  # SGLang takes flags in forms that the plan does not.
+            plans = {arm: plan for arm in recipe.arm_order if (plan := memory.plan(arm))}
+        except BadInput as error:  # An engine takes flags in forms that the plan does not.
             yield f"{subject.name(run)}: its memory cannot be planned: {error}"
             continue
         own |= {f"{subject.name(run)}, {arm}": plan for arm, plan in plans.items()}
@@ -29,7 +30,7 @@ def memory_blocks(subject: Subject) -> Iterator[Block]:
             yield f"{subject.name(run)}: a plan takes a GPU and a model of Kimi K3's family."
         elif not one_node:
             gpus = [load_hardware(name) for name in _PUBLISHED_GPUS]
-            compared = compare_hardware(recipe, recipe.arm_order[-1], gpus)
+            compared = memory.on_one_node_of(recipe.arm_order[-1], gpus)
             one_node = {f"8 x {gpu.accelerator}": plan for gpu, plan in compared}
     if own:
         groups = {"Each arm, as its flags set it up": own, "One request on one node": one_node}

@@ -1,11 +1,20 @@
-"""The server's own figures, from the lines that its scheduler logs."""
+"""What SGLang's log says: how it fares, how it fails, and its scheduler's own figures."""
 
+import functools
 import re
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 
+from ruamel.yaml import YAML
+
 from k3repro.core.cell_records import ServerMetrics
+from k3repro.engines.base import Fallback
+from k3repro.machines.diagnosis import LogSigns
+from k3repro.machines.known_failures import KnownFailure
+
+LOAD_BEGAN = b"Load weight begin"
 
 # It logs every prefill batch, and every fortieth decode step.
 _BATCH = re.compile(
@@ -15,6 +24,36 @@ _BATCH = re.compile(
 _CACHE_USE = re.compile(r", (?:full )?token usage: (\d+\.\d+)")
 _RETRACTED = re.compile(r"KV cache pool is full\. Retract requests\. #retracted_reqs: (\d+)")
 _RANK = re.compile(r"\[[\d:. -]+?( DP\d+)?((?: [A-Z_]+\d+)*)\]")
+
+
+@functools.cache
+def known_failures() -> list[KnownFailure]:
+    return list(map(KnownFailure.model_validate, _entries("known_failures.yaml")))
+
+
+@functools.cache
+def known_fallbacks() -> list[Fallback]:
+    return list(map(Fallback.model_validate, _entries("fallbacks.yaml")))
+
+
+def _entries(name: str) -> list[object]:
+    return list(YAML(typ="safe").load(Path(__file__).with_name(name)))
+
+
+SIGNS = LogSigns(
+    failures=known_failures,
+    fatal=re.compile(
+        r"crashed with exit code|terminated with exception: |^(CUDA|HIP) error\b"
+        r"|[Aa]borting with error|fail to call .* ---> \[HIP error\]"
+    ),
+    ending=re.compile(" hit an exception: "),
+    working=re.compile(
+        r"^((Prefill|Decode) batch|Load weight (begin|end)|Capture .*graph (begin|end))"
+    ),
+    ready=re.compile("The server is fired up"),
+    kills_itself=re.compile("kill_process_tree called"),
+    harmless=re.compile("Ignore import error|server_args="),
+)
 
 
 @dataclass(frozen=True)

@@ -1,51 +1,15 @@
 """The SGLang command line and environment for one rank of one arm."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-
 from k3repro.core.engine_flags import Flags
 from k3repro.core.secrets import REDACTED
 from k3repro.core.specs import Recipe
+from k3repro.engines.base import Placement, Rank, report_folder
+from k3repro.engines.sglang.flags import RENDEZVOUS_VARIABLE
 from k3repro.machines.ports import LOOPBACK
 from k3repro.machines.supervised import Command
 from k3repro.runtimes.engine import Engine
 from k3repro.runtimes.plugin import PACKAGE
 from k3repro.weights.model_view import folders_to_read, view_of
-
-DEFAULT_PORT = 30_000
-
-
-@dataclass(frozen=True)
-class Placement:
-    """What differs between two launches of the same arm, and decides no result."""
-
-    model_path: Path
-    draft_path: Path | None
-    served_name: str
-    nccl_port: int
-    rendezvous: str
-    """`address:port` on rank 0, where the ranks of several nodes meet."""
-    scratch: Path | None = None
-    plugin_env: Mapping[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Rank:
-    """One node's share of a launch."""
-
-    number: int
-    port: int
-    interface: str | None = None
-    address: str | None = None
-
-
-def example_placement(
-    recipe: Recipe, folders: Sequence[Path], address: str = LOOPBACK
-) -> Placement:
-    """For a command that k3repro shows or checks, and does not start. One folder for each model."""
-    draft = folders[1] if len(folders) > 1 else None
-    return Placement(folders[0], draft, recipe.model.name, DEFAULT_PORT + 1, f"{address}:20000")
 
 
 def server_command(
@@ -105,15 +69,11 @@ def server_env(recipe: Recipe, arm: str, placement: Placement, rank: Rank) -> di
         # Never on a GPU: AITER's all-reduce needs a TCP store, and SGLang would serve without it.
         if recipe.environment.vendor == "cpu" and placement.scratch:
             rendezvous = f"file://{placement.scratch / 'rendezvous'}"
-            env["SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE"] = rendezvous
+            env[RENDEZVOUS_VARIABLE] = rendezvous
     env |= {**recipe.settings(arm).env, **placement.plugin_env}
     if placement.scratch:
         env["K3REPRO_REPORT_DIR"] = str(report_folder(placement.scratch, rank.number))
     return env
-
-
-def report_folder(scratch: Path, rank: int) -> Path:
-    return scratch / f"rank-{rank}"
 
 
 def as_arguments(flags: Flags) -> list[str]:

@@ -10,15 +10,10 @@ from typing import Literal, assert_never
 from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.specs import Recipe, Settings
 from k3repro.engines.memory import Lack
-from k3repro.engines.sglang.flags import context_needed
-from k3repro.engines.sglang.memory.concerns import memory_concerns
-from k3repro.engines.sglang.memory.plan import plan_memory
+from k3repro.engines.registry import engine_kind, memory_of
 from k3repro.environments.loading.loader import with_overrides
 from k3repro.machines import known_failures as known
 from k3repro.machines.diagnosis import Diagnosis
-
-# They size pools and graphs for a number of requests, so they follow the top concurrency.
-_SIZED_BY_STREAMS = ("max-running-requests", "max-mamba-cache-size", "cuda-graph-max-bs-decode")
 
 _Overrides = list[str]
 
@@ -82,7 +77,8 @@ def _candidates(change: known.Change, recipe: Recipe, arm: str, line: str) -> It
             name = change.environment.get(recipe.environment.vendor)
             if name and name != recipe.environment.name:
                 needed = change.speculating.get(recipe.environment.vendor, {})
-                arms = [a for a in recipe.arms if recipe.speculates(a) and plan_memory(recipe, a)]
+                memory = memory_of(recipe)
+                arms = [a for a in recipe.arms if recipe.speculates(a) and memory.plan(a)]
                 yield [f"environment={name}"] + [
                     _override(("arms", one, "flags", flag), value)
                     for one in arms
@@ -107,7 +103,7 @@ def _moved(move: known.Move, present: object) -> list[float]:
             return []
         values = [round(number + step, 4) for step in move.by]
         values += [int(number * factor) for factor in move.times]
-        if number < 0 and move.if_unset:  # SGLang reads -1 as no limit.
+        if number < 0 and move.if_unset:  # It means no limit.
             values.append(move.if_unset)
     low, high = move.within
     return [int(v) if v == int(v) else v for v in values if low <= v <= high]
@@ -139,7 +135,7 @@ def _without_top_level(recipe: Recipe) -> _Overrides:
     layers: dict[tuple[str, ...], Settings] = {("server",): recipe.server}
     layers |= {("arms", name): arm for name, arm in recipe.arms.items()}
     for path, layer in layers.items():
-        for name in _SIZED_BY_STREAMS:
+        for name in engine_kind(recipe.environment).sized_by_streams:
             if isinstance(value := layer.flags.get(name), int) and value >= top:
                 overrides.append(_override((*path, "flags", name), value * lower // top))
     return overrides
@@ -177,7 +173,7 @@ def _works(recipe: Recipe, changed: Recipe, arm: str) -> bool:
 
 
 def _lacks(recipe: Recipe, arm: str) -> set[Lack]:
-    return {concern.lack for concern in memory_concerns(recipe, arm)}
+    return {concern.lack for concern in memory_of(recipe).concerns(arm)}
 
 
 def _launch(recipe: Recipe, arm: str) -> tuple[object, ...]:
@@ -186,6 +182,6 @@ def _launch(recipe: Recipe, arm: str) -> tuple[object, ...]:
 
 
 def _holds_longest_prompt(recipe: Recipe, arm: str) -> bool:
-    plan = plan_memory(recipe, arm)
-    longest = max(map(context_needed, recipe.workloads.values()))
+    plan = memory_of(recipe).plan(arm)
+    longest = max(map(recipe.flag_rules.context_needed, recipe.workloads.values()))
     return plan is None or (plan.starts and plan.cache_tokens >= longest)

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import pytest
 
+from k3repro.engines.base import Rank, example_placement
+from k3repro.engines.remedies import LaunchFailure, remedies_for
+from k3repro.engines.sglang.command import server_arguments, server_env
+from k3repro.engines.sglang.logs import known_failures
 from k3repro.engines.sglang.memory.concerns import memory_concerns
 from k3repro.engines.sglang.memory.plan import plan_memory
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.machines.diagnosis import Diagnosis
-from k3repro.machines.known_failures import Move, known_failures
-from k3repro.tasks.serve.command import Rank, example_placement, server_arguments, server_env
-from k3repro.tasks.serve.remedies import LaunchFailure, remedies_for
+from k3repro.machines.known_failures import Move
 
 WAFER = ("wafer-mi355x", "wafer-b300", "wafer-b200", "wafer-mi355x-ablation")
 FAILURES = {failure.name: failure for failure in known_failures()}

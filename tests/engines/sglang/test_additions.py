@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from k3repro.engines.base import Rank, example_placement
+from k3repro.engines.sglang.command import server_env
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.runtimes.engine import ENGINE_ENV
-from k3repro.tasks.serve.command import Rank, example_placement, server_env
 
 
 @pytest.mark.parametrize(

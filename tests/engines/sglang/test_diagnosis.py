@@ -3,8 +3,8 @@ import tracemalloc
 
 import pytest
 
-from k3repro.machines.diagnosis import cause_in_log, cause_of_exit, diagnose, known_failure
-from k3repro.machines.known_failures import known_failures
+from k3repro.engines.sglang.logs import SIGNS, known_failures
+from k3repro.machines import diagnosis as logs
 from k3repro.machines.ranks import running_ranks
 from k3repro.machines.supervised import Command
 
@@ -87,6 +87,10 @@ FAILURES = {
 }  # fmt: skip
 
 
+def diagnose(path):
+    return logs.diagnose(path, SIGNS)
+
+
 @pytest.fixture
 def log(tmp_path):
     def write(text):
@@ -107,8 +111,7 @@ def test_a_known_failure_is_named_once_with_its_line(log, prefix, name, text):
     diagnosis = diagnose(path)
     assert diagnosis.explanation.name == name
     assert diagnosis.first_error.endswith(text[-20:])
-    assert cause_in_log(path) == known_failure(path)
-    assert known_failure(path).count(name) == 1
+    assert str(diagnosis).count(name) == 1
 
 
 @pytest.mark.parametrize(
@@ -124,7 +127,7 @@ def test_a_known_failure_is_named_once_with_its_line(log, prefix, name, text):
     ],
 )
 def test_what_only_looks_like_one(log, text):
-    assert known_failure(log(text)) is None
+    assert diagnose(log(text)).failure is None
 
 
 @pytest.mark.parametrize(
@@ -182,10 +185,10 @@ def test_a_secret_in_an_error_is_not_repeated(log):
 
 
 def test_a_silent_kill_points_to_the_kernel(log, tmp_path):
-    assert "dmesg" in cause_of_exit(137, log("loading"))
-    assert "dmesg" not in cause_of_exit(137, log("KeyError: 1\nkill_process_tree called: pid=7"))
-    assert "dmesg" not in cause_of_exit(143, log("loading"))
-    assert known_failure(tmp_path / "absent") is None
+    assert "dmesg" in diagnose(log("loading")).of_exit(137)
+    assert "dmesg" not in diagnose(log("KeyError: 1\nkill_process_tree called: pid=7")).of_exit(137)
+    assert "dmesg" not in diagnose(log("loading")).of_exit(143)
+    assert diagnose(tmp_path / "absent").failure is None
 
 
 @pytest.mark.parametrize(
@@ -198,7 +201,7 @@ def test_a_silent_kill_points_to_the_kernel(log, tmp_path):
 )  # fmt: skip
 def test_the_cause_of_an_exit(tmp_path, status, log, cause):
     (tmp_path / "log").write_text(log)
-    assert cause in cause_of_exit(status, tmp_path / "log")
+    assert cause in diagnose(tmp_path / "log").of_exit(status)
 
 
 @pytest.mark.slow
@@ -209,7 +212,7 @@ def test_the_node_that_exits_first_need_not_hold_the_cause(tmp_path):
     commands = [Command(["/bin/sh", "-c", script], {"PATH": os.defpath}) for script in scripts]
     with (
         (tmp_path / "lock").open("w") as lock,
-        running_ranks(commands, [tmp_path / "0", tmp_path / "1"], lock.fileno()) as ranks,
+        running_ranks(commands, [tmp_path / "0", tmp_path / "1"], lock.fileno(), SIGNS) as ranks,
     ):
         assert ranks.has_died(within_s=60)
         cause, diagnosis = ranks.explain()

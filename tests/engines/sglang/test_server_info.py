@@ -1,6 +1,6 @@
 import pytest
 
-from k3repro.tasks.serve.server import Server
+from k3repro.engines.sglang.server_info import resolved
 
 
 @pytest.mark.parametrize(
@@ -16,4 +16,4 @@ from k3repro.tasks.serve.server import Server
 )
 def test_a_sharded_cache_is_counted_once(version, reported):
     info = {"version": version, "dcp_size": 8, "max_total_num_tokens": reported}
-    assert Server(None, None, info).token_capacity == 8000
+    assert resolved(info).token_capacity == 8000

@@ -4,17 +4,6 @@ Nothing belongs here that changes which code serves a request on a GPU. docs/lau
 each one's effect was read.
 """
 
-from dataclasses import dataclass
-
-
-@dataclass(frozen=True)
-class Addition:
-    name: str
-    """A flag with its dashes, or a variable."""
-    value: str
-    reason: str
-
-
 _RANKS = "joins the nodes' ranks, as upstream's command does"
 _TRANSPORT = "NCCL logs, as it starts, whether it reaches the other nodes by RDMA or by TCP"
 _NO_DUMPS = "a crashed server would linger for a minute to write dumps"

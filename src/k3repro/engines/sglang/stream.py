@@ -12,14 +12,19 @@ from k3repro.loadgen.dialect import CUT, Dialect, Request, Tally
 PATH = "/generate"
 
 
-def encode_request(token_ids: list[int], output_tokens: int, sampling: Sampling) -> Request:
-    parameters = {
+def sampling_parameters(output_tokens: int, sampling: Sampling) -> dict[str, object]:
+    """All are given, or the model's generation_config.json could supply one."""
+    return {
         "max_new_tokens": output_tokens,
         "temperature": sampling.temperature,
         "top_p": sampling.top_p,
         "top_k": sampling.top_k or -1,
         "ignore_eos": sampling.ignore_eos,
     }
+
+
+def encode_request(token_ids: list[int], output_tokens: int, sampling: Sampling) -> Request:
+    parameters = sampling_parameters(output_tokens, sampling)
     body = {"input_ids": token_ids, "sampling_params": parameters, "stream": True}
     return Request(len(token_ids), output_tokens, msgspec.json.encode(body))
 
@@ -96,7 +101,6 @@ class KeptTally(GenerateTally):
             self._lists.append(ids)
 
     def output_ids(self) -> list[int] | None:
-        """None if the server sent none."""
         try:
             lists = [msgspec.json.decode(ids, type=list[int]) for ids in self._lists]
         except msgspec.DecodeError:
@@ -104,4 +108,4 @@ class KeptTally(GenerateTally):
         return [token for ids in lists for token in ids] or None
 
 
-GENERATE = Dialect(PATH, GenerateTally)
+GENERATE = Dialect(PATH, GenerateTally, KeptTally)

@@ -1,4 +1,4 @@
-"""What the plugin reported from inside each of a launch's processes."""
+"""k3repro's plugin in SGLang: what a launch loads of it, and what it reports from each process."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from pathlib import Path
 from k3repro.core.errors import ServerError
 from k3repro.core.record_base import Record
 from k3repro.core.records import FixRecord, LaunchRecord, ProbeRecord
-from k3repro.core.specs import FixName
+from k3repro.core.specs import FixName, Recipe
 from k3repro.engines.sglang.flags import simulation_problem
 
 # AITER prints one of these, by its version, when it first runs the kernel. SGLang's own line about
@@ -33,6 +33,14 @@ class _Report(Record):
     scheduler: bool
     variables: list[str]
     fixes: dict[str, _FixReport]
+
+
+def loaded_files(recipe: Recipe) -> list[str]:
+    """Below `environments/engine`. Its jobs run apart from any server, and decide no figure."""
+    fixes = {name.replace("-", "_") for arm in recipe.arms.values() for name in arm.fixes}
+    packages = [f"fixes/{name}" for name in sorted(fixes)]
+    packages += ["cpu"] if recipe.environment.vendor == "cpu" else []
+    return ["__init__.py", "plugin.py", "fixes/*.py", *(f"{one}/**/*.py" for one in packages)]
 
 
 def verdicts_for_server(verdicts: Mapping[FixName, str]) -> dict[str, str]:

@@ -4,8 +4,9 @@ import pytest
 
 from k3repro.core.cell_records import ServerMetrics
 from k3repro.core.records import LaunchRecord
+from k3repro.engines.fallbacks import Recogniser
+from k3repro.engines.sglang.logs import BatchLines, known_fallbacks
 from k3repro.environments.loading.loader import load_recipe
-from k3repro.tasks.serve.fallbacks import Recogniser, known_fallbacks
 from k3repro.tasks.serve.server_log import ServerLog
 from tests.doubles import records
 from tests.support import wait_until
@@ -62,7 +63,7 @@ def server_log(tmp_path):
     def of(*lines, recipe="wafer-mi355x"):
         write(*lines)
         launch = LaunchRecord(number=1, arm="tuned", started_at=records.NOW, command=[], env={})
-        return ServerLog(paths, Recogniser(load_recipe(recipe), launch))
+        return ServerLog(paths, Recogniser(load_recipe(recipe), launch), BatchLines)
 
     def write(*lines, rank=0, prefix=RANK, end="\n"):
         with paths[rank].open("a") as file:

@@ -11,7 +11,7 @@
 # any_weights   It does not depend on the weights' values, so a shakedown that meets it stops a run.
 # memory        It is want of memory, which a heavier load would meet too.
 # advice        True of every recipe.
-# changes       Candidates, the best first. tasks/serve/remedies.py works each out for the failing
+# changes       Candidates, the best first. engines/remedies.py works each out for the failing
 #               arm, and offers it only if it changes that arm's launch and the recipe still fits.
 
 - name: the sampling crash in speculative decoding
