@@ -12,7 +12,7 @@ from k3repro.core.errors import BadInput
 from k3repro.core.matrix import Notify
 from k3repro.core.nightly import EntryOutcome
 from k3repro.core.progress import log
-from k3repro.tasks.provision.threads import within
+from k3repro.core.threads import within
 
 _TIMEOUT_S = 60
 

@@ -19,24 +19,6 @@ class Observation:
     """Every logprob that the server gave there, by token id. NaN stands for a non-finite one."""
 
 
-@dataclass(frozen=True)
-class Distance:
-    positions: int
-    max_logprob_error: float
-    mean_kl: float
-    top1_agreement: float
-
-
-def distance(observations: Sequence[Observation]) -> Distance:
-    count = len(observations)
-    return Distance(
-        positions=count,
-        max_logprob_error=max(map(logprob_error, observations)),
-        mean_kl=sum(map(kl_divergence, observations)) / count,
-        top1_agreement=sum(map(_same_best, observations)) / count,
-    )
-
-
 def logprob_error(observation: Observation) -> float:
     """The largest error among the tokens that either side ranks high.
 
@@ -98,8 +80,3 @@ def _last_listed(observation: Observation) -> float:
     """The server's k-th best logprob. It may also have given one for the token that followed."""
     ranked = sorted(observation.logprobs.values(), reverse=True)
     return ranked[: len(observation.expected.top_ids)][-1]
-
-
-def _same_best(observation: Observation) -> bool:
-    served = observation.logprobs
-    return max(served, key=served.__getitem__, default=None) == observation.expected.top_ids[0]

@@ -15,12 +15,12 @@ from k3repro.core.files import try_lock
 from k3repro.core.matrix import Job
 from k3repro.core.paths import cache_dir, home_dir, lock_dir
 from k3repro.core.progress import format_duration, step
+from k3repro.core.threads import within
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.machines.diagnosis import diagnose
 from k3repro.machines.machine_lock import open_shared_lock
 from k3repro.machines.supervised import Command, last_log_line, log_tail, supervised
 from k3repro.tasks.provision.latest import latest_overrides
-from k3repro.tasks.provision.threads import within
 from k3repro.tasks.run.closing import close_abandoned
 from k3repro.warehouse.folder import RunFolder
 

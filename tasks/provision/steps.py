@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from k3repro.core.specs import Recipe
+from k3repro.core.threads import stopped_by
 from k3repro.machines.site import Site
 from k3repro.runtimes.engine import Engine
 from k3repro.tasks.provision import models
 from k3repro.tasks.provision.engine import provision_engine, require_locked
 from k3repro.tasks.provision.locking import lock_recipe
-from k3repro.tasks.provision.threads import stopped_by
 from k3repro.tasks.retries import download_task
 from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.endpoint import endpoint_record

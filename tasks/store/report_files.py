@@ -17,7 +17,7 @@ from k3repro.core.files import write_atomically
 from k3repro.core.progress import log
 from k3repro.core.records import RunRecord
 from k3repro.environments.loading.price_lists import DEFAULT, price_lists
-from k3repro.tasks.store.choosing import chosen_runs
+from k3repro.tasks.store.selection import select_runs
 from k3repro.warehouse.folder import newest_first, run_folders
 from k3repro.warehouse.nights import read_nights
 
@@ -26,7 +26,7 @@ def reported_runs(
     home: Path, names: Sequence[str], publications: list[Publication]
 ) -> list[RunRecord]:
     """Those that are named, or else the newest, with its peers on other systems."""
-    found = chosen_runs(home, names, publications)
+    found = select_runs(home, names, imported=bool(names), claims=publications)
     if names or not (newest := _newest(home, publications)):
         return found if names else []
     peers = [run for run in found if run.recipe.model.name == newest.recipe.model.name]

@@ -8,7 +8,7 @@ from k3repro.core.records import LaunchRecord
 from k3repro.core.reference import Position, read_reference
 from k3repro.core.specs import Model
 from k3repro.engines.sglang.client import SglangClient
-from k3repro.tasks.check.compare import Observation, distance
+from k3repro.tasks.check.compare import Observation, kl_divergence, logprob_error
 from k3repro.tasks.check.reference import reference_from_file
 from k3repro.tasks.check.suite import not_asked_for
 from tests.doubles import fake_sglang
@@ -83,19 +83,18 @@ def test_a_server_that_gives_no_logprobs_passes_nothing(fake_server):
 def observed(served):
     logprobs = [math.log(0.5), math.log(0.25)]
     position = Position(token_id=1, logprob=logprobs[0], top_ids=[1, 2], top_logprobs=logprobs)
-    return distance([Observation(position, {token: math.log(p) for token, p in served.items()})])
+    return Observation(position, {token: math.log(p) for token, p in served.items()})
 
 
 def test_distance_by_hand():
     swapped = observed({1: 0.25, 2: 0.5})
-    assert swapped.max_logprob_error == pytest.approx(math.log(2))
-    assert swapped.mean_kl == pytest.approx(0.25 * math.log(2))
-    assert swapped.top1_agreement == 0
+    assert logprob_error(swapped) == pytest.approx(math.log(2))
+    assert kl_divergence(swapped) == pytest.approx(0.25 * math.log(2))
 
 
 def test_lists_that_share_no_token_do_not_agree():
-    assert observed({3: 0.5, 4: 0.25}).max_logprob_error == pytest.approx(math.log(2))
-    assert observed({1: 0.5, 3: 0.25}).max_logprob_error == 0  # A tie at the last place.
+    assert logprob_error(observed({3: 0.5, 4: 0.25})) == pytest.approx(math.log(2))
+    assert logprob_error(observed({1: 0.5, 3: 0.25})) == 0  # A tie at the last place.
 
 
 def test_a_reference_for_something_else_is_refused(tmp_path):

@@ -1,6 +1,6 @@
 """These took every server for SGLang, or are no longer used by a run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,11 @@ from k3repro.engines.sglang.client import SglangClient
 from k3repro.engines.sglang.server_info import chunk_tokens, resolved, served_setup
 from k3repro.tasks.accuracy.retrieval import Haystack
 from k3repro.tasks.check import evidence
+from k3repro.tasks.check.compare import (
+    Observation,
+    kl_divergence,
+    logprob_error,
+)
 from k3repro.tasks.check.probes import prompts_of
 from k3repro.tasks.check.scoring import CheckResult
 from k3repro.tasks.check.suite import Suite, not_asked_for
@@ -43,3 +48,26 @@ def check_logits(
     for drawn in Suite(examination, check, launch.arm, launch.number).idle():
         if isinstance(drawn, CheckResult) and drawn.record.name.startswith("logits"):
             yield drawn.record.model_copy(update={"rows_in": None})
+
+
+@dataclass(frozen=True)
+class Distance:
+    positions: int
+    max_logprob_error: float
+    mean_kl: float
+    top1_agreement: float
+
+
+def distance(observations: Sequence[Observation]) -> Distance:
+    count = len(observations)
+    return Distance(
+        positions=count,
+        max_logprob_error=max(map(logprob_error, observations)),
+        mean_kl=sum(map(kl_divergence, observations)) / count,
+        top1_agreement=sum(map(_same_best, observations)) / count,
+    )
+
+
+def _same_best(observation: Observation) -> bool:
+    served = observation.logprobs
+    return max(served, key=served.__getitem__, default=None) == observation.expected.top_ids[0]

@@ -18,9 +18,9 @@ def compare(a: str, b: str, as_json: bool) -> None:
     from k3repro.cli.output import print_json, print_table, print_text
     from k3repro.core.errors import BadInput
     from k3repro.core.paths import home_dir
-    from k3repro.tasks.store.newest import named_or_newest
+    from k3repro.tasks.store.selection import select_runs
 
-    runs = named_or_newest(home_dir(), (a, b), imported=True)
+    runs = select_runs(home_dir(), (a, b), imported=True)
     if len(runs) < 2:
         raise BadInput(f"both name run {runs[0].run_id}; `k3repro list` shows the others")
     # With one of them alone, this compares it with itself, which shows whose fault a failure is.

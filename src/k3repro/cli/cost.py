@@ -61,13 +61,13 @@ def cost(
     from k3repro.core.paths import home_dir
     from k3repro.core.progress import log
     from k3repro.environments.loading.price_lists import comparable_prices
-    from k3repro.tasks.store.newest import named_or_newest
+    from k3repro.tasks.store.selection import select_runs
 
     listed = comparable_prices(home_dir(), price_list, prices, currency)
     if utilisation:
         listed = {n: p.model_copy(update={"utilisation": utilisation}) for n, p in listed.items()}
     publications = load_publications(home_dir())
-    records = named_or_newest(home_dir(), runs, imported)
+    records = select_runs(home_dir(), runs, imported)
     target = CostTarget(ttft_ms, stream_tok_s)
     # Without --against, since a mistake in that is no run's fault.
     records, found = from_usable(

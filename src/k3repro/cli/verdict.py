@@ -47,14 +47,11 @@ def verdict(
     from k3repro.analysis.verdicts.publications import load_publications
     from k3repro.analysis.verdicts.tables import verdict_notes, verdict_table
     from k3repro.cli.output import print_json, print_table, print_text
-    from k3repro.core.errors import BadInput
     from k3repro.core.paths import home_dir
-    from k3repro.tasks.store.choosing import chosen_runs
+    from k3repro.tasks.store.selection import select_runs
 
     publications = load_publications(home_dir(), files)
-    records = chosen_runs(home_dir(), runs, publications, imported)
-    if not imported and (foreign := [run.run_id for run in records if run.origin == "imported"]):
-        raise BadInput(f"run {foreign[0]} is another tool's; add --imported to judge by it")
+    records = select_runs(home_dir(), runs, imported, claims=publications)
     named = bool(runs)
     found = from_usable(
         lambda usable: verdicts(usable, publications, tolerance, imported, named),

@@ -1,17 +1,27 @@
-"""Requests in threads that neither a signal nor the process's exit waits for."""
+"""Work in threads that neither a signal nor the process's exit waits for.
 
+A `ThreadPoolExecutor` is joined on the way out, which would hold Ctrl-C for a whole shard.
+"""
+
+import contextvars
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+
+_CHECK_INTERVAL_S = 0.1
+_check = contextvars.ContextVar[Callable[[], None] | None]("check", default=None)
 
 
 @contextmanager
 def started(jobs: Iterable[Callable[[], _Result]], at_once: int) -> Iterator[list[Future[_Result]]]:
-    """After the block no more jobs begin. Python would join a ThreadPoolExecutor as it exits."""
+    """After the block no more jobs begin."""
     work = [(job, Future[_Result]()) for job in jobs]
     waiting = iter(work)
 
@@ -20,13 +30,60 @@ def started(jobs: Iterable[Callable[[], _Result]], at_once: int) -> Iterator[lis
             if future.set_running_or_notify_cancel():
                 try:
                     future.set_result(job())
-                except Exception as error:
+                except BaseException as error:
                     future.set_exception(error)
 
     try:
         for _ in work[:at_once]:
-            threading.Thread(target=serve, daemon=True).start()
+            context = contextvars.copy_context()
+            threading.Thread(target=context.run, args=(serve,), daemon=True).start()
         yield [future for _, future in work]
     finally:
         for _, future in work:
             future.cancel()
+
+
+def in_parallel(
+    work: Callable[[_Item, threading.Event], _Result],
+    items: Sequence[_Item],
+    workers: int,
+    timeout_s: float | None = None,
+) -> list[_Result]:
+    """Results in order. After an error or a signal, the event tells `work` to give up."""
+    abandoned = threading.Event()
+    try:
+        with started((partial(work, item, abandoned) for item in items), workers) as futures:
+            pending = set(futures)
+            while pending:
+                for future in _next_done(pending, timeout_s):
+                    pending.remove(future)
+                    future.result()
+            return [future.result() for future in futures]
+    finally:
+        abandoned.set()
+
+
+def within(timeout_s: float, work: Callable[[], _Result]) -> _Result:
+    """Raises TimeoutError. An HTTP client's own timeouts cover neither DNS nor a whole exchange."""
+    return in_parallel(lambda call, _: call(), [work], 1, timeout_s)[0]
+
+
+@contextmanager
+def stopped_by(check: Callable[[], None] | None) -> Iterator[None]:
+    """During the block, `in_parallel` ends with whatever `check` raises, as with a signal."""
+    token = _check.set(check)
+    try:
+        yield
+    finally:
+        _check.reset(token)
+
+
+def _next_done(pending: set[Future[_Result]], timeout_s: float | None) -> set[Future[_Result]]:
+    began, check = time.monotonic(), _check.get()
+    while True:
+        if check:
+            check()
+        if done := wait(pending, _CHECK_INTERVAL_S, FIRST_COMPLETED).done:
+            return done
+        if timeout_s is not None and time.monotonic() - began >= timeout_s:
+            raise TimeoutError(f"no answer in {timeout_s:g} s")

@@ -11,7 +11,7 @@ import httpx
 
 from k3repro.core.errors import BadInput, DownloadError
 from k3repro.core.secrets import redact_text
-from k3repro.tasks.provision.threads import within
+from k3repro.core.threads import within
 
 ANSWER_S = 5.0
 LISTING_S = 120.0

@@ -11,7 +11,7 @@ from k3repro.core.errors import InfrastructureError
 from k3repro.core.files import json_sha256, write_atomically
 from k3repro.core.paths import cache_dir
 from k3repro.core.progress import format_size, step
-from k3repro.tasks.provision.threads import in_parallel
+from k3repro.core.threads import in_parallel
 from k3repro.weights.meter import Meter
 
 _CHUNK_BYTES = 4 * 2**20

@@ -19,7 +19,7 @@ from k3repro.core.paths import cache_dir
 from k3repro.core.progress import format_size, log, step
 from k3repro.core.secrets import REDACTED, redact_text
 from k3repro.core.specs import is_commit
-from k3repro.tasks.provision.threads import in_parallel, within
+from k3repro.core.threads import in_parallel, within
 from k3repro.weights import hub_cache, transfer
 from k3repro.weights.meter import Meter
 from k3repro.weights.shards import MODEL_FILES, is_shard

@@ -1,0 +1,42 @@
+"""The runs that a conclusion is drawn from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from k3repro.analysis.conclusions import candidate_runs
+from k3repro.core.claims import Publication
+from k3repro.core.errors import BadInput
+from k3repro.core.records import RunRecord
+from k3repro.tasks.run.closing import close_abandoned
+from k3repro.tasks.store.refresh import current_warehouse
+from k3repro.warehouse.folder import RunFolder, find_run, readable_runs, run_folders
+from k3repro.warehouse.query import reading
+
+_NEWEST = "SELECT run_id FROM newest_runs WHERE origin = 'measured' OR $1 ORDER BY run_id"
+
+
+def select_runs(
+    home: Path,
+    names: Sequence[str],
+    imported: bool = False,
+    *,
+    claims: list[Publication] | None = None,
+) -> list[RunRecord]:
+    """Those that are named, or else the newest of each recipe on each system.
+
+    With `claims`, the newest are those that the claims could be about. Another tool's results
+    count only with `imported`.
+    """
+    if names:
+        close_abandoned(home)
+        runs = [folder.read() for folder in dict.fromkeys(find_run(home, name) for name in names)]
+        if not imported and (foreign := [run for run in runs if run.origin == "imported"]):
+            raise BadInput(f"run {foreign[0].run_id} is another tool's; add --imported to use it")
+        return runs
+    if not run_folders(home):
+        return []
+    with current_warehouse(home) as path, reading(path) as db:
+        if claims is not None:
+            return candidate_runs(home, db, claims, imported)
+        newest = db.execute(_NEWEST, [imported]).fetchall()
+    return list(readable_runs(RunFolder(home / "runs" / run_id) for (run_id,) in newest))
