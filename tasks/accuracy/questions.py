@@ -7,6 +7,7 @@ from k3repro.core.check_records import ACCURACY, PAIRED, RETRIEVAL, CheckRecord
 from k3repro.core.check_work import longest_prompt_tokens
 from k3repro.core.crashes import during
 from k3repro.core.errors import BadInput
+from k3repro.core.reasons import CheckSkip
 from k3repro.core.specs import Recipe
 from k3repro.runtimes.engine import Engine
 from k3repro.tasks.accuracy.exam import Exam, load_exam, measure_accuracy
@@ -46,11 +47,11 @@ def put_questions(run: Run, server: Server, questions: Questions) -> None:
     _pair(run)
     if not (haystack := questions.haystack) or RETRIEVAL in answered:
         return
-    reason = haystack.why_not_held(server.resolved)
-    if reason := reason or _why_settled(run, arm, len(haystack.token_ids)):
-        run.add_check(
-            CheckRecord(arm=arm, launch=launch, name=RETRIEVAL, outcome="skipped", reason=reason)
-        )
+    blank = CheckRecord(arm=arm, launch=launch, name=RETRIEVAL, outcome="skipped")
+    if reason := haystack.why_not_held(server.resolved):
+        run.add_check(blank.skipped(CheckSkip.NO_ROOM, reason))
+    elif reason := _why_settled(run, arm, len(haystack.token_ids)):
+        run.add_check(blank.skipped(CheckSkip.INCONCLUSIVE, reason))
     elif crash := fatal_check(run.record, arm, RETRIEVAL):
         run.fail_check(server.launch, crash, len(haystack.token_ids))
     else:
@@ -103,5 +104,5 @@ def _pair(run: Run) -> None:
         paired = paired_verdict(own, other, check.arm, check.launch)
         if paired.outcome == "passed" and standard.outcome == "failed":
             reason = f"arm {last} failed its own floor, so matching it shows nothing"
-            paired = paired.model_copy(update={"outcome": "skipped", "reason": reason})
+            paired = paired.skipped(CheckSkip.INCONCLUSIVE, reason)
         run.add_check(paired)

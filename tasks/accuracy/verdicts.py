@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from k3repro.core.check_records import ACCURACY, PAIRED, RETRIEVAL, AnswerRecord, CheckRecord
 from k3repro.core.proportions import most_losses, paired_interval, wilson_interval
-from k3repro.core.record_base import Outcome
+from k3repro.core.reasons import CheckSkip
 
 PAIRED_FALSE_ALARM_RATE = 0.001
 
@@ -18,11 +18,11 @@ def accuracy_verdict(answers: Answers, floor: float | None, arm: str, launch: in
     """It fails if the floor lies above the whole interval."""
     record, count = _share(ACCURACY, answers, floor, arm, launch), len(answers)
     if not floor:
-        return _with(record, "skipped", _NO_FLOOR)
+        return _inconclusive(record, _NO_FLOOR)
     if wilson_interval(0, count)[1] >= floor:
-        return _with(record, "skipped", f"{count} questions are too few to fail so low a floor")
+        return _inconclusive(record, f"{count} questions are too few to fail so low a floor")
     if record.high is not None and record.high < floor:
-        return _with(record, "failed", _shortfall(answers, floor))
+        return _failed(record, _shortfall(answers, floor))
     return record
 
 
@@ -30,9 +30,9 @@ def retrieval_verdict(answers: Answers, floor: float | None, arm: str, launch: i
     """Needles are too few for an interval to decide, so the share itself must reach the floor."""
     record = _share(RETRIEVAL, answers, floor, arm, launch)
     if not floor:
-        return _with(record, "skipped", _NO_FLOOR)
+        return _inconclusive(record, _NO_FLOOR)
     if record.observed is not None and record.observed < floor:
-        return _with(record, "failed", _shortfall(answers, floor))
+        return _failed(record, _shortfall(answers, floor))
     return record
 
 
@@ -40,7 +40,7 @@ def paired_verdict(answers: Answers, standard: Answers, arm: str, launch: int) -
     """It fails if, where the two differ, `answers` lose more often than chance would have it."""
     record = CheckRecord(arm=arm, launch=launch, name=PAIRED, outcome="passed")
     if [(a.question, a.expected) for a in answers] != [(a.question, a.expected) for a in standard]:
-        return _with(record, "skipped", "the two arms were not asked the same questions")
+        return _inconclusive(record, "the two arms were not asked the same questions")
     pairs = list(zip(answers, standard, strict=True))
     lost = [own for own, other in pairs if other.correct and not own.correct]
     gained = sum(own.correct and not other.correct for own, other in pairs)
@@ -63,10 +63,10 @@ def paired_verdict(answers: Answers, standard: Answers, arm: str, launch: int) -
             f"of {len(pairs):,} questions it missed {len(lost):,} that the last arm got right, "
             f"and got {gained:,} that it missed; chance allows {allowed:,} of {differing:,}"
         )
-        return _with(record, "failed", reason)
+        return _failed(record, reason)
     to_lose = sum(other.correct for other in standard)
     if most_losses(to_lose, PAIRED_FALSE_ALARM_RATE) == to_lose:
-        return _with(record, "skipped", f"the last arm got {to_lose} right, too few to show a loss")
+        return _inconclusive(record, f"the last arm got {to_lose} right, too few to show a loss")
     return record
 
 
@@ -89,8 +89,12 @@ def _share(name: str, answers: Answers, floor: float | None, arm: str, launch: i
     )
 
 
-def _with(record: CheckRecord, outcome: Outcome, reason: str) -> CheckRecord:
-    return record.model_copy(update={"outcome": outcome, "reason": reason})
+def _inconclusive(record: CheckRecord, reason: str) -> CheckRecord:
+    return record.skipped(CheckSkip.INCONCLUSIVE, reason)
+
+
+def _failed(record: CheckRecord, reason: str) -> CheckRecord:
+    return record.model_copy(update={"outcome": "failed", "reason": reason})
 
 
 def _shortfall(answers: Answers, floor: float) -> str:

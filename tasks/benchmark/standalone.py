@@ -10,7 +10,7 @@ from k3repro.core.cell_row import cell_row
 from k3repro.core.headroom import client_limit
 from k3repro.core.metrics import cell_metrics, dilution
 from k3repro.core.progress import step
-from k3repro.core.records import UNCHECKED
+from k3repro.core.reasons import UNCHECKED
 from k3repro.core.secrets import REDACTED
 from k3repro.core.workloads import CellKey
 from k3repro.engines.json_api import no_server

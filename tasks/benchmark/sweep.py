@@ -7,12 +7,13 @@ from datetime import UTC, datetime
 
 from k3repro.analysis.budget import left_out
 from k3repro.core import agenda
-from k3repro.core.cell_records import CellRecord, RequestRecord, ServerMetrics
+from k3repro.core.cell_records import CellRecord, RequestRecord, ServerMetrics, SkippedCell
 from k3repro.core.crashes import during
 from k3repro.core.errors import ServerError, Stalled
 from k3repro.core.headroom import client_limit
 from k3repro.core.metrics import cell_metrics
 from k3repro.core.progress import log, step
+from k3repro.core.reasons import CellSkip
 from k3repro.core.repetition import repeated_share
 from k3repro.core.telemetry import power_metrics
 from k3repro.core.trust import why_never_trusted
@@ -57,8 +58,8 @@ class Sweep:
     def measure(self, key: CellKey) -> None:
         """Store one cell. One that the server did not outlive is left for its next launch."""
         run = self._run
-        if reason := self._why_not_measure(key):
-            run.skip_cell(key, reason)
+        if skipped := agenda.given_up(run.record, key) or self._not_to_measure(key):
+            run.skip_cell(key, skipped.reason, skipped.kind)
             return
         try:
             with during(cell=key, alone=True):
@@ -70,17 +71,21 @@ class Sweep:
                 except ServerError as error:
                     raise type(error)(f"in cell {key}, {error}") from error
         except _OutOfTime:
-            run.skip_cell(key, left_out(run.recipe))
+            run.skip_cell(key, left_out(run.recipe), CellSkip.BUDGET)
 
-    def _why_not_measure(self, key: CellKey) -> str | None:
-        record = self._run.record
-        return (
-            agenda.why_given_up(record, key)
-            or why_never_trusted(record, key, self._server.launch.number)
-            or self._server.why_not_at_once(self._workload(key), key.concurrency or 1)
-            or self._why_no_prompts(key)
-            or self._run.budget.why_not_measure(record, key)
-        )
+    def _not_to_measure(self, key: CellKey) -> SkippedCell | None:
+        record, server = self._run.record, self._server
+        if reason := why_never_trusted(record, key, server.launch.number):
+            kind = CellSkip.UNTRUSTABLE
+        elif reason := server.why_not_at_once(self._workload(key), key.concurrency or 1):
+            kind = CellSkip.NO_ROOM
+        elif reason := self._why_no_prompts(key):
+            kind = CellSkip.NO_PROMPTS
+        elif reason := self._run.budget.why_not_measure(record, key):
+            kind = CellSkip.BUDGET
+        else:
+            return None
+        return SkippedCell(key=key, reason=reason, kind=kind)
 
     def _why_no_prompts(self, key: CellKey) -> str | None:
         """The listed levels were tried before the load. A climb can outgrow a small vocabulary."""

@@ -10,7 +10,6 @@ from k3repro.core.check_records import (
     GREEDY_LONG,
     PREFILL,
     UNDER_LOAD,
-    UNSCORED,
     CheckRecord,
     Evidence,
 )
@@ -20,6 +19,7 @@ from k3repro.core.errors import DamagedRun
 from k3repro.core.files import json_sha256
 from k3repro.core.owed_checks import owed_under_load, streams_to_check
 from k3repro.core.progress import log, step
+from k3repro.core.reasons import CellSkip, CheckSkip
 from k3repro.core.records import RunRecord, WeightsRecord
 from k3repro.core.reference import Reference, Setup
 from k3repro.core.trust import why_never_trusted
@@ -75,7 +75,7 @@ class ArmChecks:
         self._store(self._suite().idle())
         if self._scores_others and not any(check.fails_its_arm for check in self._failures()):
             self._score_earlier_arms()
-        self._run.skip_cells(self._arm, self._why_untrustable)
+        self._run.skip_cells(self._arm, CellSkip.UNTRUSTABLE, self._why_untrustable)
 
     def under_load(self, material: Material) -> None:
         """At the most streams that the arm has held, unless a launch has been checked there."""
@@ -160,7 +160,7 @@ class ArmChecks:
     def _keep_lighter(self, name: str) -> None:
         """Output of a lighter load that nobody has scored yet goes on under a name of its own."""
         for check in self._own_checks():
-            if (check.name, check.reason) == (name, UNSCORED) and check.concurrency:
+            if (check.name, check.skip) == (name, CheckSkip.UNSCORED) and check.concurrency:
                 renamed = f"{name.removesuffix(UNDER_LOAD)}-c{check.concurrency}{UNDER_LOAD}"
                 evidence = self._run.folder.read_evidence(check)
                 self._keep(evidence.model_copy(update={"name": renamed}))
@@ -179,6 +179,7 @@ class ArmChecks:
                 launch=self._server.launch.number,
                 name=f"logits-{LONG}",
                 outcome="skipped",
+                skip=CheckSkip.NO_ROOM,
                 reason=f"the server holds {longest:,} tokens, too few for the long probe",
             )
             self._run.add_check(skipped)

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from k3repro.core.check_records import LAPSED
 from k3repro.engines.client import Client
 from k3repro.loadgen.address import split_url
 from k3repro.loadgen.dialect import Dialect, Request
@@ -52,7 +51,7 @@ class Background:
                 yield
                 errors = (record.error for record in load.records if record.error)
                 cause = next(errors, "it ran out of requests" if ended.done() else None)
-                self.lapse = cause and f"{LAPSED} ({cause})"
+                self.lapse = cause and f"the load beside it did not hold ({cause})"
             finally:
                 load.stop()
         ended.result()

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
-from k3repro.core.check_records import IN_THE_SCORING, CheckRecord, Evidence, PositionRecord
+from k3repro.core.check_records import CheckRecord, Evidence, PositionRecord
 from k3repro.core.check_specs import LogitCheck
+from k3repro.core.reasons import IN_THE_SCORING, CheckSkip
 from k3repro.core.reference import Pass, Reference, Setup
 from k3repro.core.threads import started
 from k3repro.engines.client import Client, Unsupported, WrongAnswer
@@ -30,7 +31,7 @@ class CheckResult:
 
 
 def unjudged(blank: CheckRecord, cause: object) -> CheckResult:
-    return CheckResult(blank.model_copy(update={"reason": f"{IN_THE_SCORING}{cause}"}))
+    return CheckResult(blank.skipped(CheckSkip.UNSCORABLE, f"{IN_THE_SCORING}{cause}"))
 
 
 def pass_of(name: str) -> Pass:
@@ -78,6 +79,7 @@ class Scoring:
             return unjudged(blank, error)
         wrong, open_because = evidence.wrong or judgement.wrong, evidence.incomplete
         failed, rows = bool(wrong) or judgement.failed, judgement.rows
+        skip = evidence.incomplete_as if open_because else CheckSkip.INCONCLUSIVE
         open_because = open_because or judgement.too_few
         on_reference = self.reference and any(row.on_reference for row in rows)
         update = {
@@ -85,6 +87,7 @@ class Scoring:
             **row_figures(rows),
             "outcome": "failed" if failed else "skipped" if open_because else "passed",
             "reason": wrong if failed else open_because,
+            "skip": skip if open_because and not failed else None,
             "concurrency": evidence.concurrency,
             "relation": limits.relation,
             "limits_from": limits.source,

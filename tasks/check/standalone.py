@@ -7,6 +7,7 @@ from k3repro.core.check_records import LONG, RETRIEVAL, CheckRecord, Evidence
 from k3repro.core.check_specs import LogitCheck, RetrievalCheck
 from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.progress import log, step
+from k3repro.core.reasons import CheckSkip
 from k3repro.core.reference import Position, Reference
 from k3repro.tasks.accuracy.exam import Exam, measure_accuracy
 from k3repro.tasks.accuracy.retrieval import Haystack, build_haystack, measure_retrieval
@@ -48,7 +49,9 @@ class Checker:
                 "the reference's short probes; capture one with fewer checks.logits.decode_tokens"
             )
         if held != prompts:
-            yield CheckResult(_skipped(target, LONG, "the server cannot hold the long probe"))
+            yield CheckResult(
+                _skipped(target, LONG, CheckSkip.NO_ROOM, "the server cannot hold the long probe")
+            )
         examination = target.examination(held, reference, reference.top_k)
         for streams in (0, *loads):
             suite = Suite(
@@ -85,7 +88,12 @@ class Checker:
         is_trusted = any(r.vouches for r in records) and all(r.outcome != "failed" for r in records)
         scoring = Scoring(self.check, self.reference, scorer.client, other=scorer.setup)
         for evidence in kept:
-            blank = _skipped(self.target, evidence.name, "the scorer did not pass its own checks")
+            blank = _skipped(
+                self.target,
+                evidence.name,
+                CheckSkip.UNSCORABLE,
+                "the scorer did not pass its own checks",
+            )
             if not is_trusted:
                 yield CheckResult(blank)
                 continue
@@ -100,10 +108,18 @@ def haystack_for(target: Target, tokens: int) -> Haystack | CheckRecord:
     try:
         haystack = build_haystack(server.api.tokenizer, check, tokens)
     except ServerError:
-        return _skipped(target, RETRIEVAL, "the server cannot tokenise the text of the probe")
+        return _skipped(
+            target,
+            RETRIEVAL,
+            CheckSkip.UNSUPPORTED,
+            "the server cannot tokenise the text of the probe",
+        )
     if haystack.why_not_held(server.resolved):
         return _skipped(
-            target, RETRIEVAL, f"the server cannot hold {tokens:,} tokens and an answer"
+            target,
+            RETRIEVAL,
+            CheckSkip.NO_ROOM,
+            f"the server cannot hold {tokens:,} tokens and an answer",
         )
     return haystack
 
@@ -121,10 +137,10 @@ def task_results(
         yield CheckResult(haystack)
 
 
-def _skipped(target: Target, name: str, reason: str) -> CheckRecord:
+def _skipped(target: Target, name: str, skip: CheckSkip, reason: str) -> CheckRecord:
     launch = target.server.launch
     return CheckRecord(
-        arm=launch.arm, launch=launch.number, name=name, outcome="skipped", reason=reason
+        arm=launch.arm, launch=launch.number, name=name, outcome="skipped", skip=skip, reason=reason
     )
 
 

@@ -19,6 +19,7 @@ from k3repro.core.check_records import (
 from k3repro.core.check_specs import LogitCheck
 from k3repro.core.crashes import during
 from k3repro.core.progress import log, step
+from k3repro.core.reasons import CheckSkip
 from k3repro.core.records import LaunchRecord
 from k3repro.engines.client import Unsupported
 from k3repro.tasks.check.background import Background
@@ -55,7 +56,11 @@ class Suite:
         crowded = replace(self.examination, at_once=beside, is_idle=False)
         with background.running(beside):
             found = list(self._draw(crowded, UNDER_LOAD))
-        update = {"concurrency": background.concurrency, "incomplete": background.lapse}
+        update = {
+            "concurrency": background.concurrency,
+            "incomplete": background.lapse,
+            "incomplete_as": CheckSkip.LAPSED,
+        }
         for drawn in found:
             yield self._settled(
                 drawn.model_copy(update=update) if isinstance(drawn, Evidence) else drawn
@@ -113,7 +118,12 @@ class Suite:
     def _skipped(self, name: str, reason: str | None) -> CheckResult:
         return CheckResult(
             CheckRecord(
-                arm=self.arm, launch=self.launch, name=name, outcome="skipped", reason=reason
+                arm=self.arm,
+                launch=self.launch,
+                name=name,
+                outcome="skipped",
+                skip=CheckSkip.UNSUPPORTED,
+                reason=reason,
             )
         )
 
@@ -135,7 +145,12 @@ def not_asked_for(launch: LaunchRecord) -> list[CheckRecord]:
     reason = "the recipe has no checks.logits"
     return [
         CheckRecord(
-            arm=launch.arm, launch=launch.number, name=name, outcome="skipped", reason=reason
+            arm=launch.arm,
+            launch=launch.number,
+            name=name,
+            outcome="skipped",
+            skip=CheckSkip.NOT_ASKED,
+            reason=reason,
         )
         for name in (PREFILL, DECODE)
     ]

@@ -31,15 +31,16 @@ _TO_INSTALL = "to be installed"
 
 def supply_findings(recipe: Recipe, nodes: Sequence[Node]) -> list[Finding]:
     to_fetch: list[int] = []
+    to_install: list[str] = []
     warnings: list[Finding] = []
     checks: list[tuple[str, Callable[[], str]]] = [
         (f"weights of {m.name}", partial(_weights, recipe, m, to_fetch))
         for m in local_models(recipe)
     ]
     if recipe.needs_engine and recipe.environment.runtime == "container":
-        checks.append(("image", partial(_image, recipe, nodes)))
+        checks.append(("image", partial(_image, recipe, nodes, to_install)))
     elif recipe.needs_engine and recipe.environment.runtime == "venv":
-        checks.append(("engine", partial(_venv, recipe)))
+        checks.append(("engine", partial(_venv, recipe, to_install)))
     if (logits := recipe.checks.logits) and logits.reference_file:
         checks.append(("reference", partial(_reference, logits, recipe.model, warnings)))
     if recipe.uses_text and (corpus := recipe.corpus):
@@ -58,7 +59,7 @@ def supply_findings(recipe: Recipe, nodes: Sequence[Node]) -> list[Finding]:
         *warnings,
         examine("disk for results", partial(_disk, home_dir(), "K3REPRO_HOME", 2 * RESERVE_BYTES)),
         examine("disk for the cache", partial(_disk, cache_dir(), "K3REPRO_CACHE", sum(to_fetch))),
-        *_engine_disk(recipe, findings),
+        *(_engine_disk(recipe) if to_install else ()),
         *_memory_findings(recipe),
     ]
 
@@ -82,11 +83,14 @@ def _reference(check: LogitCheck, model: Model, warnings: list[Finding]) -> str:
     return reference.method
 
 
-def _venv(recipe: Recipe) -> str:
-    return "built" if VenvRuntime(recipe.environment).is_installed(Node()) else _TO_INSTALL
+def _venv(recipe: Recipe, to_install: list[str]) -> str:
+    if VenvRuntime(recipe.environment).is_installed(Node()):
+        return "built"
+    to_install.append(recipe.environment.name)
+    return _TO_INSTALL
 
 
-def _image(recipe: Recipe, nodes: Sequence[Node]) -> str:
+def _image(recipe: Recipe, nodes: Sequence[Node], to_install: list[str]) -> str:
     try:
         tool = working_tool(recipe.environment)
     except InfrastructureError:
@@ -97,13 +101,12 @@ def _image(recipe: Recipe, nodes: Sequence[Node]) -> str:
     if runtime.image.startswith("localhost/"):
         raise BadInput(f"there is no image {runtime.image} on every node; build or load it")
     resolve_digest(runtime.image)
+    to_install.append(runtime.image)
     return _TO_INSTALL
 
 
-def _engine_disk(recipe: Recipe, findings: Sequence[Finding]) -> Iterator[Finding]:
+def _engine_disk(recipe: Recipe) -> Iterator[Finding]:
     """Only a warning, because the size is an estimate."""
-    if not any(finding.detail == _TO_INSTALL for finding in findings):
-        return
     folder, size_bytes = cache_dir(), ENGINE_BYTES[recipe.environment.runtime]
     try:
         if recipe.environment.runtime == "container":

@@ -11,14 +11,15 @@ from pydantic import JsonValue
 
 from k3repro.analysis.budget import Budget
 from k3repro.core import identity
-from k3repro.core.agenda import why_given_up
-from k3repro.core.cell_records import UNGATED, CellRecord, RequestRecord, SkippedCell
-from k3repro.core.check_records import EXPECTED_FAILURE, UNSCORED, CheckRecord, Evidence
+from k3repro.core.agenda import given_up
+from k3repro.core.cell_records import CellRecord, RequestRecord, SkippedCell
+from k3repro.core.check_records import EXPECTED_FAILURE, CheckRecord, Evidence
 from k3repro.core.crashes import Crash
 from k3repro.core.errors import BadInput, ServerError, StorageError
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.files import write_atomically
 from k3repro.core.progress import log
+from k3repro.core.reasons import UNGATED, UNSCORED, CellSkip, CheckSkip, Exclusion
 from k3repro.core.records import (
     FORMAT_VERSION,
     RULES_VERSION,
@@ -65,9 +66,7 @@ class Run:
             os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
         self.folder.manifest_path.unlink(missing_ok=True)
         self.is_open = True
-        cells = tuple(
-            cell.model_copy(update={"excluded_by": UNGATED}) for cell in self.record.cells
-        )
+        cells = tuple(cell.excluded(Exclusion.UNGATED, UNGATED) for cell in self.record.cells)
         self._change(
             format_version=FORMAT_VERSION,
             rules_version=RULES_VERSION,
@@ -161,6 +160,7 @@ class Run:
             launch=launch.number,
             name=evidence.name,
             outcome="skipped",
+            skip=CheckSkip.UNSCORED,
             reason=UNSCORED,
         )
         data = evidence.model_dump_json().encode()
@@ -180,16 +180,16 @@ class Run:
         self._store(write)
         self._change(cells=(*self.record.cells, cell))
 
-    def skip_cell(self, key: CellKey, reason: str) -> None:
+    def skip_cell(self, key: CellKey, reason: str, kind: CellSkip = CellSkip.OTHER) -> None:
         log.warning("Skipping %s: %s", key, reason)
-        skipped = SkippedCell(key=key, reason=reason)
+        skipped = SkippedCell(key=key, reason=reason, kind=kind)
         self._change(skipped_cells=(*self.record.skipped_cells, skipped))
 
-    def skip_cells(self, arm: str, why: Callable[[CellKey], str | None]) -> None:
+    def skip_cells(self, arm: str, kind: CellSkip, why: Callable[[CellKey], str | None]) -> None:
         """Skipping one can bring up another, as measuring it would have."""
         while found := {key: text for key in self.record.pending_cells(arm) if (text := why(key))}:
             for key, reason in found.items():
-                self.skip_cell(key, reason)
+                self.skip_cell(key, reason, kind)
 
     def drop(self, dropped: Sequence[Dropped]) -> None:
         if dropped:
@@ -241,7 +241,11 @@ class Run:
                 self._add_error(f"arm {arm}: {message}")
 
     def _is_pending(self, arm: str) -> bool:
-        self.skip_cells(arm, lambda key: why_given_up(self.record, key))
+        while found := [
+            one for key in self.record.pending_cells(arm) if (one := given_up(self.record, key))
+        ]:
+            for one in found:
+                self.skip_cell(one.key, one.reason, one.kind)
         return arm in self.record.pending_arms
 
     def _has_time_for(self, arm: str, again: bool) -> bool:
@@ -257,7 +261,7 @@ class Run:
         elif self.record.has_only_crashed(arm):
             self._add_error(f"arm {arm}, which crashed before any cell: {reason} for its load")
         else:
-            self.skip_cells(arm, lambda _: reason)
+            self.skip_cells(arm, CellSkip.BUDGET, lambda _: reason)
         return False
 
     def _may_relaunch(self, arm: str, relaunches: int) -> bool:
@@ -266,7 +270,8 @@ class Run:
         if reason := why_not_relaunch(self.record, relaunches, self._crash.recurs):
             log.warning("Arm %s is not launched again, since %s.", arm, reason)
             if lacks_only_what_crashed(self.record, arm):
-                self.skip_cells(arm, lambda _: f"they may crash the server again, and {reason}")
+                why = f"they may crash the server again, and {reason}"
+                self.skip_cells(arm, CellSkip.CRASHES, lambda _: why)
             else:
                 self._add_error(f"arm {arm}: {self.record.launches[-1].error}")
             return False

@@ -9,7 +9,8 @@ from k3repro.analysis.bundles.pinned_recipe import LOCK, RECIPE, locked_packages
 from k3repro.analysis.bundles.raw_files import cell_problems, disagreements
 from k3repro.analysis.bundles.shareable import identity_of
 from k3repro.core.identity import differences
-from k3repro.core.records import IMPORTED, RULES_VERSION, RunRecord
+from k3repro.core.reasons import Exclusion
+from k3repro.core.records import RULES_VERSION, RunRecord
 from k3repro.core.reference import read_reference
 from k3repro.environments.loading.packages import read_lock
 from k3repro.expectations.outcome import gated
@@ -61,7 +62,8 @@ def _shape_problems(run: RunRecord) -> Iterator[str]:
         yield f"it is given as {run.origin}, which does not fit its provenance"
     elif run.origin == "imported":
         claimed = run.checks or run.gates or run.identity
-        if claimed or any(cell.excluded_by != IMPORTED or cell.samples for cell in run.cells):
+        marked = all(not c.trusted and c.exclusion is Exclusion.IMPORTED for c in run.cells)
+        if claimed or not marked or any(cell.samples for cell in run.cells):
             yield "it is another tool's, and so can have no check, gate or trusted cell"
     else:
         pairs = [(cell.launch, cell.key.arm) for cell in run.cells]
@@ -108,4 +110,6 @@ def _gate_problems(folder: RunFolder, run: RunRecord) -> Iterator[str]:
         if cell_stored.excluded_by != cell_found.excluded_by:
             given, due = (one.excluded_by or "trusted" for one in (cell_stored, cell_found))
             yield f'cell {cell_stored.key} is given as "{given}", but the records give "{due}"'
+        elif cell_stored.exclusion != cell_found.exclusion:
+            yield f"cell {cell_stored.key} has another kind of exclusion than the records give"
     yield from disagreements("the run", {"status": run.status}, {"status": again.status})

@@ -110,4 +110,4 @@ def _start(run: RunRecord) -> tuple[object, ...]:
 
 
 def _cells(run: RunRecord) -> list[str]:
-    return [cell.model_dump_json(exclude={"excluded_by"}) for cell in run.cells]
+    return [cell.model_dump_json(exclude={"excluded_by", "exclusion"}) for cell in run.cells]

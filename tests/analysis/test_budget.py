@@ -5,8 +5,9 @@ import pytest
 from k3repro.analysis.budget import Budget
 from k3repro.analysis.forecast import Forecast, expected_speeds, output_tok_s, request_s
 from k3repro.core.cell_records import SkippedCell
-from k3repro.core.check_records import UNSCORED, CheckRecord
+from k3repro.core.check_records import CheckRecord
 from k3repro.core.errors import BadInput
+from k3repro.core.reasons import CheckSkip
 from k3repro.core.records import LaunchRecord
 from k3repro.core.spec_base import duration_s
 from k3repro.tasks.plan.plan import make_plan
@@ -157,7 +158,7 @@ def test_arrivals_take_their_own_time_however_slow_the_server_has_been():
 
 
 def test_a_run_whose_scorer_has_no_time_can_still_be_resumed(home):
-    waiting = records.check("skipped", arm="tuned").model_copy(update={"reason": UNSCORED})
+    waiting = records.check("skipped", arm="tuned").skipped(CheckSkip.UNSCORED, None)
     record = simulated.empty_run(wafer("4h")).model_copy(update={"checks": (waiting,)})
     run, now = Run(RunFolder(home), record, 0), [0]
     run.budget = Budget(lambda: now[0])

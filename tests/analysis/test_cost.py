@@ -10,7 +10,8 @@ from k3repro.analysis.cost.tables import cost_notes
 from k3repro.cli.main import cli
 from k3repro.core.cell_records import PowerMetrics
 from k3repro.core.errors import BadInput
-from k3repro.core.records import IMPORTED, MachineRecord
+from k3repro.core.reasons import IMPORTED
+from k3repro.core.records import MachineRecord
 from k3repro.environments.loading.price_lists import comparable_prices, load_prices
 from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.warehouse.query import query

@@ -5,9 +5,9 @@ import pytest
 from k3repro.analysis.budget import allot
 from k3repro.analysis.forecast import Forecast
 from k3repro.analysis.progress import progress_lines, progress_of
-from k3repro.core.cell_records import UNGATED
 from k3repro.core.prices import Price
 from k3repro.core.progress import step
+from k3repro.core.reasons import UNGATED, Exclusion
 from k3repro.core.records import LaunchRecord
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.run import tracker
@@ -20,7 +20,7 @@ EIGHT_GPUS = records.MACHINE.model_copy(update={"accelerator": "MI355X", "gpu_co
 
 
 def running(cells=(), **changes):
-    cells = tuple(one.model_copy(update={"excluded_by": UNGATED}) for one in cells)
+    cells = tuple(one.excluded(Exclusion.UNGATED, UNGATED) for one in cells)
     return records.run(cells=(), status="running", **changes).model_copy(update={"cells": cells})
 
 

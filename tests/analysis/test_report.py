@@ -18,7 +18,7 @@ from k3repro.analysis.summary import summarise
 from k3repro.analysis.verdicts.publications import shipped_publications
 from k3repro.cli.report import report as command
 from k3repro.core.errors import BadInput
-from k3repro.core.records import UNCHECKED
+from k3repro.core.reasons import UNCHECKED
 from k3repro.core.trust import with_trust
 from k3repro.environments.loading.price_lists import load_prices
 from k3repro.tasks.store.report_files import reported_runs, write_own_report

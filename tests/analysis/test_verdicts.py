@@ -10,7 +10,7 @@ from k3repro.analysis.verdicts.judging import own_verdicts, verdicts
 from k3repro.analysis.verdicts.publications import load_publications, shipped_publications
 from k3repro.analysis.verdicts.tables import published, verdict_notes
 from k3repro.core.errors import BadInput
-from k3repro.core.records import IMPORTED
+from k3repro.core.reasons import IMPORTED
 from k3repro.core.statistics import ratio_interval
 from k3repro.core.trust import with_trust
 from k3repro.tasks.store.refresh import refresh_warehouse

@@ -32,7 +32,8 @@ def measured(run, choose):
     """With the loads in the order in which they first came. Throughput peaks at 64 streams."""
     loads = []
     while chosen := choose(run, "tuned"):
-        if reason := agenda.why_given_up(run, chosen):
+        if skipped := agenda.given_up(run, chosen):
+            reason = skipped.reason
             skipped = (*run.skipped_cells, SkippedCell(key=chosen, reason=reason))
             run = run.model_copy(update={"skipped_cells": skipped})
             continue
@@ -114,7 +115,7 @@ def test_a_resume_may_drop_levels_and_workloads_and_add_none(home):
     assert {Dropped(workload="prefill"), Dropped(workload="sweep", level=2)} <= set(order.dropped)
     run = wafer().model_copy(update={"dropped": order.dropped})
     keys = [key(concurrency=n) for n in (2, 24, 96)] + [key("sweep-text"), key("prefill", 1)]
-    assert [bool(agenda.why_given_up(run, one)) for one in keys] == [True, False, True, False, True]
+    assert [bool(agenda.given_up(run, one)) for one in keys] == [True, False, True, False, True]
 
     for change in ("concurrency=[1, 3]", "output_tokens=399"):
         with pytest.raises(BadInput, match="fingerprint would change"):

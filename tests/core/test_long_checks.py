@@ -4,8 +4,9 @@ from functools import cache
 
 import pytest
 
-from k3repro.core.check_records import IN_THE_SCORING, UNSCORED, CheckRecord
-from k3repro.core.records import UNCHECKED, RunRecord
+from k3repro.core.check_records import CheckRecord
+from k3repro.core.reasons import UNCHECKED, CheckSkip
+from k3repro.core.records import RunRecord
 from k3repro.core.trust import failures, why_never_trusted, with_trust
 from k3repro.core.workloads import CellKey
 from k3repro.environments.loading.loader import load_recipe
@@ -79,7 +80,7 @@ def exclusions(run):
         ),
         ([check("tuned", "retrieval", "failed", context_tokens=2000)], [RETRIEVAL] * 4, TRUSTED),
         (
-            [check("tuned", "tokens-long", "skipped", reason=f"{IN_THE_SCORING}NaN")],
+            [check("tuned", "tokens-long", "skipped", skip=CheckSkip.UNSCORABLE)],
             [None, *[UNCHECKED] * 3],
             TRUSTED,
         ),
@@ -155,7 +156,7 @@ def test_a_bundle_cannot_spare_cells_by_a_made_up_length(name, tokens, version, 
         (
             [
                 check("tuned", "tokens-long", "failed"),
-                check("tuned", "tokens-greedy", "skipped", reason=UNSCORED),
+                check("tuned", "tokens-greedy", "skipped", skip=CheckSkip.UNSCORED),
             ],
             ("sweep",),
         ),

@@ -3,11 +3,11 @@
 import pytest
 
 from k3repro.analysis.budget import Budget
-from k3repro.core.check_records import LAPSED, UNSCORED, CheckRecord
+from k3repro.core.check_records import CheckRecord
 from k3repro.core.crashes import Activity
 from k3repro.core.errors import BadInput, Stalled
 from k3repro.core.owed_checks import owed_by_arm
-from k3repro.core.trust import OUTSTANDING
+from k3repro.core.reasons import OUTSTANDING, CheckSkip
 from k3repro.expectations.outcome import gated
 from k3repro.tasks.run.journal import Run
 from k3repro.tasks.run.order import read_order
@@ -50,7 +50,7 @@ def run_with(*checks, overrides=(), cells=(1, 4, 8), rules_version=2):
         ([IDLE], []),
         ([IDLE, loaded(4)], [1, 4]),
         ([IDLE, loaded(4), loaded(8, launch=2)], [1, 4, 8]),
-        ([IDLE, loaded(8, "skipped", reason=f"{LAPSED} (HTTP 503)")], []),
+        ([IDLE, loaded(8, "skipped", skip=CheckSkip.LAPSED)], []),
         ([IDLE, check("logits-prefill"), loaded(8)], []),
         ([IDLE, check("logits-prefill", "skipped", reason="refused"), loaded(8)], [1, 4, 8]),
     ],
@@ -63,7 +63,7 @@ def test_a_cell_needs_every_check_under_a_load_as_heavy_as_its_own(checks, trust
 
 
 def test_a_later_launch_s_output_under_load_counts_only_once_it_is_scored():
-    run = run_with(IDLE, loaded(8, "skipped", launch=2, reason=UNSCORED))
+    run = run_with(IDLE, loaded(8, "skipped", launch=2, skip=CheckSkip.UNSCORED))
     assert not any(cell.trusted for cell in run.cells)
 
 

@@ -5,8 +5,7 @@ import pytest
 from k3repro.analysis.report.contents import compose
 from k3repro.analysis.report.subject import Subject
 from k3repro.analysis.summary import as_markdown, summarise
-from k3repro.core.agenda import DROPPED
-from k3repro.core.trust import OUTSTANDING
+from k3repro.core.reasons import OUTSTANDING, CellSkip
 from k3repro.environments.loading.price_lists import DEFAULT, price_lists
 from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import query
@@ -205,6 +204,6 @@ def test_a_resume_drops_a_level_and_checks_the_earlier_cells_under_load(run_flow
     assert (record.status, record.identity) == ("quarantined", stopped.identity)
     assert not any(cell.trusted for cell in record.cells)
     assert loads(record.skipped_cells) == [("sweep", 8), ("other", 1)]
-    assert {cell.reason for cell in record.skipped_cells} == {DROPPED}
+    assert {cell.kind for cell in record.skipped_cells} == {CellSkip.DROPPED}
     assert {check.launch for check in record.checks if check.concurrency} == {2}
     assert verifies(toy)

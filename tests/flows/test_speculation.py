@@ -3,7 +3,7 @@
 import pytest
 
 from k3repro.analysis.notes import run_notes
-from k3repro.core.records import UNCHECKED
+from k3repro.core.reasons import UNCHECKED
 from k3repro.core.reference import read_reference
 from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import query

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from k3repro.core.check_records import IN_THE_SCORING, UNSCORED, CheckRecord, Evidence, Transcript
+from k3repro.core.check_records import CheckRecord, Evidence, Transcript
 from k3repro.core.errors import BadInput, ServerError
-from k3repro.core.records import UNCHECKED
+from k3repro.core.reasons import UNCHECKED, CheckSkip
 from k3repro.core.reference import Setup, write_reference
 from k3repro.engines.client import Ask, Unsupported, WrongAnswer
 from k3repro.engines.sglang.client import SglangClient
@@ -42,8 +42,8 @@ BY_BASELINE = tuned("tokens-greedy", relation="changed-kernels")
     ("checks", "excluded_by"),
     [
         ([BY_REFERENCE, tuned("logits-long", "skipped", reason="refused")], None),
-        ([BY_REFERENCE, tuned("tokens-long", "skipped", reason=UNSCORED)], UNCHECKED),
-        ([BY_BASELINE, tuned("tokens-long", "skipped", reason=f"{IN_THE_SCORING}NaN")], UNCHECKED),
+        ([BY_REFERENCE, tuned("tokens-long", "skipped", skip=CheckSkip.UNSCORED)], UNCHECKED),
+        ([BY_BASELINE, tuned("tokens-long", "skipped", skip=CheckSkip.UNSCORABLE)], UNCHECKED),
         ([BY_BASELINE, baseline_failed("accuracy")], UNCHECKED),
         ([BY_BASELINE, tuned("accuracy"), baseline_failed("accuracy")], None),
         ([BY_BASELINE, baseline_failed("logits-decode-load", concurrency=8)], None),

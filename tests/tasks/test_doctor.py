@@ -49,7 +49,7 @@ def rented(monkeypatch):
     """A node with eight B300s and a working Docker, on which nothing is left to fetch."""
     monkeypatch.setattr(survey, "read_gpus", lambda vendor: [B300] * 8)
     monkeypatch.setattr(survey, "working_tool", lambda environment: "docker")
-    monkeypatch.setattr(supplies, "_image", lambda recipe, nodes: "there")
+    monkeypatch.setattr(supplies, "_image", lambda *_: "there")
     monkeypatch.setattr(supplies, "corpus_passages", lambda corpus: ["Why?"])
     monkeypatch.setattr(supplies, "load_exam", lambda check: "GSM8K")
     monkeypatch.setattr(supplies.model_files, "bytes_to_fetch", lambda model: 0)

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from k3repro.cli.main import cli
 from k3repro.core.errors import BadInput
 from k3repro.core.likeness import counted_points
-from k3repro.core.records import IMPORTED
+from k3repro.core.reasons import IMPORTED
 from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.warehouse import database
 from k3repro.warehouse.load_rows import gain_rows

@@ -12,10 +12,10 @@ from k3repro.analysis.check_tables import checks_table
 from k3repro.analysis.forecast import Forecast
 from k3repro.analysis.summary import Summary, fixes_table, setting
 from k3repro.analysis.table import Table, figure, marked
-from k3repro.core.cell_records import UNGATED
 from k3repro.core.estimates import points
 from k3repro.core.prices import Price
 from k3repro.core.progress import format_duration
+from k3repro.core.reasons import Exclusion
 from k3repro.core.record_base import Record
 from k3repro.core.records import LaunchRecord, RunRecord
 
@@ -147,7 +147,7 @@ def _provisional(run: RunRecord) -> tuple[Provisional, ...]:
                 for metric in ("output_tok_s", "stream_tok_s", "ttft_p50_ms")
             },
         )
-        for point in points(run.model_copy(update={"cells": tuple(cells)}), UNGATED)
+        for point in points(run.model_copy(update={"cells": tuple(cells)}), Exclusion.UNGATED)
         if point.counted
     )
 

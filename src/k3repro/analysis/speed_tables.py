@@ -6,18 +6,20 @@ from statistics import fmean
 from k3repro.analysis.drift import drifts
 from k3repro.analysis.table import NOTHING, Table, figure, marked, with_interval
 from k3repro.core.estimates import Point, points
-from k3repro.core.records import UNCHECKED, RunRecord
-from k3repro.core.trust import OUTSTANDING
+from k3repro.core.reasons import Exclusion
+from k3repro.core.records import RunRecord
 
 _WHAT = ["arm", "workload", "prompts", "load"]
 _UNCHECKED = {
-    UNCHECKED: "on servers whose output was never checked",
-    OUTSTANDING: "with checks outstanding",
+    Exclusion.UNCHECKED: "on servers whose output was never checked",
+    Exclusion.OUTSTANDING: "with checks outstanding",
 }
 
 
 def speed_tables(run: RunRecord) -> Iterator[Table]:
-    checked = [p for p in points(run) if any(c.excluded_by not in _UNCHECKED for c in p.cells)]
+    checked = [
+        p for p in points(run) if any(c.trusted or c.exclusion not in _UNCHECKED for c in p.cells)
+    ]
     yield from _tables(run, checked, "{}, as the mean of trusted repeats", "trusted")
     for exclusion, why in _UNCHECKED.items():
         unchecked = [point for point in points(run, exclusion) if point.counted]

@@ -8,12 +8,12 @@ from k3repro.core.cell_records import SkippedCell
 from k3repro.core.check_records import LONG_CONTEXT_CHECKS
 from k3repro.core.crashes import FATAL_AFTER, Crash
 from k3repro.core.owed_checks import streams_to_check
+from k3repro.core.reasons import CellSkip
 from k3repro.core.records import RunRecord
 from k3repro.core.workloads import CellKey
 
 LONG_PROMPT_TOKENS = 16_384
-"""SGLang's largest default prefill chunk. The crashes that others report lie well beyond it."""
-DROPPED = "--resume left them out"
+"""An engine's largest default prefill chunk. The crashes that others report lie well beyond it."""
 
 
 def next_headline_cell(run: RunRecord, arm: str) -> CellKey | None:
@@ -42,15 +42,16 @@ def without_put_off(run: RunRecord, arm: str) -> RunRecord:
     return run
 
 
-def why_given_up(run: RunRecord, key: CellKey) -> str | None:
+def given_up(run: RunRecord, key: CellKey) -> SkippedCell | None:
     if any(dropped.covers(key) for dropped in run.dropped):
-        return DROPPED
+        return SkippedCell(key=key, kind=CellSkip.DROPPED, reason="--resume left them out")
     crashes = _in_cells(run, key.arm)
     for crash in reversed(crashes):
         alike = [one for one in crashes if one.where == crash.where]
         if len(alike) >= FATAL_AFTER and _threatens(run, crash, key):
             which = "" if _is_same_load(crash, key) else ", which is no heavier"
-            return f"the server went down twice {crash.where}{which} ({crash.cause})"
+            reason = f"the server went down twice {crash.where}{which} ({crash.cause})"
+            return SkippedCell(key=key, kind=CellSkip.CRASHES, reason=reason)
     return None
 
 

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from pydantic import Field
+
 from k3repro.core.headroom import client_limit
+from k3repro.core.reasons import UNGATED, CellSkip, Exclusion, stored_cell_skip, stored_exclusion
 from k3repro.core.record_base import Record
 from k3repro.core.schedule import Seen
 from k3repro.core.workloads import CellKey
-
-UNGATED = "its run has not been gated yet"
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,6 +161,7 @@ class CellRecord(Record):
     metrics: CellMetrics
     excluded_by: str | None = UNGATED
     """Why the cell is not trusted."""
+    exclusion: Exclusion | None = Field(default_factory=stored_exclusion)
     client: ClientUsage | None = None
     power: PowerMetrics = PowerMetrics()
     samples: int = 0
@@ -200,7 +202,12 @@ class CellRecord(Record):
     def trusted(self) -> bool:
         return self.excluded_by is None
 
+    def excluded(self, exclusion: Exclusion | None, words: str | None) -> "CellRecord":
+        """With None for both, it is trusted."""
+        return self.model_copy(update={"exclusion": exclusion, "excluded_by": words})
+
 
 class SkippedCell(Record):
     key: CellKey
     reason: str
+    kind: CellSkip = Field(default_factory=stored_cell_skip)

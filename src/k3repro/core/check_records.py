@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import Field
+
 from k3repro.core.check_specs import Relation
+from k3repro.core.reasons import CheckSkip, stored_check_skip, stored_incompleteness
 from k3repro.core.record_base import Outcome, Record
 from k3repro.core.reference import Setup
 from k3repro.core.workloads import Sampling
 
 EXPECTED_FAILURE = "expected-failure"
-UNSCORED = "the last arm has not scored this output"
-IN_THE_SCORING = "in the scoring, "
-"""It begins the reason of a check whose evidence the scorer could not judge."""
-LAPSED = "the load beside it did not hold"
 
 PREFILL, DECODE, LONG = "logits-prefill", "logits-decode", "logits-long"
 ALONG_REFERENCE = "tokens-reference"
@@ -35,6 +34,7 @@ class CheckRecord(Record):
     mean_kl: float | None = None
     top1_agreement: float | None = None
     reason: str | None = None
+    skip: CheckSkip | None = Field(default_factory=stored_check_skip)
     typical_kl: float | None = None
     max_logprob_error: float | None = None
     low: float | None = None
@@ -70,13 +70,15 @@ class CheckRecord(Record):
     @property
     def streams_beside(self) -> int:
         """The load that it speaks for."""
-        return 0 if (self.reason or "").startswith(LAPSED) else self.concurrency or 0
+        return 0 if self.skip is CheckSkip.LAPSED else self.concurrency or 0
 
     @property
     def is_unjudged(self) -> bool:
         """Its server gave the output, and nothing has said whether that was right."""
-        reason = self.reason or ""
-        return self.outcome == "skipped" and reason.startswith((UNSCORED, IN_THE_SCORING))
+        return self.skip in (CheckSkip.UNSCORED, CheckSkip.UNSCORABLE)
+
+    def skipped(self, skip: CheckSkip, reason: str | None) -> "CheckRecord":
+        return self.model_copy(update={"outcome": "skipped", "skip": skip, "reason": reason})
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,3 +137,4 @@ class Evidence(Record):
     """How an answer was wrong in a way that no logprob shows."""
     incomplete: str | None = None
     """Why this can fail its check, but cannot pass it."""
+    incomplete_as: CheckSkip = Field(default_factory=stored_incompleteness)

@@ -10,6 +10,7 @@ from k3repro.core.cell_records import CellRecord
 from k3repro.core.degradation import degradations, names
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.peak import Throughputs
+from k3repro.core.reasons import Exclusion
 from k3repro.core.records import RunRecord
 from k3repro.core.schedule import Schedule, Seen
 from k3repro.core.statistics import Interval, mean_interval, t_quantile
@@ -95,8 +96,14 @@ class Point:
         return widening * (found.half_width or 0) / found.mean
 
 
-def points(run: RunRecord, counted_if: str | None = None) -> list[Point]:
-    """`counted_if` is the exclusion of the cells that count. By default, trusted ones do."""
+def points(run: RunRecord, counted_if: Exclusion | str | None = None) -> list[Point]:
+    """`counted_if` is the exclusion of the cells that count, or its words. By default, none."""
+
+    def counts(cell: CellRecord) -> bool:
+        if cell.trusted:
+            return counted_if is None
+        return counted_if is not None and counted_if in (cell.exclusion, cell.excluded_by)
+
     groups: dict[CellKey, list[CellRecord]] = defaultdict(list)
     for cell in run.cells:
         groups[cell.key.model_copy(update={"repeat": SCOUT})].append(cell)
@@ -107,7 +114,7 @@ def points(run: RunRecord, counted_if: str | None = None) -> list[Point]:
         schedule = Schedule(key.arm, key.workload, workload, seen)
         # The scout's luck is why this level was chosen, so it must not be part of the figure.
         repeats = [cell for cell in group if not cell.key.is_scout]
-        counted = tuple(cell for cell in repeats or group if cell.excluded_by == counted_if)
+        counted = tuple(cell for cell in repeats or group if counts(cell))
         # A gate excludes a repeat with failed requests, which still tells against its level.
         confirmed = all(schedule.meets([c.seen for c in cells]) for cells in (repeats, counted))
         point = Point(

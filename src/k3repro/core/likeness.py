@@ -6,7 +6,8 @@ from statistics import fmean
 
 from k3repro.core.estimates import Point, points
 from k3repro.core.files import json_sha256
-from k3repro.core.records import IMPORTED, RunRecord
+from k3repro.core.reasons import IMPORTED
+from k3repro.core.records import RunRecord
 from k3repro.core.statistics import ratio_interval
 from k3repro.core.workloads import Workload
 

@@ -10,11 +10,12 @@ from k3repro.core.cell_records import (
     CellRecord,
     SkippedCell,
 )
-from k3repro.core.check_records import ACCURACY, EXPECTED_FAILURE, PAIRED, UNSCORED, CheckRecord
+from k3repro.core.check_records import ACCURACY, EXPECTED_FAILURE, PAIRED, CheckRecord
 from k3repro.core.crashes import Crash
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.files import json_sha256
 from k3repro.core.owed_checks import owed_by_arm
+from k3repro.core.reasons import CheckSkip
 from k3repro.core.recipe_secrets import without
 from k3repro.core.record_base import Outcome, Record
 from k3repro.core.schedule import Seen, planned_cells
@@ -25,8 +26,6 @@ from k3repro.core.workloads import CellKey
 FORMAT_VERSION = 3
 RULES_VERSION = 2
 """Of the gates, the schedule that they hold a run to, and trust. See docs/storage.md."""
-IMPORTED = "another tool measured it, and nothing checked it"
-UNCHECKED = "its server's output was never checked"
 AS_STORED = {"as_stored": True}
 """The validation context that reads a record with whatever credentials its file holds."""
 _NOT_IN_SERIES = ("engine", "plugin", "fix_states", "image", "variables")
@@ -327,7 +326,7 @@ class RunRecord(Record):
     @property
     def unscored(self) -> list[CheckRecord]:
         """Checks whose evidence is kept, and waits for the last arm."""
-        return [check for check in self.checks if check.reason == UNSCORED]
+        return [check for check in self.checks if check.skip is CheckSkip.UNSCORED]
 
     @property
     def served_recipe(self) -> Recipe:

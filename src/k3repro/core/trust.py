@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from k3repro.core.cell_records import CellRecord
-from k3repro.core.check_records import UNDER_LOAD, UNSCORED, CheckRecord
+from k3repro.core.check_records import UNDER_LOAD, CheckRecord
 from k3repro.core.owed_checks import owed_by_arm, owed_checks, streams_to_check
-from k3repro.core.records import UNCHECKED, GateRecord, RunRecord
+from k3repro.core.reasons import OUTSTANDING, UNCHECKED, CheckSkip, Exclusion
+from k3repro.core.records import GateRecord, RunRecord
 from k3repro.core.workloads import CellKey
 
-OUTSTANDING = "checks that the recipe asks for are outstanding"
 OWED_SINCE_RULES = 2
 SHORT_PROBE_REACH = 8
 """How many times its own length a short probe vouches for, when a long check is in doubt.
@@ -20,15 +20,15 @@ they are. They say nothing of a request that is ten times their length.
 
 def with_trust(run: RunRecord) -> RunRecord:
     """The run with each cell marked as trusted, or with what excludes it."""
-    cells = (cell.model_copy(update={"excluded_by": _exclusion(run, cell)}) for cell in run.cells)
+    cells = (cell.excluded(*_exclusion(run, cell)) for cell in run.cells)
     return run.model_copy(update={"cells": tuple(cells)})
 
 
-def _exclusion(run: RunRecord, cell: CellRecord) -> str | None:
+def _exclusion(run: RunRecord, cell: CellRecord) -> tuple[Exclusion | None, str | None]:
     """A run gate excludes the run, a check its arm or that arm's long cells, a gate its cell."""
     for gate in run.gates:
         if gate.outcome == "failed" and gate.cell in (None, cell.key):
-            return f"gate {gate.name} failed"
+            return Exclusion.GATE_FAILED, f"gate {gate.name} failed"
     arm = cell.key.arm
     checks = [check for check in run.checks if check.arm == arm]
     # Each launch passes the idle checks itself. The others may come from any launch of its arm.
@@ -39,17 +39,19 @@ def _exclusion(run: RunRecord, cell: CellRecord) -> str | None:
 
     for check in checks:
         if check.outcome == "failed" and bears_on_cell(check):
-            return f"check {check.name} failed"
+            return Exclusion.CHECK_FAILED, f"check {check.name} failed"
     if not any(gate.cell == cell.key for gate in run.gates):
-        return "it was never gated"
+        return Exclusion.UNGATED, "it was never gated"
     doubts = [*(check for check in own if check.is_unjudged), *_scorers_failures(run, own)]
     if not any(check.vouches for check in own) or any(map(bears_on_cell, doubts)):
-        return UNCHECKED
+        return Exclusion.UNCHECKED, UNCHECKED
     if run.rules_version < OWED_SINCE_RULES:
-        return None
+        return None, None
     if any(check.is_unjudged and check.name.endswith(UNDER_LOAD) for check in checks):
-        return UNCHECKED
-    return OUTSTANDING if owed_checks(run, arm, streams_to_check(cell)) else None
+        return Exclusion.UNCHECKED, UNCHECKED
+    if owed_checks(run, arm, streams_to_check(cell)):
+        return Exclusion.OUTSTANDING, OUTSTANDING
+    return None, None
 
 
 def _scorers_failures(run: RunRecord, own: list[CheckRecord]) -> list[CheckRecord]:
@@ -93,7 +95,9 @@ def why_never_trusted(run: RunRecord, key: CellKey, launch: int) -> str | None:
     if any(check.fails_its_arm for check in checks):
         return None
     own = [
-        check.model_copy(update={"outcome": "passed"}) if check.reason == UNSCORED else check
+        check.model_copy(update={"outcome": "passed"})
+        if check.skip is CheckSkip.UNSCORED
+        else check
         for check in checks
         if check.launch == launch
     ]

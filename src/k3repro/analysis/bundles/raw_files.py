@@ -71,7 +71,8 @@ def cell_problems(folder: RunFolder, run: RunRecord, cell: CellRecord) -> Iterat
     if workload.is_uniform and asked - {(workload.input_tokens, workload.output_tokens)}:
         yield f"{where}: its requests do not have the lengths of its workload"
     yield from _power_problems(folder, run, cell)
-    own, other = (one.model_dump_json(exclude={"excluded_by"}) for one in (cell, read_cell(path)))
+    gated = {"excluded_by", "exclusion"}
+    own, other = (one.model_dump_json(exclude=gated) for one in (cell, read_cell(path)))
     if own != other:
         yield f"{where}: run.json and {path.name} disagree"
 

@@ -14,7 +14,8 @@ from k3repro.analysis.importers.statement import Statement, option
 from k3repro.core.cell_records import CellMetrics, CellRecord
 from k3repro.core.engine_flags import Flags
 from k3repro.core.files import json_sha256
-from k3repro.core.records import IMPORTED, MachineRecord, Provenance, RunRecord
+from k3repro.core.reasons import IMPORTED, Exclusion
+from k3repro.core.records import MachineRecord, Provenance, RunRecord
 from k3repro.core.specs import Arm, Environment, Hardware, Model, Recipe
 from k3repro.core.workloads import MOST_STREAMS, CellKey, Workload
 from k3repro.environments.loading import catalog
@@ -162,6 +163,7 @@ def _cell(key: CellKey, result: ForeignResult) -> CellRecord:
         prompts_sha256="",
         metrics=CellMetrics(**metrics),
         excluded_by=IMPORTED,
+        exclusion=Exclusion.IMPORTED,
     )
 
 

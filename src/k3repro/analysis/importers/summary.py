@@ -3,7 +3,8 @@
 from k3repro.analysis.table import NOTHING, Table, figure, with_interval
 from k3repro.core.estimates import Point, points
 from k3repro.core.placeholders import unknown_at
-from k3repro.core.records import IMPORTED, Provenance, RunRecord
+from k3repro.core.reasons import IMPORTED
+from k3repro.core.records import Provenance, RunRecord
 
 
 def imported_heading(run: RunRecord, provenance: Provenance) -> list[str]:

@@ -8,7 +8,8 @@ from typing import Literal
 
 from k3repro.core.claims import Measure, Publication, Role, System
 from k3repro.core.estimates import Point, points
-from k3repro.core.records import IMPORTED, RunRecord
+from k3repro.core.reasons import IMPORTED
+from k3repro.core.records import RunRecord
 from k3repro.core.workloads import PEAK, Workload
 
 
