@@ -60,6 +60,13 @@ def ready_engine(recipe: Recipe, nodes: Sequence[Node] = (Node(),)) -> Engine:
     return engine
 
 
+def served_record(recipe: Recipe, engine: Engine) -> EngineRecord:
+    """As a run stores it. Only the plugin's files that its servers load enter its fingerprint."""
+    fixes = engine_kind(recipe.environment).fixes
+    loaded = engine.plugin.sha256_of(fixes.loaded_files(recipe)) if fixes else None
+    return engine.built.model_copy(update={"plugin_sha256": loaded})
+
+
 def require_locked(engine: Engine, record: EngineRecord) -> None:
     """Refuse an engine that is not the pinned one, or that would make its figures up."""
     if differences := record.differences:

@@ -7,7 +7,7 @@ from k3repro.core.threads import stopped_by
 from k3repro.machines.site import Site
 from k3repro.runtimes.engine import Engine
 from k3repro.tasks.provision import models
-from k3repro.tasks.provision.engine import provision_engine, require_locked
+from k3repro.tasks.provision.engine import provision_engine, require_locked, served_record
 from k3repro.tasks.provision.locking import lock_recipe
 from k3repro.tasks.retries import download_task
 from k3repro.tasks.run.journal import Run
@@ -29,7 +29,7 @@ def provision(run: Run, site: Site) -> Engine | None:
     if engine is None or recipe.server.endpoint:
         run.set_engine(endpoint_record(recipe))
     else:
-        run.set_engine(engine.built)
+        run.set_engine(served_record(recipe, engine))
         require_locked(engine, engine.built)
     if engine is not None:
         generate_models(recipe, engine)

@@ -91,6 +91,7 @@ class EngineRecord(Record):
     runtime: str
     python: str | None = None
     plugin_sha256: str | None = None
+    """In a run, of the files that its servers load. Earlier releases hashed the whole plugin."""
     installed: dict[str, str]
     locked: dict[str, str] = {}
     """Empty unless the pin is a package list."""

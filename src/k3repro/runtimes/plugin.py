@@ -2,10 +2,11 @@
 
 import shutil
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from k3repro.core.files import json_sha256
+from k3repro.core.files import file_sha256, json_sha256
 from k3repro.core.paths import cache_dir
 from k3repro.environments.loading.catalog import ROOT
 
@@ -24,6 +25,12 @@ _METADATA = {
 class Plugin:
     folder: Path
     sha256: str
+    """Of all of it."""
+
+    def sha256_of(self, patterns: Sequence[str]) -> str:
+        root = self.folder / PACKAGE
+        paths = (path for pattern in patterns for path in root.glob(pattern))
+        return json_sha256({str(path.relative_to(root)): file_sha256(path) for path in paths})
 
 
 def stage_plugin() -> Plugin:
