@@ -179,6 +179,7 @@ NAMES: dict[str, dict[str, str]] = {
         "context_needed": "engines.sglang.flags",
         "simulation_problem": "engines.sglang.flags",
     },
+    "environments.saved_text": {"decode": "_released.inputs"},
     "environments.traces": {"Shape": "inputs.traces:RequestShape"},
     "environments.tree": {"Node": "environments.loading.tree:YamlNode"},
     "environments.workload_rules": {"MOST_PROMPT_TOKENS_IN_A_CELL": "core.workloads"},

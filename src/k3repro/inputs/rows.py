@@ -1,4 +1,7 @@
-"""Rows from CSV, JSONL or a JSON list, as people and spreadsheets save them."""
+"""Rows from CSV, JSONL or a JSON list, as people and spreadsheets save them.
+
+Not by pandas or DuckDB: neither tells a row's line, and both give a JSON column one type.
+"""
 
 import csv
 import io

@@ -1,6 +1,6 @@
 """A user's data file as text, in whichever encoding it was saved."""
 
-import codecs
+import json
 from pathlib import Path
 
 from k3repro.core.errors import BadInput
@@ -8,6 +8,7 @@ from k3repro.core.errors import BadInput
 LARGEST_BYTES = 32 * 2**20
 
 _CONTAINERS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1", b"%PDF")
+_CODE_PAGES = ["cp1252", "latin_1"]  # Latin-1 takes the five bytes that Windows-1252 leaves out.
 
 
 def read_bytes(path: Path, largest_bytes: int = LARGEST_BYTES) -> bytes:
@@ -23,20 +24,31 @@ def read_bytes(path: Path, largest_bytes: int = LARGEST_BYTES) -> bytes:
     return data
 
 
-def decode(path: Path, data: bytes, *, fallback: str | None = None) -> str:
-    """UTF-8, or the UTF-16 that Windows tools save. Every line ends in a line feed."""
+def decode(path: Path, data: bytes, *, code_pages: bool = False) -> str:
+    """Unicode text in which every line ends in a line feed.
+
+    `code_pages` is for a file of numbers, where a wrong letter in a title does no harm.
+    """
+    from charset_normalizer import from_bytes  # Here, so that `bench` starts without it.
+
     if data.startswith(_CONTAINERS):
         raise BadInput(f"{path}: this is a workbook or an archive; save or unpack it as text")
-    encoding = "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif data[:2].count(0) == 1:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    # Left to guess at UTF-16 with no BOM, charset-normalizer takes some valid UTF-8 for it. So
+    # the standard library says which form of Unicode this would be.
+    unicode = json.detect_encoding(data).removesuffix("-sig")
+    encodings = [unicode, *(_CODE_PAGES if code_pages else ())]
+    # With no sample to judge, it goes by the BOM and by what decodes, so UTF-8 always wins.
+    match = from_bytes(
+        data, cp_isolation=encodings, steps=1, chunk_size=0, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise BadInput(f"{path}:{_first_bad_line(data)}: this is not UTF-8 text; save it as UTF-8")
+    return str(match).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _first_bad_line(data: bytes) -> int:
     try:
-        text = data.decode(encoding)
+        data.decode()
     except UnicodeDecodeError as error:
-        if fallback is None:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise BadInput(f"{path}:{line}: this is not UTF-8 text; save it as UTF-8") from None
-        text = data.decode(fallback, errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        return data.count(b"\n", 0, error.start) + 1
+    return 1

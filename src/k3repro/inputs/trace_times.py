@@ -75,6 +75,7 @@ def _unit_s(row: Row, column: str, values: Sequence[Decimal], usual_unit: str | 
 
 
 def _moment(row: Row, column: str, day_first: bool) -> datetime:
+    # pandas swaps day and month row by row, and DuckDB reads 13/01/24 as the year 13.
     match = _CLOCK.fullmatch(" ".join(str(row.cells.get(column)).split()))
     try:
         if not match:

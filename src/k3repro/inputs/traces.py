@@ -63,7 +63,7 @@ def loaded_shapes(trace: Trace) -> list[RequestShape]:
 
 @lru_cache(maxsize=4)  # Each cell reads its trace again.
 def _parse(path: Path, data: bytes) -> tuple[RequestShape, ...]:
-    text = decode(path, data, fallback="cp1252")
+    text = decode(path, data, code_pages=True)
     table = parse_table(path, text, lambda names: any(map(_INPUT.fullmatch, names)), _EXPECTED)
     rows = table.rows
     if any(str(cell).casefold() in ("total", "sum") for cell in rows[-1].cells.values()):

@@ -31,7 +31,7 @@ _TOOLS: dict[str, tuple[set[str], Callable[[dict[str, Any]], list[ForeignResult]
 
 def read_results(path: Path) -> tuple[str, list[ForeignResult]]:
     """The tool's name, and the results in the file's order."""
-    entries = _entries(path, decode(path, read_bytes(path, LARGEST_BYTES), fallback="cp1252"))
+    entries = _entries(path, decode(path, read_bytes(path, LARGEST_BYTES), code_pages=True))
     first = entries[0] if entries and isinstance(entries[0], dict) else {}
     tool = next((name for name, (keys, _) in _TOOLS.items() if keys <= first.keys()), None)
     if tool is None:
