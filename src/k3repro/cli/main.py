@@ -32,6 +32,7 @@ from k3repro.cli import (
     sharing,
     verdict,
 )
+from k3repro.cli.sections import SectionedGroup
 from k3repro.core.errors import InfrastructureError, K3ReproError
 
 
@@ -42,7 +43,7 @@ class Terminated(BaseException):
         self.number = number
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=SectionedGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="k3repro")
 def cli() -> None:
     """Reproduce, or refute, Wafer's published Kimi K3 serving numbers.
