@@ -5,7 +5,8 @@ Nothing else in k3repro imports from here, or by an old name.
 """
 
 import sys
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -15,6 +16,7 @@ from typing import Any
 from k3repro._released.table import MODULES, NAMES
 
 _PREFIX = "k3repro."
+_undoing: dict[tuple[str, str], list[Callable[[], None]]] = defaultdict(list)
 
 
 def install() -> None:
@@ -50,10 +52,19 @@ class _Scattered(ModuleType):
         """A program that sets a constant must reach the code that reads it."""
         old = self.__name__.removeprefix(_PREFIX)
         module, _, renamed = (NAMES.get(old, {}).get(name) or MODULES[old] or "").partition(":")
-        if module and not name.startswith("__"):
-            setattr(_imported(module), renamed or name, value)
+        if module and not name.startswith("__") and hasattr(self, name):
+            put = partial(setattr, _imported(module), renamed or name)
+            _undoing[old, name].append(partial(put, getattr(self, name)))
+            put(value)
         else:
             super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        """This is how `mock.patch` undoes a name that it did not find in the module itself."""
+        if undoing := _undoing[self.__name__.removeprefix(_PREFIX), name]:
+            undoing.pop()()
+        else:
+            super().__delattr__(name)
 
 
 class _Moved(SourceFileLoader):

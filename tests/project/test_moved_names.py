@@ -1,0 +1,56 @@
+"""An old name does not only import: it leads to the code that runs today."""
+
+import importlib
+import pickle
+import subprocess
+import sys
+from unittest import mock
+
+import pytest
+
+from k3repro.core import workloads
+from k3repro.core.specs import ServerSpec
+from k3repro.flows.support.prefect_api import call_regardless
+from k3repro.inputs import numbers
+
+
+def test_a_moved_module_is_the_same_under_both_names():
+    assert importlib.import_module("k3repro.environments.numbers") is numbers
+    assert numbers.__name__ == numbers.__spec__.name == "k3repro.inputs.numbers"
+
+
+def test_a_renamed_class_is_the_same_class_and_an_old_pickle_finds_it():
+    assert pickle.loads(b"ck3repro.core.specs\nServer\n.") is ServerSpec
+
+
+def test_a_constant_that_is_patched_by_its_old_name_reaches_its_new_module_and_comes_back():
+    before = workloads.MOST_PROMPT_TOKENS_IN_A_CELL
+    with mock.patch("k3repro.environments.rules.MOST_PROMPT_TOKENS_IN_A_CELL", 7):
+        assert workloads.MOST_PROMPT_TOKENS_IN_A_CELL == 7
+    assert before == workloads.MOST_PROMPT_TOKENS_IN_A_CELL
+
+
+def test_a_star_import_brings_the_names_that_have_left():
+    found = {}
+    exec("from k3repro.environments.rules import *", found)
+    assert {"context_needed", "MOST_PROMPT_TOKENS_IN_A_CELL"} <= found.keys()
+
+
+@pytest.mark.parametrize("module", ["core.specs", "environments.rules", "environments.numbers"])
+def test_a_name_that_never_was_is_an_error(module):
+    with pytest.raises(ImportError, match="never"):
+        exec(f"from k3repro.{module} import never")
+
+
+def test_a_moved_module_runs_as_a_program():
+    found = subprocess.check_output([sys.executable, "-m", "k3repro.tasks.process.ports", "2"])
+    assert len(set(found.split())) == 2
+
+
+@pytest.mark.slow
+def test_a_flow_that_is_made_of_the_old_steps_gives_a_valid_run(toy):
+    from tests.project.released_flow import reproduce
+
+    run = call_regardless(reproduce, [str(toy)])
+    assert run.status == "valid"
+    assert [cell.trusted for cell in run.cells] == [True]
