@@ -8,11 +8,12 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import duckdb
 
@@ -20,7 +21,12 @@ from k3repro.core.errors import BadInput, suggestion
 from k3repro.warehouse.database import NO_DOWNLOADS, warehouse_path
 from k3repro.warehouse.saved import parameters, saved_queries
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _STOPPING_S = 2
+_Rows = TypeVar("_Rows")
+_Fetch = Callable[[duckdb.DuckDBPyRelation], _Rows]
 
 
 @dataclass(frozen=True)
@@ -40,8 +46,26 @@ def query(
     warehouse: Path | None = None,
 ) -> QueryResult:
     """`given` holds its `$name` parameters. `warehouse` is a file in place of the home's own."""
-    sql = sql_or_name.strip()
-    values: dict[str, str | None] = dict(given or {})
+    found = _answer(warehouse or warehouse_path(home), sql_or_name, given or {}, _rows)
+    return found or QueryResult([], [])
+
+
+def query_frame(warehouse: Path, sql_or_name: str, given: Mapping[str, object]) -> "pd.DataFrame":
+    import pandas as pd  # The commands that only print rows start without it.
+
+    found = _answer(warehouse, sql_or_name, given, lambda relation: relation.df())
+    return pd.DataFrame() if found is None else found
+
+
+def _rows(relation: duckdb.DuckDBPyRelation) -> QueryResult:
+    return QueryResult(relation.columns, relation.fetchall())
+
+
+def _answer(
+    path: Path, sql_or_name: str, given: Mapping[str, object], fetch: _Fetch[_Rows]
+) -> _Rows | None:
+    """None if the statement is not one that returns rows."""
+    sql, values = sql_or_name.strip(), dict(given)
     if re.fullmatch(r"[\w-]*", sql):
         saved, name = saved_queries(), sql.casefold().replace("-", "_")
         if name not in saved:
@@ -52,20 +76,22 @@ def query(
             raise BadInput(f'the query {name} has no parameter "{key}"; {remedy}')
         values = dict.fromkeys(known) | values
     try:
-        return _Query(warehouse or warehouse_path(home), sql, values).result()
+        return _Query(path, sql, values, fetch).result()
     except duckdb.Error as error:
         raise BadInput(f"the query failed: {str(error).strip()}") from None
 
 
-class _Query:
+class _Query(Generic[_Rows]):
     """It runs in a thread: on the main one, DuckDB sees a signal late or not at all."""
 
-    def __init__(self, path: Path, sql: str, values: Mapping[str, str | None]) -> None:
-        self._path, self._sql, self._values = path, sql, values
+    def __init__(
+        self, path: Path, sql: str, values: Mapping[str, object], fetch: _Fetch[_Rows]
+    ) -> None:
+        self._path, self._sql, self._values, self._fetch = path, sql, values, fetch
         self._db: duckdb.DuckDBPyConnection | None = None
-        self._answer: Future[QueryResult] = Future()
+        self._answer: Future[_Rows | None] = Future()
 
-    def result(self) -> QueryResult:
+    def result(self) -> _Rows | None:
         thread = threading.Thread(target=self._work, daemon=True)
         try:
             thread.start()
@@ -88,19 +114,13 @@ class _Query:
     def _work(self) -> None:
         try:
             with reading(self._path) as self._db:
-                found = self._fetch(self._db)
+                relation = self._db.sql(self._sql, params=self._values or None)
+                # Projecting gives a repeated column a name of its own, so that JSON loses none.
+                found = None if relation is None else self._fetch(relation.project("*"))
         except BaseException as error:
             self._answer.set_exception(error)
         else:
             self._answer.set_result(found)
-
-    def _fetch(self, db: duckdb.DuckDBPyConnection) -> QueryResult:
-        relation = db.sql(self._sql, params=self._values or None)
-        if relation is None:
-            return QueryResult([], [])
-        # Projecting gives a repeated column a name of its own, so that JSON loses none.
-        relation = relation.project("*")
-        return QueryResult(relation.columns, relation.fetchall())
 
 
 @contextmanager

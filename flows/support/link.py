@@ -24,7 +24,7 @@ from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
 from k3repro.core.progress import log
-from k3repro.core.threads import started
+from k3repro.core.threads import in_parallel, started
 
 PATIENCE_S = 10.0
 _CANCELLING_S = 1.0
@@ -102,8 +102,9 @@ def unlink(client: SyncPrefectClient) -> None:
 
 def deliver_or_drop(timeout_s: float) -> None:
     """Give the queued logs and events that long. The process's exit then waits for none."""
-    for worker in (APILogWorker, EventsWorker):
-        worker.drain_all(timeout=timeout_s / 2, at_exit=False)
+    # In a thread: under an event loop, such as a notebook's, `drain_all` would not wait.
+    drains = [APILogWorker.drain_all, EventsWorker.drain_all]
+    in_parallel(lambda drain, _: drain(timeout=timeout_s / 2, at_exit=False), drains, 1)
     stuck = [
         (service._loop, done)
         for service in list(_active_services)

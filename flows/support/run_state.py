@@ -18,31 +18,15 @@ from prefect.events.worker import EventsWorker
 
 from k3repro.analysis.progress import Progress, progress_lines, provisional_table
 from k3repro.analysis.summary import escaped, markdown_table
-from k3repro.core.errors import InfrastructureError, K3ReproError, UntrustedResult
+from k3repro.core.outcome import RunNotValid
 from k3repro.core.progress import log, logging_to
 from k3repro.core.records import RunRecord
 from k3repro.core.secrets import redact_text
-from k3repro.core.trust import failures
 from k3repro.flows.support.link import PATIENCE_S, link_of, unlink
 from k3repro.tasks.run.tracker import ENDED, audience
 
-_SHOWN_FAILURES = 5
 _LONGEST_CAUSE = 2000
 _ARTIFACT_WAIT_S = 0.25
-
-
-class RunNotValid(K3ReproError):
-    """The run is stored, as `quarantined` or `failed`."""
-
-    def __init__(self, record: RunRecord) -> None:
-        causes = record.error or "; ".join(failures(record)[:_SHOWN_FAILURES])
-        super().__init__(f"run {record.run_id} is {record.status}: {causes}")
-        self.record = record
-        kind = UntrustedResult if record.status == "quarantined" else InfrastructureError
-        self.exit_code = kind.exit_code
-
-    def __reduce__(self) -> tuple[type, tuple[RunRecord]]:
-        return RunNotValid, (self.record,)
 
 
 def require_valid(record: RunRecord) -> RunRecord:

@@ -46,6 +46,8 @@ class ArmPlan:
 
 @dataclass(frozen=True)
 class Plan:
+    """What a recipe would do. `answer` says whether it can run, and `arms` has its commands."""
+
     recipe: str
     description: str
     settings: list[Setting]

@@ -37,6 +37,8 @@ class CellChange(Change):
 
 @dataclass(frozen=True)
 class Comparison:
+    """Runs `a` and `b`: their settings that differ, and a change for each load and metric."""
+
     a: str
     b: str
     same_fingerprint: bool | None

@@ -14,19 +14,11 @@ from k3repro.cli import options
 def compare(a: str, b: str, as_json: bool) -> None:
     """Compare two runs. It shows what differs, and how B's results changed from A's."""
     from k3repro.analysis import compare as comparing
-    from k3repro.analysis.unusable_runs import from_usable
     from k3repro.cli.output import print_json, print_table, print_text
-    from k3repro.core.errors import BadInput
     from k3repro.core.paths import home_dir
-    from k3repro.tasks.store.selection import select_runs
+    from k3repro.tasks.store.conclusions import compare_runs
 
-    runs = select_runs(home_dir(), (a, b), imported=True)
-    if len(runs) < 2:
-        raise BadInput(f"both name run {runs[0].run_id}; `k3repro list` shows the others")
-    # With one of them alone, this compares it with itself, which shows whose fault a failure is.
-    (comparison,) = from_usable(
-        lambda some: [comparing.compare(some[0], some[-1])] if some else [], runs, named=True
-    )
+    comparison = compare_runs(home_dir(), a, b)
     if as_json:
         print_json(asdict(comparison))
         return

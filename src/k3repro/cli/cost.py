@@ -53,34 +53,22 @@ def cost(
     Without RUN, it takes the newest run of each recipe on each system.
     """
     from k3repro.analysis.cost.offers import CostTarget
-    from k3repro.analysis.cost.pricing import costs
     from k3repro.analysis.cost.tables import cost_notes, cost_tables
-    from k3repro.analysis.unusable_runs import from_usable
-    from k3repro.analysis.verdicts.publications import load_publications
     from k3repro.cli.output import print_json, print_table, print_text
     from k3repro.core.paths import home_dir
     from k3repro.core.progress import log
     from k3repro.environments.loading.price_lists import comparable_prices
-    from k3repro.tasks.store.selection import select_runs
+    from k3repro.tasks.store.conclusions import price_runs
 
-    listed = comparable_prices(home_dir(), price_list, prices, currency)
-    if utilisation:
-        listed = {n: p.model_copy(update={"utilisation": utilisation}) for n, p in listed.items()}
-    publications = load_publications(home_dir())
-    records = select_runs(home_dir(), runs, imported)
-    target = CostTarget(ttft_ms, stream_tok_s)
-    # Without --against, since a mistake in that is no run's fault.
-    records, found = from_usable(
-        lambda usable: (usable, costs(usable, publications, listed, target)),
-        records,
-        named=bool(runs),
+    found = price_runs(
+        home_dir(),
+        runs,
+        comparable_prices(home_dir(), price_list, prices, currency),
+        CostTarget(ttft_ms, stream_tok_s),
+        utilisation=utilisation,
+        against=against,
+        imported=imported,
     )
-    if against:
-        found = costs(records, publications, listed, target, against)
-    used = {price.accelerator for price in found.prices}
-    for name, price in listed.items():
-        if price.source == "--price" and name not in used:
-            log.warning("--price %s is not used: nothing on that accelerator was priced.", name)
     if as_json:
         for reason in found.left_out:
             log.warning("%s", reason)

@@ -52,6 +52,7 @@ def run(
     with nullcontext() if os.environ.get("PREFECT_API_URL") else private_server() as private:
         with without_collecting():
             from k3repro.cli.output import print_run
+            from k3repro.core.outcome import RunNotValid
             from k3repro.core.paths import home_dir
             from k3repro.tasks.doctor.preflight import preflight
             from k3repro.tasks.run.order import read_order
@@ -69,7 +70,6 @@ def run(
             from k3repro.analysis.report.library import plotly_js
             from k3repro.flows.reproduce import reproduce
             from k3repro.flows.support.prefect_api import call_regardless
-            from k3repro.flows.support.run_state import RunNotValid
 
         with suppress(Exception):  # If it fails, the report says so, and the run is not lost.
             plotly_js()  # It is packed once, and the server may still be starting.

@@ -89,14 +89,14 @@ def verify(file: Path, as_json: bool) -> int:
 def _sizes(
     _context: object, _option: object, text: str | None
 ) -> tuple[tuple[str, int], ...] | None:
-    from k3repro.analysis.importers.results import parallelism
+    from k3repro.analysis.importers.statement import stated_parallelism
 
     if text is None:
         return None
     found = [_SIZE.fullmatch(part) for part in re.split(r"[,+\s]+", text.strip().casefold())]
     if not all(found):
         raise click.BadParameter("write it as tp=8 or tp=8,dcp=8; the others are pp, dp and ep")
-    return parallelism({f"{size[1]}-size": size[2] for size in found if size})
+    return stated_parallelism({size[1]: int(size[2]) for size in found if size})
 
 
 @click.command("import")

@@ -42,22 +42,12 @@ def verdict(
 
     Without RUN, each figure comes from the newest run that measured it in full.
     """
-    from k3repro.analysis.unusable_runs import from_usable
-    from k3repro.analysis.verdicts.judging import verdicts
-    from k3repro.analysis.verdicts.publications import load_publications
     from k3repro.analysis.verdicts.tables import verdict_notes, verdict_table
     from k3repro.cli.output import print_json, print_table, print_text
     from k3repro.core.paths import home_dir
-    from k3repro.tasks.store.selection import select_runs
+    from k3repro.tasks.store.conclusions import judge_claims
 
-    publications = load_publications(home_dir(), files)
-    records = select_runs(home_dir(), runs, imported, claims=publications)
-    named = bool(runs)
-    found = from_usable(
-        lambda usable: verdicts(usable, publications, tolerance, imported, named),
-        records,
-        named=named,
-    )
+    found = judge_claims(home_dir(), runs, files, tolerance, imported)
     if as_json:
         print_json([vars(one) for one in found])
         return

@@ -209,6 +209,8 @@ def without_failed_fixes(recipe: Recipe, probes: Iterable[ProbeRecord]) -> Recip
 
 
 class RunRecord(Record):
+    """A stored run: its recipe, machine, launches, checks, cells and gates."""
+
     format_version: int = FORMAT_VERSION
     rules_version: int = 1
     """The rules that judged it, and that `verify` applies again. The first were not stated."""

@@ -1,13 +1,15 @@
 """What the user says of a result file that it cannot say itself."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 
-from k3repro.analysis.importers.results import ForeignResult, Prompts
+from k3repro.analysis.importers.results import ForeignResult, Prompts, parallelism
 from k3repro.core.errors import BadInput
 
 # A file knows these only by a server's alias or a cluster's name, which the user may put right.
 _LABELS = ("model", "accelerator")
 _LENGTH_SLACK = 0.5
+_KINDS = ("tp", "pp", "dp", "dcp", "ep")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,13 @@ class Statement:
             elif abs(given - said) > _LENGTH_SLACK if isinstance(given, float) else given != said:
                 raise BadInput(f"it gives {name} as {given}; leave out {option(name)}")
         return result
+
+
+def stated_parallelism(sizes: Mapping[str, int]) -> tuple[tuple[str, int], ...]:
+    """From such as `{"tp": 8}`."""
+    if any(kind not in _KINDS or size < 1 for kind, size in sizes.items()):
+        raise BadInput(f"parallelism gives sizes of at least 1 to any of {', '.join(_KINDS)}")
+    return parallelism({f"{kind}-size": size for kind, size in sizes.items()})
 
 
 def option(name: str) -> str:
