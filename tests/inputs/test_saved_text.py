@@ -48,17 +48,6 @@ def test_a_trace_may_be_in_a_code_page(tmp_path, data):
     assert read_trace(tmp_path / "t.csv") == [RequestShape(1024, 8, 0), RequestShape(20, 9, 1.5)]
 
 
-def test_the_released_decode_takes_any_fallback():
-    from k3repro.environments.saved_text import decode as released
-
-    assert released(PATH, "да\r\n".encode("cp1251"), fallback="cp1251") == "да\n"
-    assert released(PATH, "да".encode(), fallback="cp1251") == "да"
-    with pytest.raises(BadInput, match="not UTF-8"):
-        released(PATH, "да".encode("cp1251"))
-    with pytest.raises(BadInput, match="workbook"):
-        released(PATH, b"\xd0\xcf\x11\xe0", fallback="cp1251")
-
-
 def test_the_library_is_not_imported_until_a_file_is_read():
     code = "import sys, k3repro.inputs.saved_text; print('charset_normalizer' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -38,34 +38,51 @@ _MILLISECONDS = _Number(0, 86_400_000, min_open=True)
 @click.option(
     "--api",
     type=click.Choice(["sglang", "completions", "chat"], case_sensitive=False),
-    help="The default is the one that URL's path names, or else sglang.",
+    help="The API to call. The default is the one that URL's path names, or else sglang.",
 )
 @click.option(
     "--concurrency", type=click.IntRange(1, 4096), help=f"Streams at once.  [default: {_STREAMS}]"
 )
-@click.option("--rate", type=_Number(0.001, 10_000), help="Poisson arrivals a second, instead.")
+@click.option(
+    "--rate", type=_Number(0.001, 10_000), help="Poisson arrivals a second, in place of streams."
+)
 @click.option(
     "--requests",
     type=click.IntRange(1, _MOST_REQUESTS),
-    help=f"The default is {_REQUESTS_PER_STREAM} a stream, or {_ARRIVALS_S} s of arrivals.",
+    help=f"How many to time. The default is {_REQUESTS_PER_STREAM} a stream, "
+    f"or {_ARRIVALS_S} s of arrivals.",
 )
-@click.option("--input-tokens", type=_TOKENS, default=1024, help="Of each prompt.")
-@click.option("--output-tokens", type=_TOKENS, default=128, help="Of each answer.")
-@click.option("--warmup-requests", type=click.IntRange(0, 4096), default=0, help="Untimed.")
-@click.option("--model", help="The default is the first in /v1/models.")
+@click.option("--input-tokens", type=_TOKENS, default=1024, help="The length of each prompt.")
+@click.option("--output-tokens", type=_TOKENS, default=128, help="The length of each answer.")
+@click.option(
+    "--warmup-requests",
+    type=click.IntRange(0, 4096),
+    default=0,
+    help="Untimed requests to send first.",
+)
+@click.option("--model", help="The model to ask for. The default is the first in /v1/models.")
 @options.api_key
-@click.option("--seed", type=int, help="Of prompts and arrivals. The default is a fresh one.")
-@click.option("--temperature", type=_Number(0, 100), default=0.0)
-@click.option("--top-p", type=_Number(0, 1, min_open=True), default=1.0)
+@click.option(
+    "--seed", type=int, help="The seed of prompts and arrivals. The default is a fresh one."
+)
+@click.option("--temperature", type=_Number(0, 100), default=0.0, help="For sampling. 0 is greedy.")
+@click.option(
+    "--top-p",
+    type=_Number(0, 1, min_open=True),
+    default=1.0,
+    help="Sample from this much of the probability mass.",
+)
 @click.option(
     "--stall-timeout",
     type=_Number(0, 86_400, min_open=True),
     default=60.0,
     help="Seconds without a token that count as a stall.",
 )
-@click.option("--slo-ttft-ms", type=_MILLISECONDS, help="A limit for goodput.")
-@click.option("--slo-tpot-ms", type=_MILLISECONDS, help="A limit for goodput.")
-@click.option("--slo-latency-ms", type=_MILLISECONDS, help="A limit for goodput.")
+@click.option("--slo-ttft-ms", type=_MILLISECONDS, help="Goodput counts requests within this TTFT.")
+@click.option("--slo-tpot-ms", type=_MILLISECONDS, help="Goodput counts requests within this TPOT.")
+@click.option(
+    "--slo-latency-ms", type=_MILLISECONDS, help="Goodput counts requests within this latency."
+)
 @click.option(
     "--vocab-size",
     type=click.IntRange(20, 2**22),

@@ -18,7 +18,7 @@ _STREAMS = 8
 
 @click.command()
 @click.argument("url")
-@click.option("--reference", required=True, metavar="FILE", help="From `reference capture`.")
+@click.option("--reference", required=True, metavar="FILE", help="A file from `reference capture`.")
 @click.option(
     "--concurrency",
     type=click.IntRange(0, 4096),
@@ -32,11 +32,19 @@ _STREAMS = 8
 @click.option(
     "--sampled-tokens",
     type=click.IntRange(0, 2**16),
-    help="How many test the sampler. By default, only a server that speculates is sampled.",
+    help="Tokens to draw to test the sampler. By default, only if the server speculates.",
 )
-@click.option("--scorer", metavar="URL", help="A plain server that scores this one's tokens.")
+@click.option(
+    "--scorer",
+    metavar="URL",
+    help="A second server, without speculation, that scores this one's tokens.",
+)
 @click.option("--accuracy", metavar="gsm8k|FILE", help="Also ask these questions.")
-@click.option("--questions", type=click.IntRange(1, 20_000), help="How many.  [default: 200]")
+@click.option(
+    "--questions",
+    type=click.IntRange(1, 20_000),
+    help="How many questions --accuracy asks.  [default: 200]",
+)
 @click.option("--floor", type=click.FloatRange(0, 1), help="The least accuracy that passes.")
 @click.option(
     "--retrieval",

@@ -29,10 +29,24 @@ def _share(_context: object, _option: object, text: str | None) -> float | None:
 @click.argument("runs", metavar="[RUN]...", nargs=-1)
 @click.option("--prices", "price_list", metavar="NAME|FILE", help="Use this price list alone.")
 @options.prices
-@click.option("--currency", metavar="CODE", help="Of the comparison, and of a bare --price.")
+@click.option(
+    "--currency",
+    metavar="CODE",
+    help="The currency to compare in, and of a --price that names none.",
+)
 @click.option("--utilisation", callback=_share, help="The share of paid hours in use, as 60%.")
-@click.option("--ttft-ms", type=float, callback=_positive, help="SLO: the most median TTFT.")
-@click.option("--stream-tok-s", type=float, callback=_positive, help="SLO: a stream's least speed.")
+@click.option(
+    "--ttft-ms",
+    type=float,
+    callback=_positive,
+    help="Price only loads whose median TTFT is at most this.",
+)
+@click.option(
+    "--stream-tok-s",
+    type=float,
+    callback=_positive,
+    help="Price only loads at which a stream is at least this fast.",
+)
 @click.option("--against", metavar="GPU|RUN", help="Break even with this, not with the cheapest.")
 @click.option("--imported", is_flag=True, help="Also price other tools' results.")
 @options.as_json

@@ -71,7 +71,11 @@ def run(matrix: str | None, exchange: str | None, as_json: bool) -> int:
     help="The work pool of the machine that keeps the warehouse.",
 )
 @click.option(
-    "--name", default="default", show_default=True, callback=_plain_name, help="After nightly/."
+    "--name",
+    default="default",
+    show_default=True,
+    callback=_plain_name,
+    help="Deploy it as nightly/NAME.",
 )
 def deploy(matrix: str | None, exchange: str | None, pool: str, name: str) -> None:
     """Schedule a matrix on your Prefect server, for its workers to run."""

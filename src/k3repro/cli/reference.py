@@ -13,7 +13,9 @@ _REPEATS = 3
 _NOISE_COLUMNS = ["relation", "pass", "positions", "mean KL", "typical KL", "top-1", "measured on"]
 
 _repeats = click.option(
-    "--repeats", type=click.IntRange(1, 100), help=f"Passes over the noise.  [default: {_REPEATS}]"
+    "--repeats",
+    type=click.IntRange(1, 100),
+    help=f"How often to measure the noise.  [default: {_REPEATS}]",
 )
 _concurrency = click.option(
     "--concurrency",
@@ -67,7 +69,9 @@ def capture(as_json: bool, **given: Any) -> None:
     type=click.Choice(server_options.OTHER_RELATIONS, case_sensitive=False),
     help="How the server differs from the one that gave the reference.",
 )
-@click.option("-o", "--output", metavar="FILE", help="The default is to replace FILE.")
+@click.option(
+    "-o", "--output", metavar="FILE", help="Where to write it. The default is to replace FILE."
+)
 @_repeats
 @_concurrency
 @server_options.access

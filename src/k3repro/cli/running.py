@@ -32,7 +32,11 @@ def quieten_prefect() -> None:
 @options.endpoint
 @options.budget
 @options.as_json
-@click.option("--no-shakedown", is_flag=True, help="Leave the GPUs idle while weights download.")
+@click.option(
+    "--no-shakedown",
+    is_flag=True,
+    help="Do not try the arms on dummy weights while the weights download.",
+)
 def run(
     recipe: str | None,
     overrides: tuple[str, ...],
@@ -106,9 +110,15 @@ def shakedown(recipe: str | None, overrides: tuple[str, ...], as_json: bool) -> 
 
 
 @click.command()
-@click.option("--host", default="127.0.0.1", show_default=True, help="For a local Prefect server.")
 @click.option(
-    "--port", type=click.IntRange(1, 65535), default=4200, show_default=True, help="Its port."
+    "--host", default="127.0.0.1", show_default=True, help="The address of a local Prefect server."
+)
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=4200,
+    show_default=True,
+    help="The port of a local Prefect server.",
 )
 @click.option("--nightly", metavar="MATRIX", help="Run this matrix on its schedule, such as cpu.")
 @exchange

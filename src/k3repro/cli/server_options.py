@@ -19,9 +19,9 @@ _OPTIONS = (
     click.option(
         "--api",
         type=click.Choice(["sglang", "completions"], case_sensitive=False),
-        help="The default is sglang, if the server has it.",
+        help="The API to call. The default is sglang, if the server has it.",
     ),
-    click.option("--model", help="The default is the first in /v1/models."),
+    click.option("--model", help="The model to ask for. The default is the first in /v1/models."),
     options.api_key,
     click.option(
         "--timeout",

@@ -104,11 +104,11 @@ def _sizes(
     "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path)
 )
 @click.option("--team", help="Who measured it. This and the rest are for other tools' results.")
-@click.option("--model", help="Such as kimi-k3.")
-@click.option("--accelerator", help="Such as MI355X.")
-@click.option("--gpus", type=click.IntRange(1, 2**16), help="Over all nodes.")
+@click.option("--model", help="The model that was served, such as kimi-k3.")
+@click.option("--accelerator", help="The GPU's name, such as MI355X.")
+@click.option("--gpus", type=click.IntRange(1, 2**16), help="How many GPUs, over all nodes.")
 @click.option("--nodes", type=click.IntRange(1, 2**16), help="How many machines served it.")
-@click.option("--parallelism", callback=_sizes, help="Such as tp=8,dcp=8.")
+@click.option("--parallelism", callback=_sizes, help="The parallel sizes, such as tp=8,dcp=8.")
 @click.option("--speculative/--no-speculative", default=None, help="Whether a draft was used.")
 @click.option(
     "--prompts",
@@ -116,8 +116,8 @@ def _sizes(
     help="Random token ids, or natural text.",
 )
 @click.option("--concurrency", type=click.IntRange(1, 2**16), help="Requests held in flight.")
-@click.option("--input-tokens", type=click.IntRange(1, 2**24), help="Of every request, as counted.")
-@click.option("--output-tokens", type=click.IntRange(1, 2**24), help="Likewise.")
+@click.option("--input-tokens", type=click.IntRange(1, 2**24), help="The length of each prompt.")
+@click.option("--output-tokens", type=click.IntRange(1, 2**24), help="The length of each answer.")
 @options.as_json
 def import_(files: tuple[Path, ...], as_json: bool, **said: Any) -> int:
     """Add bundles, or other tools' results.

@@ -4,11 +4,13 @@ import importlib
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from k3repro.core import workloads
+from k3repro.core.errors import BadInput
 from k3repro.core.specs import ServerSpec
 from k3repro.flows.support.prefect_api import call_regardless
 from k3repro.inputs import numbers
@@ -45,6 +47,18 @@ def test_a_name_that_never_was_is_an_error(module):
 def test_a_moved_module_runs_as_a_program():
     found = subprocess.check_output([sys.executable, "-m", "k3repro.tasks.process.ports", "2"])
     assert len(set(found.split())) == 2
+
+
+def test_the_released_decode_takes_any_fallback():
+    from k3repro.environments.saved_text import decode as released
+
+    path = Path("f.txt")
+    assert released(path, "да\r\n".encode("cp1251"), fallback="cp1251") == "да\n"
+    assert released(path, "да".encode(), fallback="cp1251") == "да"
+    with pytest.raises(BadInput, match="not UTF-8"):
+        released(path, "да".encode("cp1251"))
+    with pytest.raises(BadInput, match="workbook"):
+        released(path, b"\xd0\xcf\x11\xe0", fallback="cp1251")
 
 
 @pytest.mark.slow
