@@ -67,7 +67,7 @@ class Builder:
             )
 
     def _bind(self) -> list[str]:
-        """The day-0 branch is not public, and may take more or fewer options than a release."""
+        """The day-0 images are built from a branch, which may not take a release's options."""
         signature = inspect.signature(self._function)
         names = [name for name in _KNOWN if name in signature.parameters]
         try:
