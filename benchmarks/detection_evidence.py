@@ -73,7 +73,7 @@ class Lab:
         def capture():
             server, api = self.server, self.server.api
             prompts = probe_prompts(self.check, SglangClient(api.url, api.timeout_s).tokenizer)
-            asked = Examination(Uncached(**vars(api)), server.setup, [], None, self.check.top_k, 1)
+            asked = self._examination(api, [], None, self.check.top_k, 1)
             one = partial(captured_reference, model=RECIPE.model.name, weights=server.weights)
             with ThreadPoolExecutor(len(prompts)) as pool:
                 parts = list(pool.map(one, [replace(asked, prompts=[p]) for p in prompts]))
@@ -82,10 +82,11 @@ class Lab:
         return self.saved("reference", capture)
 
     def examination(self, api, reference):
-        prompts, setup = prompts_of(reference), self.server.setup
-        return Examination(
-            Uncached(**vars(api)), setup, prompts, reference, reference.top_k, AT_ONCE
-        )
+        return self._examination(api, prompts_of(reference), reference, reference.top_k, AT_ONCE)
+
+    def _examination(self, api, *asked):
+        client, setup = Uncached(**vars(api)), self.server.setup
+        return Examination(client, setup, *asked, chunk_tokens=PREFILL_CHUNK_TOKENS)
 
     def draw(self, name, method, fault="", reference=None):
         reference = reference or self.reference

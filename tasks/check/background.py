@@ -27,7 +27,7 @@ class Background:
     cap: int | None = None
     """The most requests that the server runs at once."""
     dialect: Dialect | None = None
-    """Of the requests, if it is not the client's own."""
+    """Of the requests, if it is not the client's own. Only earlier releases' callers give one."""
     lapse: str | None = None
     """After `running`, why the server was not kept busy."""
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from k3repro.core.check_records import Evidence, Transcript
 from k3repro.core.reference import Probe, Reference, Setup
@@ -35,7 +35,7 @@ class Examination:
     """How many requests may be in flight."""
     is_idle: bool = True
     """Whether the server runs nothing else, so that a request can be a batch of one."""
-    chunk_tokens: int = 0
+    chunk_tokens: int = field(kw_only=True)
     """The most that the server prefills in one step."""
 
     @property

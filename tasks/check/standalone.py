@@ -105,6 +105,14 @@ class Checker:
 def haystack_for(target: Target, tokens: int) -> Haystack | CheckRecord:
     """A skipped check, if the server cannot be asked."""
     server, check = target.server, RetrievalCheck(context_tokens=tokens)
+    limits = server.resolved
+    if not (limits.token_capacity or limits.context_tokens or limits.longest_input_tokens):
+        return _skipped(
+            target,
+            RETRIEVAL,
+            CheckSkip.UNSUPPORTED,
+            "the server does not say how long a prompt it can hold",
+        )
     try:
         haystack = build_haystack(server.api.tokenizer, check, tokens)
     except ServerError:
@@ -114,7 +122,7 @@ def haystack_for(target: Target, tokens: int) -> Haystack | CheckRecord:
             CheckSkip.UNSUPPORTED,
             "the server cannot tokenise the text of the probe",
         )
-    if haystack.why_not_held(server.resolved):
+    if haystack.why_not_held(limits):
         return _skipped(
             target,
             RETRIEVAL,

@@ -45,6 +45,7 @@ class Target:
 
     @property
     def is_native(self) -> bool:
+        """Only programs written for earlier releases ask this."""
         return not isinstance(self.client, OpenAiClient)
 
     @property

@@ -12,6 +12,7 @@ from k3repro.cli.main import _exit_code
 from k3repro.core.check_specs import AccuracyCheck
 from k3repro.core.files import file_sha256
 from k3repro.core.progress import log
+from k3repro.core.reasons import CheckSkip
 from k3repro.core.reference import read_reference, write_reference
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.accuracy.exam import load_exam
@@ -229,13 +230,19 @@ def test_a_url_is_fetched_once_and_held_to_its_hash(recipe, file, monkeypatch):
     assert findings(recipe, url, pin) == [right]
 
 
-def test_questions_and_retrieval_need_no_sglang(tmp_path):
+def test_questions_need_no_sglang(tmp_path):
     exam = load_exam(AccuracyCheck(dataset=str(write_sums(tmp_path, 9)), floor=0.9))
     with serving(Pupil(errs_on=lambda n: True)) as url:
         target = connect(Access(url, 30))
         (result,) = task_results(target, exam, None)
     assert (result.record.name, result.record.outcome) == ("accuracy", "failed")
-    assert haystack_for(target, 1000).outcome == "skipped"
+
+
+def test_retrieval_is_asked_only_of_a_server_that_states_its_limits(fake_server):
+    sglang, vllm = fake_server(), speak(fake_server(), "vllm")
+    assert len(haystack_for(connect(Access(sglang.url, 30)), 1000).token_ids) == 1000
+    skipped = haystack_for(connect(Access(vllm.url, 30)), 1000)
+    assert (skipped.skip, "how long" in skipped.reason) == (CheckSkip.UNSUPPORTED, True)
 
 
 def test_checks_that_ended_outlive_the_server(cli, fake_server, file, tmp_path):

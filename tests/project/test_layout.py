@@ -42,6 +42,7 @@ def sglangs_words():
     settings.remove("trust_remote_code")  # That is transformers' word.
     routes = {"/generate", "/server_info", "/flush_cache", "/health_generate"}
     lines = {"Load weight", "Decode batch", "fired up", "server_args", "kill_process_tree"}
+    lines |= {"sglang.srt"}
     return flags | settings | routes | lines | {"max_total_num_tokens", "max_req_input_len"}
 
 

@@ -7,7 +7,7 @@ from k3repro.core.check_specs import LogitCheck
 from k3repro.core.reference import Noise, Setup
 from k3repro.core.workloads import Sampling
 from k3repro.engines.sglang.client import SglangClient
-from k3repro.engines.sglang.server_info import served_setup
+from k3repro.engines.sglang.server_info import chunk_tokens, served_setup
 from k3repro.engines.sglang.stream import encode_request
 from k3repro.tasks.check.background import Background
 from k3repro.tasks.check.capture import captured_reference, with_noise
@@ -30,7 +30,8 @@ def examination(server, reference=None):
         if reference
         else probe_prompts(CHECK, SglangClient(server.url, 30).tokenizer)
     )
-    return Examination(api, served_setup(api.server_info(), "toy"), prompts, reference, 20, 4)
+    setup = served_setup(api.server_info(), "toy")
+    return Examination(api, setup, prompts, reference, 20, 4, chunk_tokens=chunk_tokens(setup))
 
 
 @pytest.fixture

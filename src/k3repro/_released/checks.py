@@ -1,7 +1,7 @@
 """These took every server for SGLang, or are no longer used by a run."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from k3repro.core.check_records import CheckRecord
@@ -25,6 +25,8 @@ from k3repro.tasks.serve.server import Server
 
 @dataclass(frozen=True)
 class Examination(evidence.Examination):
+    chunk_tokens: int = field(default=0, kw_only=True)
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "chunk_tokens", chunk_tokens(self.setup))
 

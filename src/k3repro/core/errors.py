@@ -73,6 +73,10 @@ class Unreachable(ServerError):
         self.cause = cause
 
 
+class ConnectTimeout(Unreachable, Stalled):
+    """The server neither took the connection nor refused it."""
+
+
 class SettingsAtFault(InfrastructureError):
     """The run would fail again as it is. The remedy changes it, so it takes a new run."""
 

@@ -7,7 +7,7 @@ import contextvars
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
@@ -49,15 +49,25 @@ def in_parallel(
     workers: int,
     timeout_s: float | None = None,
 ) -> list[_Result]:
-    """Results in order. After an error or a signal, the event tells `work` to give up."""
-    abandoned = threading.Event()
+    """Results in order. After an error or a signal no item begins, and the event tells `work`."""
+    abandoned, errors = threading.Event(), list[BaseException]()
+
+    def attempt(item: _Item) -> _Result:
+        if errors:
+            raise CancelledError
+        try:
+            return work(item, abandoned)
+        except BaseException as error:
+            errors.append(error)
+            raise
+
     try:
-        with started((partial(work, item, abandoned) for item in items), workers) as futures:
+        with started((partial(attempt, item) for item in items), workers) as futures:
             pending = set(futures)
-            while pending:
-                for future in _next_done(pending, timeout_s):
-                    pending.remove(future)
-                    future.result()
+            while pending and not errors:
+                pending -= _next_done(pending, timeout_s)
+            if errors:
+                raise errors[0]
             return [future.result() for future in futures]
     finally:
         abandoned.set()

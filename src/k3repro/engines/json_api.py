@@ -11,7 +11,14 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlencode
 
-from k3repro.core.errors import InfrastructureError, Refused, ServerError, Stalled, Unreachable
+from k3repro.core.errors import (
+    ConnectTimeout,
+    InfrastructureError,
+    Refused,
+    ServerError,
+    Stalled,
+    Unreachable,
+)
 from k3repro.loadgen.address import Address, split_url
 
 _LONGEST_ANSWER_BYTES = 2**28
@@ -76,9 +83,8 @@ def _connected(address: Address, timeout_s: float, path: str) -> http.client.HTT
         connection.connect()
     except OSError as error:
         connection.close()
-        failure = Unreachable(f"{path} failed: {error}", error.strerror or str(error))
-        failure.ending = "stalled" if isinstance(error, TimeoutError) else None
-        raise failure from None
+        failure = ConnectTimeout if isinstance(error, TimeoutError) else Unreachable
+        raise failure(f"{path} failed: {error}", error.strerror or str(error)) from None
     return connection
 
 

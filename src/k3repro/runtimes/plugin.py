@@ -12,13 +12,7 @@ from k3repro.environments.loading.catalog import ROOT
 
 PACKAGE = "k3repro_engine"
 
-# With this metadata beside it, SGLang finds the plugin although nothing was installed.
-_METADATA = {
-    f"{PACKAGE}-0.dist-info/METADATA": "Metadata-Version: 2.1\nName: k3repro-engine\nVersion: 0\n",
-    f"{PACKAGE}-0.dist-info/entry_points.txt": (
-        f"[sglang.srt.plugins]\nk3repro = {PACKAGE}.plugin:load\n"
-    ),
-}
+_METADATA = "Metadata-Version: 2.1\nName: k3repro-engine\nVersion: 0\n"
 
 
 @dataclass(frozen=True)
@@ -36,9 +30,12 @@ class Plugin:
 def stage_plugin() -> Plugin:
     """Copy it to a folder named by its hash, so that an upgrade cannot change a running job."""
     source = ROOT / "engine"
-    files = _METADATA | {
+    files = {
         f"{PACKAGE}/{path.relative_to(source)}": path.read_text() for path in source.rglob("*.py")
     }
+    # With this metadata beside it, an engine finds the plugin although nothing was installed.
+    files[f"{PACKAGE}-0.dist-info/METADATA"] = _METADATA
+    files[f"{PACKAGE}-0.dist-info/entry_points.txt"] = (source / "entry_points.txt").read_text()
     sha256 = json_sha256(files)
     folder = cache_dir() / "plugins" / sha256[:16]
     if not folder.is_dir():

@@ -1,4 +1,4 @@
-"""A fingerprint holds the plugin's files that a run's servers load, and no others."""
+"""A fingerprint holds the plugin's packages that a run's servers load from, and no others."""
 
 import ast
 import shutil

@@ -7,8 +7,9 @@ import math
 from typing import Any
 
 from k3repro.engines.client import Unsupported
+from k3repro.engines.openai.stream import COMPLETIONS
 
-PATH = "/v1/completions"
+PATH = COMPLETIONS.path
 _VLLM_ID = "token_id:"
 
 
