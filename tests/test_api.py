@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from k3repro import api
@@ -53,6 +54,25 @@ def test_a_plan_takes_overrides_and_prices_as_values():
     cheap, dear = planned(1 / 3), planned("1")
     assert ["--mem-fraction-static 0.91 " in arm.commands[0] for arm in cheap.arms] == [False, True]
     assert dear.timing.cost == pytest.approx(3 * cheap.timing.cost)
+
+
+def test_numbers_from_a_dataframe_count_as_plain_ones():
+    def command(seed, flag):
+        overrides = {"server.flags.random-seed": seed, "server.flags.enable-metrics": flag}
+        return api.plan("cpu-smoke", overrides | {"seed": seed}).arms[0].commands
+
+    assert command(np.int64(3), np.False_) == command(3, False)
+    assert api.query("SELECT $n + 1 AS n", n=np.int64(3)).n.item() == 4
+    with pytest.raises(api.BadInput, match="cannot hold a set"):
+        api.plan("cpu-smoke", {"workloads.sweep.concurrency": {1, 2}})
+
+
+def test_a_path_may_begin_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in.zip").write_bytes((FIXTURES / "format-2-bundle.zip").read_bytes())
+    (run_id,) = api.import_file("~/in.zip")
+    assert api.export_run(run_id, "~/out.zip") == tmp_path / "out.zip"
 
 
 @pytest.mark.slow

@@ -6,10 +6,11 @@ A run is named as on the command line: by its id, by a part of its id, or as `la
 
 import json
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -112,7 +113,7 @@ def query(sql_or_name: str, /, **parameters: object) -> pd.DataFrame:
     `query("FROM cells")` gives a whole view. `parameters` are the values of the query's `$names`.
     """
     with current_warehouse(home_dir()) as warehouse:
-        return query_frame(warehouse, sql_or_name, parameters)
+        return query_frame(warehouse, sql_or_name, {k: _native(v) for k, v in parameters.items()})
 
 
 def verdicts(
@@ -132,7 +133,7 @@ def verdicts(
     if not 0 < tolerance < 1:
         raise BadInput("tolerance is a share between 0 and 1, such as 0.05")
     files = [claims] if isinstance(claims, str | Path) else claims
-    found = judge_claims(home_dir(), runs, [Path(file) for file in files], tolerance, imported)
+    found = judge_claims(home_dir(), runs, [_path(file) for file in files], tolerance, imported)
     return _frame(found, Verdict)
 
 
@@ -191,7 +192,7 @@ def export_run(run: str = "latest", path: str | Path | None = None) -> Path:
     """
     folder = find_run(home_dir(), run, own=True)
     close_abandoned(home_dir())
-    bundle = Path(path or f"{folder.run_id}.zip")
+    bundle = _path(path or f"{folder.run_id}.zip")
     bundles.export_run(folder, bundle)
     return bundle
 
@@ -216,25 +217,27 @@ def import_file(
     The keywords say what another tool's file leaves out, as the options of `k3repro import` do.
     `parallelism` is such as `{"tp": 8, "dcp": 8}`.
     """
-    counts = (gpus, nodes, concurrency, input_tokens, output_tokens)
+    counts = [_native(one) for one in (gpus, nodes, concurrency, input_tokens, output_tokens)]
+    gpus, nodes, concurrency, input_tokens, output_tokens = counts
     if any(count is not None and count < 1 for count in counts):
         raise BadInput("a number of GPUs, nodes, requests or tokens is at least 1")
     if prompts not in (None, "random", "text"):
         raise BadInput('prompts are "random" or "text"')
+    sizes = {kind: _native(size) for kind, size in (parallelism or {}).items()}
     said = Statement(
         team=team,
         model=model,
         accelerator=accelerator,
         gpus=gpus,
         nodes=nodes,
-        parallelism=None if parallelism is None else stated_parallelism(parallelism),
-        speculative=speculative,
+        parallelism=None if parallelism is None else stated_parallelism(sizes),
+        speculative=_native(speculative),
         prompts=prompts,
         concurrency=concurrency,
         input_tokens=input_tokens,
         output_tokens=output_tokens,
     )
-    found = result_files.import_file(home_dir(), Path(path), said)
+    found = result_files.import_file(home_dir(), _path(path), said)
     refresh_warehouse(home_dir())
     return [one.run_id for one in found]
 
@@ -243,12 +246,29 @@ def _text(name: str | Path | None) -> str | None:
     return None if name is None else str(name)
 
 
+def _path(path: str | Path) -> Path:
+    return Path(path).expanduser()
+
+
+def _native(value: Any) -> Any:
+    """A DataFrame gives NumPy's numbers, which are not Python's to JSON or to DuckDB."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _for_json(value: object) -> object:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return _native(value)
+    raise BadInput(
+        f"an override cannot hold a {type(value).__name__}; give text, a number, a list or a dict"
+    )
+
+
 def _settings(overrides: Mapping[str, object] | None) -> list[str]:
     """As `--set` takes them. They become a flow's parameters, so a credential is withheld."""
-    values = (overrides or {}).items()
-    return shown_overrides(
-        [f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in values]
-    )
+    as_json = json.JSONEncoder(ensure_ascii=False, default=_for_json).encode
+    return shown_overrides([f"{key}={as_json(value)}" for key, value in (overrides or {}).items()])
 
 
 def _prices(prices: Mapping[str, float | str] | None) -> list[str]:
