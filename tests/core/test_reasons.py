@@ -4,7 +4,7 @@ import pytest
 
 from k3repro.core.cell_records import CellRecord, SkippedCell
 from k3repro.core.check_records import CheckRecord, Evidence
-from k3repro.core.reasons import CellSkip, CheckSkip, Exclusion
+from k3repro.core.reasons import UNCHECKED, UNSCORED, CellSkip, CheckSkip, Exclusion
 from tests.doubles import records
 
 CELL = records.run().cells[0]
@@ -44,6 +44,22 @@ def test_a_cell_that_was_stored_without_a_kind_gets_it_from_its_words(words, kin
 )
 def test_so_does_a_check(outcome, words, kind):
     assert as_first_stored(records.check(), "skip", outcome=outcome, reason=words).skip is kind
+
+
+def test_so_does_a_skipped_cell():
+    def kind(words):
+        return SkippedCell(key=CELL.key, reason=words).kind
+
+    assert kind("the budget of 5 h leaves no time") is CellSkip.BUDGET
+    assert kind("the server runs at most 16 requests") is CellSkip.NO_ROOM
+    assert kind("nobody knows") is CellSkip.OTHER
+
+
+def test_so_does_a_copy_with_new_words():
+    waiting = records.check().model_copy(update={"outcome": "skipped", "reason": UNSCORED})
+    assert waiting.skip is waiting.model_copy(update={"launch": 2}).skip is CheckSkip.UNSCORED
+    assert waiting.model_copy(update={"outcome": "passed"}).skip is None
+    assert CELL.model_copy(update={"excluded_by": UNCHECKED}).exclusion is Exclusion.UNCHECKED
 
 
 def test_so_does_kept_evidence():

@@ -68,3 +68,26 @@ def test_a_flow_that_is_made_of_the_old_steps_gives_a_valid_run(toy):
     run = call_regardless(reproduce, [str(toy)])
     assert run.status == "valid"
     assert [cell.trusted for cell in run.cells] == [True]
+
+
+def test_the_old_clients_keep_what_they_inherited(fake_server):
+    from k3repro.tasks.accuracy.client import Completer, OpenAiCompleter, SglangCompleter
+    from k3repro.tasks.check.openai_client import OpenAiApi
+    from k3repro.tasks.serve.api import Api
+
+    url = fake_server().url
+    for kind in (OpenAiApi, OpenAiCompleter, SglangCompleter):
+        api = kind(url, 30)
+        api.flush_cache()
+        assert isinstance(api, Api) and isinstance(api, Completer) and api.is_ready()
+        assert api.server_info()["version"] == Api(url, 30).server_info()["version"]
+
+
+def test_the_old_scorer_goes_through_the_api_that_it_was_given():
+    from k3repro.tasks.check.client import Ask, SglangClient
+
+    api = mock.Mock(**{"generate.return_value": {"output_ids": [7]}})
+    scorer = SglangClient(api)
+    scorer.forget()
+    api.flush_cache.assert_called_once_with()
+    assert scorer.send(Ask("probe", [5], 1)).token_ids == [5, 7]

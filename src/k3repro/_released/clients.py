@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Protocol
+from contextlib import suppress
+from typing import Any, Protocol
 
 from k3repro.core.check_records import Transcript
+from k3repro.core.errors import ServerError
 from k3repro.engines.client import Ask, Completion, TextOrIds
 from k3repro.engines.openai.client import FALLBACK_MODEL, ListedModel, OpenAiClient
 from k3repro.engines.openai.stream import CHAT, COMPLETIONS, messages
@@ -33,15 +35,43 @@ class Completer(ABC):
     def complete(self, prompt: TextOrIds, most_tokens: int, stop: Sequence[str]) -> Completion: ...
 
 
+Completer.register(SglangClient)
+Completer.register(OpenAiClient)
+
+
+class OpenAiApi(OpenAiClient, SglangClient):
+    """It had SGLang's routes too."""
+
+    server_info = SglangClient.server_info
+
+
 class SglangScorer(SglangClient):
     def __init__(self, api: SglangClient) -> None:
         super().__init__(api.url, api.timeout_s, api.key)
+        self._api = api
+
+    def generate(self, body: dict[str, object]) -> dict[str, Any]:
+        return self._api.generate(body)
+
+    def forget(self) -> None:
+        self._api.flush_cache()
+
+    def text(self, token_ids: Sequence[int]) -> str | None:
+        with suppress(ServerError):
+            return self._api.detokenise(token_ids)
+        return None
 
 
 class OpenAiScorer(OpenAiClient):
     def __init__(self, api: OpenAiClient) -> None:
         super().__init__(api.url, api.timeout_s, api.key, api.model)
         self.api = api
+
+    def completion(self, body: dict[str, object]) -> dict[str, Any]:
+        return self.api.completion(body)
+
+    def text(self, token_ids: Sequence[int]) -> str | None:
+        return self.api.text(token_ids)
 
 
 class ServerTokenizer(SglangClient, Tokenizer):

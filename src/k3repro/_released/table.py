@@ -188,7 +188,7 @@ NAMES: dict[str, dict[str, str]] = {
     "tasks.accuracy.client": {
         "Completer": "_released.clients",
         "Completion": "engines.client",
-        "OpenAiCompleter": "engines.openai.client:OpenAiClient",
+        "OpenAiCompleter": "_released.clients:OpenAiApi",
         "Prompt": "engines.client:TextOrIds",
         "SglangCompleter": "engines.sglang.client:SglangClient",
     },
@@ -233,7 +233,7 @@ NAMES: dict[str, dict[str, str]] = {
     "tasks.check.examination": {"Examination": "_released.checks"},
     "tasks.check.logits": {"check_logits": "_released.checks"},
     "tasks.check.openai_client": {
-        "OpenAiApi": "engines.openai.client:OpenAiClient",
+        "OpenAiApi": "_released.clients",
         "OpenAiClient": "_released.clients:OpenAiScorer",
     },
     "tasks.check.probes": {"can_score": "_released.checks"},

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from k3repro.core.headroom import client_limit
 from k3repro.core.reasons import UNGATED, CellSkip, Exclusion, stored_cell_skip, stored_exclusion
-from k3repro.core.record_base import Record
+from k3repro.core.record_base import Explained, Record
 from k3repro.core.schedule import Seen
 from k3repro.core.workloads import CellKey
 
@@ -153,7 +153,9 @@ class ServerMetrics(Record):
     """Requests that a full cache put back in the queue."""
 
 
-class CellRecord(Record):
+class CellRecord(Explained):
+    kind_field, word_fields = "exclusion", frozenset({"excluded_by"})
+
     key: CellKey
     launch: int
     started_at: datetime
@@ -207,7 +209,9 @@ class CellRecord(Record):
         return self.model_copy(update={"exclusion": exclusion, "excluded_by": words})
 
 
-class SkippedCell(Record):
+class SkippedCell(Explained):
+    kind_field, word_fields = "kind", frozenset({"reason"})
+
     key: CellKey
     reason: str
     kind: CellSkip = Field(default_factory=stored_cell_skip)

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from k3repro.core.check_specs import Relation
 from k3repro.core.reasons import CheckSkip, stored_check_skip, stored_incompleteness
-from k3repro.core.record_base import Outcome, Record
+from k3repro.core.record_base import Explained, Outcome, Record
 from k3repro.core.reference import Setup
 from k3repro.core.workloads import Sampling
 
@@ -21,7 +21,9 @@ ACCURACY, PAIRED, RETRIEVAL = "accuracy", "accuracy-paired", "retrieval"
 LONG_CONTEXT_CHECKS = (RETRIEVAL, LONG, GREEDY_LONG)
 
 
-class CheckRecord(Record):
+class CheckRecord(Explained):
+    kind_field, word_fields = "skip", frozenset({"outcome", "reason"})
+
     arm: str
     launch: int
     name: str
@@ -126,8 +128,10 @@ class Transcript(Record):
     sampling: Sampling = Sampling()
 
 
-class Evidence(Record):
+class Evidence(Explained):
     """What one check drew from a server. It can be judged after that server is gone."""
+
+    kind_field, word_fields = "incomplete_as", frozenset({"incomplete"})
 
     name: str
     setup: Setup

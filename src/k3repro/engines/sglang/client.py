@@ -98,9 +98,13 @@ class SglangClient(Client):
             return [dict(answer) for answer in answers]
         raise ServerError(f"{PATH} did not answer a batch with a list")
 
-    # Earlier releases gave these names to programs.
+    # Earlier releases gave these two to programs.
     flush_cache = forget
-    detokenise = text
+
+    def detokenise(self, token_ids: Sequence[int]) -> str | None:
+        body = {"tokens": list(token_ids), "skip_special_tokens": False}
+        text = self.ask("/v1/detokenize", body).get("text")
+        return text if isinstance(text, str) else None
 
 
 def _unless_aborted(answer: dict[str, Any]) -> dict[str, Any]:
