@@ -92,7 +92,7 @@ def main() -> int:
         from k3repro.flows.support.prefect_api import api_for_one_run
 
         # Imported once here, rather than by each forked command.
-        for module in ("flows.reproduce", "tasks.store.importing", "expectations.runner"):
+        for module in ("flows.reproduce", "tasks.share.result_files", "expectations.runner"):
             importlib.import_module(f"k3repro.{module}")
         gc.freeze()  # Or each command's collector would copy all of that memory.
         with api_for_one_run():

@@ -236,7 +236,7 @@ def test_a_busy_worker_is_awaited_and_a_silent_one_is_not(server, tmp_path, monk
     night = plan_night(load_matrix(write_matrix(tmp_path, entries, exchange="back")))
     with get_client(sync_client=True) as client:
         sent = dispatch.Dispatch.send(
-            dispatch.Pool(client, "busy", 1), night.job(night.planned[0]), "back"
+            dispatch.WorkPool(client, "busy", 1), night.job(night.planned[0]), "back"
         )
         client.set_flow_run_state(sent.flow_run_id, Running(), force=True)
         now_s = [0]

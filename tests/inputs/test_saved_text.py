@@ -39,6 +39,11 @@ def test_a_damaged_byte_is_refused_with_its_line(end):
         decode(PATH, "Café?\nTwo?\n".encode() + b"Thr\xffe?" + end)
 
 
+def test_damaged_utf_16_is_refused_with_its_line():
+    with pytest.raises(BadInput, match=r"f\.txt:3: "):
+        decode(PATH, "One\nTwo\n\ud800 three".encode("utf-16", "surrogatepass"))
+
+
 @pytest.mark.parametrize("data", [
     "Größe\ntime (µs);isl;osl\n0;1\u2019024;8\n1500000;20;9".encode("cp1252"),
     "記録、東京\ntime_s,isl,osl\n0,1024,8\n1.5,20,9".encode("shift_jis"),

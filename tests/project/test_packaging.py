@@ -41,9 +41,12 @@ def wheel(repository, tmp_path_factory):
     return next(out.glob("*.whl"))
 
 
-def test_the_wheel_holds_every_file_of_the_five_folders(repository, wheel):
-    files = (path for name in FOLDERS for path in (repository / name).rglob("*") if path.is_file())
-    wanted = {f"k3repro/{path.relative_to(repository)}" for path in files}
+def test_the_wheel_holds_every_file_of_the_package(repository, wheel):
+    package = repository / "src" / "k3repro"
+    folders = [package, *(package / name for name in FOLDERS)]  # `rglob` follows no link.
+    files = (path for folder in folders for path in folder.rglob("*") if path.is_file())
+    wanted = {f"k3repro/{path.relative_to(package)}" for path in files}
+    assert "k3repro/engines/sglang/fallbacks.yaml" in wanted
     assert wanted - set(zipfile.ZipFile(wheel).namelist()) == set()
 
 

@@ -90,7 +90,9 @@ def test_two_nodes_need_slurm_or_an_endpoint(rented, monkeypatch):
 
 def test_a_node_that_cannot_see_the_cache_or_has_no_such_interface(toy):
     recipe = load_recipe(str(toy), ["server.interface=ib9"])
-    question = survey.Question(recipe=recipe, peer="127.0.0.1", shared_paths=["/nowhere/cache"])
+    question = survey.SurveyRequest(
+        recipe=recipe, peer="127.0.0.1", shared_paths=["/nowhere/cache"]
+    )
     assert problems(survey.survey_here(question).findings).keys() == {"shared folders", "network"}
 
 

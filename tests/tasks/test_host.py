@@ -55,7 +55,7 @@ def nvml(tmp_path, monkeypatch):
 
 
 def surveyed(recipe="wafer-mi355x"):
-    return survey.survey_here(survey.Question(recipe=load_recipe(recipe)))
+    return survey.survey_here(survey.SurveyRequest(recipe=load_recipe(recipe)))
 
 
 def having(outcome, findings):

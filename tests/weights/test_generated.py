@@ -11,7 +11,7 @@ from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.doctor.supplies import supply_findings
 from k3repro.tasks.provision.engine import describe_engine
 from k3repro.tasks.provision.locking import pins_of
-from k3repro.weights import model_files
+from k3repro.weights import hub_cache, model_files
 from k3repro.weights.generated import generate_models
 
 pytestmark = pytest.mark.slow
@@ -95,4 +95,4 @@ def test_the_rehearsals_model_is_a_hub_snapshot_with_remote_code(engine):
     folder = Path(model_files.fetch_weights(recipe.model).path)
     assert {path.resolve().parent for path in folder.iterdir()} == {folder.parents[1] / "blobs"}
     assert "from .encoding_tiny import" in (folder / "tokenization_tiny.py").read_text()
-    assert model_files.folders_to_mount(folder) == [folder.parents[1]]
+    assert hub_cache.folders_to_mount(folder) == [folder.parents[1]]

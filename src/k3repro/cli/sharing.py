@@ -7,9 +7,10 @@ from typing import Any
 import click
 
 from k3repro.cli import options
+from k3repro.core.engine_flags import PARALLELISM_KINDS
 
 _SHOWN_PROBLEMS = 20
-_SIZE = re.compile(r"(tp|pp|dp|dcp|ep)(?:[-_]size)?=?([1-9]\d{0,3})")
+_SIZE = re.compile(f"({'|'.join(PARALLELISM_KINDS)})" + r"(?:[-_]size)?=?([1-9]\d{0,3})")
 _PROVES = (
     "Its files match their hashes, and its metrics, checks, gates, trust, status and fingerprint "
     "follow from its raw records."

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Literal
+from typing import Literal, get_args
 
 from k3repro.core.workloads import Workload
 
@@ -19,6 +19,7 @@ Flags = dict[str, Scalar | list[Scalar]]
 """An engine's options without their dashes. `true` passes a bare flag and `false` leaves it out."""
 Parallelism = Literal["tp-size", "pp-size", "dp-size", "dcp-size", "ep-size"]
 """As a file of claims names them."""
+PARALLELISM_KINDS = tuple(name.removesuffix("-size") for name in get_args(Parallelism))
 
 
 @dataclass(frozen=True)

@@ -42,13 +42,14 @@ def decode(path: Path, data: bytes, *, code_pages: bool = False) -> str:
         data, cp_isolation=encodings, steps=1, chunk_size=0, preemptive_behaviour=False
     ).best()
     if match is None:
-        raise BadInput(f"{path}:{_first_bad_line(data)}: this is not UTF-8 text; save it as UTF-8")
+        line = _first_bad_line(data, unicode)
+        raise BadInput(f"{path}:{line}: this is not UTF-8 text; save it as UTF-8")
     return str(match).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _first_bad_line(data: bytes) -> int:
+def _first_bad_line(data: bytes, encoding: str) -> int:
     try:
-        data.decode()
+        data.decode(encoding)
     except UnicodeDecodeError as error:
         return data.count(b"\n", 0, error.start) + 1
     return 1

@@ -37,19 +37,19 @@ def arrivals_s(
         values = [numbers.decimal(row, column) for row in rows]
         unit_s, first = _unit_s(rows[0], column, values, usual_unit), min(values)
         return [round(float((value - first) * unit_s), 6) for value in values]
-    readings, errors = [], []
-    for day_first in (True, False):
+    readings, errors = [], {}
+    for day_first in (False, True):
+        moments = []
         try:
-            moments = [_moment(row, column, day_first) for row in rows]
+            for row in rows:
+                moments.append(_moment(row, column, day_first))
         except BadInput as error:
-            errors.append(error)
+            errors[len(moments)] = error
         else:
             earliest = min(moments)
             readings.append([(moment - earliest).total_seconds() for moment in moments])
     if not readings:  # The order that read furthest was the right one.
-        raise max(
-            errors, key=lambda error: error.args[0].split(": ")[0].rpartition(":")[2].zfill(9)
-        )
+        raise errors[max(errors)]
     if readings[0] != readings[-1]:
         raise BadInput(
             f"{rows[0].where}: {column}: {shown(rows[0], column)} may have the day or the month "

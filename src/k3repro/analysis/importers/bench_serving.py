@@ -14,6 +14,7 @@ from k3repro.analysis.importers.results import (
     parallelism,
     positive,
 )
+from k3repro.core.engine_flags import PARALLELISM_KINDS
 
 # SGLang's `random` is neither: it cuts and repeats conversations to a length.
 _PROMPTS: dict[str, Prompts] = {"random-ids": "random", "sharegpt": "text"}
@@ -78,7 +79,7 @@ def _result(
 def _server(info: Any) -> ForeignSystem:
     if not isinstance(info, dict) or "tp_size" not in info:
         return ForeignSystem()
-    sizes = {f"{kind}-size": info.get(f"{kind}_size") for kind in ("tp", "pp", "dp", "dcp", "ep")}
+    sizes = {f"{kind}-size": info.get(f"{kind}_size") for kind in PARALLELISM_KINDS}
     tp, pp, dp = (count(sizes[f"{kind}-size"]) or 1 for kind in ("tp", "pp", "dp"))
     return ForeignSystem(
         model=info.get("model_path"),

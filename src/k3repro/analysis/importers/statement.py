@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 
 from k3repro.analysis.importers.results import ForeignResult, Prompts, parallelism
+from k3repro.core.engine_flags import PARALLELISM_KINDS
 from k3repro.core.errors import BadInput
 
 # A file knows these only by a server's alias or a cluster's name, which the user may put right.
 _LABELS = ("model", "accelerator")
 _LENGTH_SLACK = 0.5
-_KINDS = ("tp", "pp", "dp", "dcp", "ep")
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,10 @@ class Statement:
 
 def stated_parallelism(sizes: Mapping[str, int]) -> tuple[tuple[str, int], ...]:
     """From such as `{"tp": 8}`."""
-    if any(kind not in _KINDS or size < 1 for kind, size in sizes.items()):
-        raise BadInput(f"parallelism gives sizes of at least 1 to any of {', '.join(_KINDS)}")
+    if any(kind not in PARALLELISM_KINDS or size < 1 for kind, size in sizes.items()):
+        raise BadInput(
+            f"parallelism gives sizes of at least 1 to any of {', '.join(PARALLELISM_KINDS)}"
+        )
     return parallelism({f"{kind}-size": size for kind, size in sizes.items()})
 
 
