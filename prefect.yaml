@@ -1,5 +1,5 @@
 # `prefect deploy --all` offers nightly/default to a worker in the work pool "k3repro".
-# For a matrix, schedule or pool of your own, use `k3repro nightly deploy`: see docs/nightly.md.
+# For a matrix, schedule or pool of your own, use `k3repro nightly deploy`: see docs/guides/nightly.md.
 name: k3repro
 
 # Workers have k3repro installed, so there is no code to fetch.

@@ -1,6 +1,6 @@
-"""What `k3repro bench` costs and how exact it is, against the paced server. See docs/bench.md.
+"""What `k3repro bench` costs and how exact it is, against the paced server.
 
-It exits with 1 if a target is missed.
+It exits with 1 if a target of docs/method/metrics.md is missed.
 """
 
 import argparse

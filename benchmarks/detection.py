@@ -1,7 +1,7 @@
 """What the checks catch, and how often they cry wolf: `python -m benchmarks.detection FOLDER`.
 
 FOLDER keeps the evidence, so a second run needs no server. The exit status is 1 if a target of
-docs/detection.md is missed.
+docs/method/checks.md is missed.
 """
 
 import sys

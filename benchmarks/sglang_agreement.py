@@ -1,6 +1,7 @@
-"""`k3repro bench` and SGLang's own benchmark, in turn on a running SGLang. See docs/bench.md.
+"""`k3repro bench` and SGLang's own benchmark, in turn on a running SGLang.
 
-It exits with 1 if their 95% intervals of throughput or TPOT do not overlap.
+It exits with 1 if their 95% intervals of throughput or TPOT do not overlap. See
+docs/method/metrics.md.
 """
 
 import argparse

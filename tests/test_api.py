@@ -10,6 +10,7 @@ import pytest
 from k3repro import api
 from tests.doubles import k3_runs
 from tests.doubles.short_runs import short_run
+from tests.project.examples import blocks
 from tests.project.stored import FIXTURES
 from tests.support import k3repro
 from tests.tasks.test_importing import SGLANG
@@ -172,3 +173,16 @@ def test_a_run_that_is_not_valid_is_raised_with_its_record(toy):
         api.run(toy, {"server.flags.fault": "wrong-prefill"})
     assert raised.value.record.status == "quarantined"
     assert raised.value.record == api.load_run()
+
+
+@pytest.mark.engine
+@pytest.mark.long
+def test_the_guide_runs_as_it_is_written(user_cache, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in blocks("python"):
+        if block.page == "python":
+            exec(block.text, names)
+    printed = capsys.readouterr().out
+    assert "chunked-prefill-size: unset -> 64" in printed and 'unknown key "repeat"' in printed
+    assert api.import_file("ours.zip") == [names["b"].run_id]

@@ -1,4 +1,4 @@
--- The public interface. Columns are described in docs/storage.md, and are only ever added.
+-- The public interface. Columns are described in columns.yaml, and are only ever added.
 CREATE VIEW runs AS SELECT * FROM store.runs;
 CREATE VIEW cells AS SELECT * FROM store.cells;
 CREATE VIEW estimates AS SELECT * FROM store.estimates;

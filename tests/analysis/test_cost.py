@@ -18,7 +18,7 @@ from k3repro.warehouse.query import query
 from tests.doubles import records
 from tests.doubles.k3_runs import store
 from tests.doubles.short_runs import short_run, with_cells
-from tests.support import ROOT
+from tests.project.examples import example
 
 OWNED = """\
 currency: eur
@@ -192,6 +192,6 @@ def test_sql_gives_the_numbers_of_the_command(home):
 
 
 def test_the_manual_s_price_file_loads(home):
-    saved(home, (ROOT / "docs" / "cost.md").read_text().split("```yaml")[1].split("```")[0])
+    saved(home, example("yaml", "currency:"))
     assert {row["utilisation"] for row in rows()} == {0.6}
     assert {row["utilisation"] for row in rows("--utilisation", "50%")} == {0.5}

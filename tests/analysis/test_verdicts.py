@@ -1,7 +1,6 @@
 import functools
 import json
 import random
-import re
 
 import pytest
 
@@ -17,7 +16,8 @@ from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.warehouse.query import query
 from tests.doubles import records
 from tests.doubles.k3_runs import k3_run, store
-from tests.support import ROOT, k3repro
+from tests.project.examples import example
+from tests.support import k3repro
 
 WAFER = shipped_publications()
 SHORT = ("mi355x", "workloads.sweep.concurrency=[1, 8]", "workloads.sweep.climb_to=8")
@@ -244,7 +244,7 @@ def test_the_newest_run_that_has_the_figure_gives_it():
     assert peak(as_published(), broken, slower).run_id == slower.run_id
 
 
-EXAMPLE = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/verdicts.md").read_text(), re.S)[1]
+EXAMPLE = example("yaml", "claims:")
 
 
 def test_the_views_and_the_command_agree_and_follow_the_user_s_claims(home):

@@ -11,7 +11,7 @@ from k3repro.environments.loading.loader import load_recipe
 from tests.conftest import USER_CACHE
 from tests.real_engines import provision_with_reference
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.ci]
 
 MEASUREMENTS = Path(__file__).parents[1] / "in_engine" / "k3_mini_measurements.py"
 TEXT = "Zürich, 北京\t\x00\x7f \u00ad ok .\n"

@@ -131,6 +131,7 @@ class Server:
 
 
 @pytest.mark.engine
+@pytest.mark.ci
 def test_the_request_that_kills_the_server_is_served_with_the_fix(user_cache, tmp_path):
     engine = provision_engine(
         load_recipe("cpu-smoke", ["environment=cpu-sglang-0.5.16"]).environment

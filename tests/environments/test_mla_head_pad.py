@@ -10,7 +10,7 @@ import pytest
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.provision.engine import provision_engine
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.ci]
 
 TESTS = Path(__file__).parents[1]
 DSPARK = {"speculative-algorithm": "DSPARK"}

@@ -61,6 +61,7 @@ def test_a_shakedown_changes_only_how_weights_are_loaded(name, arm):
 
 @pytest.mark.engine
 @pytest.mark.parametrize("release", ["0.5.17", "0.5.23"])
+@pytest.mark.ci
 def test_sglang_parses_their_flags_and_those_of_a_shakedown(user_cache, release):
     launches = {name: launch_arguments(load_recipe(name), "baseline") for name in SMOKE}
     for name in CURRENT:

@@ -9,7 +9,7 @@ import pytest
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.provision.engine import provision_engine
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.ci]
 
 IN_ENGINE = Path(__file__).parents[1] / "in_engine"
 K, P = "top_k_renorm_prob", "top_p_renorm_prob"

@@ -21,7 +21,11 @@ from tests.real_engines import ONE_THREAD
 from tests.support import BIN, background, k3repro, sets, wait_until
 
 UNAVAILABLE = podman_image.why_unavailable()
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(bool(UNAVAILABLE), reason=str(UNAVAILABLE))]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.ci,
+    pytest.mark.skipif(bool(UNAVAILABLE), reason=str(UNAVAILABLE)),
+]
 
 
 @contextmanager

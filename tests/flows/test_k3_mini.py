@@ -28,6 +28,7 @@ BFLOAT16_DOT = "multiply_bfloat16_by_value"
 KDA_CASTS = "keep_kda_prefill_in_float32"
 
 
+@pytest.mark.ci
 def test_the_recipe_ends_valid_with_the_references_logprobs(run_flow, user_cache):
     record = run_flow("cpu-k3-mini")
 
@@ -75,7 +76,8 @@ def check_without(tmp_path_factory):
         yield check
 
 
-@pytest.mark.parametrize("workaround", [MOE_SCALE, pytest.param(KDA_CASTS, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("workaround", [MOE_SCALE, KDA_CASTS])
 def test_a_silent_error_put_back_fails_the_check(check_without, workaround):
     record = check_without(workaround)
     assert record.outcome == "failed"
@@ -90,9 +92,10 @@ def test_the_product_of_raw_bits_fails_the_check_by_far_more_than_rounding(check
     assert record.observed > 20 * check_without(KDA_CASTS).observed
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "undone",
-    [(), pytest.param((BFLOAT16_DOT,), marks=pytest.mark.long)],
+    [(), (BFLOAT16_DOT,)],
     ids=["no fault", "no bfloat16 to multiply"],
 )
 def test_the_same_server_passes_otherwise(check_without, undone):

@@ -34,6 +34,7 @@ from k3repro.warehouse.folder import find_run, run_folders
 from k3repro.warehouse.nights import read_nights, write_outcome
 from tests.conftest import USER_CACHE
 from tests.doubles.webhook import webhook
+from tests.project.examples import example
 from tests.support import (
     BIN,
     ROOT,
@@ -46,7 +47,7 @@ from tests.support import (
     wait_until,
 )
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.ci]
 
 
 @pytest.fixture(scope="module")
@@ -344,7 +345,6 @@ def test_cron_starts_a_night_that_compares_two_sglang_versions(server, workers, 
         (night,) = wait_until(lambda: flow_runs(server, **filters), 840, every_s=1)
     assert (night["state_name"], night["auto_scheduled"]) == ("Completed", True), night["state"]
 
-    sql = (ROOT / "docs" / "nightly.md").read_text().split("```sql\n")[1].split("```")[0]
-    rows = duckdb_client(home, sql)
+    rows = duckdb_client(home, example("sql", "max(night)"))
     assert [row["sglang_version"] for row in rows] == ["0.5.23", "1.0.1"]
     assert all(row["output_tok_s"] > 0 for row in rows)

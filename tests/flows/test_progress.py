@@ -17,7 +17,7 @@ from k3repro.flows.support.prefect_api import call_regardless
 from k3repro.warehouse.folder import find_run
 from tests.support import BIN, background, k3repro, sets, wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.ci]
 
 SECOND = "workloads.second={input_tokens: 24, output_tokens: 4, concurrency: 1, warmup_tokens: 0}"
 

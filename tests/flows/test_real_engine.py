@@ -1,4 +1,4 @@
-"""Faults planted in the real SGLang."""
+"""The real SGLang: with planted faults, and as the `host` runtime finds it."""
 
 import json
 import logging
@@ -12,6 +12,8 @@ import pytest
 from k3repro.analysis.notes import run_notes
 from k3repro.core.progress import logging_to
 from k3repro.environments.loading.loader import load_recipe
+from k3repro.tasks.provision.engine import provision_engine
+from k3repro.warehouse.query import query
 from tests.real_engines import ONE_THREAD, provision_with_reference
 
 pytestmark = pytest.mark.engine
@@ -40,6 +42,7 @@ class SchedulerKiller(logging.Handler):
             self.killed = True
 
 
+@pytest.mark.long
 def test_a_run_outlives_the_death_of_its_scheduler(run_flow, user_cache):
     with logging_to(SchedulerKiller()):
         record = run_flow("cpu-k3-mini", ONE_THREAD, "workloads.sweep.concurrency=[1, 2]")
@@ -52,6 +55,7 @@ def test_a_run_outlives_the_death_of_its_scheduler(run_flow, user_cache):
     assert f"CRASH: the server of {crash}" in run_notes(record)
 
 
+@pytest.mark.ci
 def test_one_perturbed_weight_fails_the_logit_checks(run_flow, user_cache, tmp_path):
     recipe = load_recipe("cpu-smoke", [ONE_THREAD])
     _, weights, reference = provision_with_reference(recipe)
@@ -70,3 +74,21 @@ def test_one_perturbed_weight_fails_the_logit_checks(run_flow, user_cache, tmp_p
     assert [(c.outcome, c.observed > 10 * c.limit) for c in record.checks] == [("failed", True)] * 2
     assert {gate.outcome for gate in record.gates} == {"passed"}
     assert [cell.trusted for cell in record.cells] == [False]
+
+
+@pytest.mark.ci
+def test_an_sglang_that_is_already_installed_gives_a_valid_unpinned_run(run_flow, user_cache, home):
+    venv = provision_engine(load_recipe("cpu-smoke").environment).runtime.folder
+    record = run_flow(
+        "cpu-smoke",
+        f"environment={{runtime: host, interpreter: {venv}/bin/python}}",
+        ONE_THREAD,
+        "workloads.sweep={concurrency: [2], repeats: 1, output_tokens: 4}",
+        "checks.logits.under_load=false",
+    )
+
+    assert record.status == "valid", record.error
+    assert [check.outcome for check in record.checks] == ["passed"] * 2
+    assert query(home, "SELECT runtime, pinned, sglang_version FROM runs").rows == [
+        ("host", False, "0.5.23")
+    ]

@@ -21,6 +21,14 @@ FEWER_REQUESTS = (
     "checks.logits={probes: 2, sampled_tokens: 512, under_load: false}",
     "checks.accuracy.questions=1",
 )
+SHORT = (
+    "workloads={sweep-text: null, sampled: null, prefill: null}",
+    "workloads.sweep={concurrency: [1], headline: [], repeats: 1, output_tokens: 16}",
+    "checks={accuracy: null, retrieval: null}",
+    # This also holds the baseline, and so the windowed backend, to code that is not SGLang's.
+    "checks.logits={reference: transformers, probes: 2, long_tokens: null}",
+    "checks.logits.sampled_tokens=512",
+)
 
 
 def test_it_keeps_wafers_sizes():
@@ -67,6 +75,20 @@ def test_it_ends_valid_with_both_arms_trusted(run_flow, user_cache, home):
 
 
 @pytest.mark.engine
+@pytest.mark.ci
+def test_a_short_one_ends_valid_with_both_arms_trusted(run_flow, user_cache):
+    record = run_flow("cpu-rehearsal", ONE_THREAD, *SHORT)
+
+    assert record.status == "valid", record.error
+    passed = {(check.arm, check.name) for check in record.checks if check.outcome == "passed"}
+    assert {("tuned", "tokens-greedy"), ("tuned", "tokens-sampled")} <= passed
+    cells = {cell.key.arm: cell for cell in record.cells if cell.trusted}
+    assert set(cells) == {"tuned", "baseline"}
+    assert cells["tuned"].metrics.accept_length > 1
+
+
+@pytest.mark.engine
+@pytest.mark.long
 def test_a_fault_in_dsparks_verifier_fails_it(run_flow, user_cache, monkeypatch):
     command = Engine.command
 
@@ -78,16 +100,7 @@ def test_a_fault_in_dsparks_verifier_fails_it(run_flow, user_cache, monkeypatch)
         return replace(made, argv=[python, str(LENIENT_VERIFIER), *flags])
 
     monkeypatch.setattr(Engine, "command", with_the_fault)
-    record = run_flow(
-        "cpu-rehearsal",
-        ONE_THREAD,
-        "workloads={sweep-text: null, sampled: null, prefill: null}",
-        "workloads.sweep={concurrency: [1], headline: [], repeats: 1, output_tokens: 16}",
-        "checks={accuracy: null, retrieval: null}",
-        # This also holds the baseline, and so the windowed backend, to code that is not SGLang's.
-        "checks.logits={reference: transformers, probes: 2, long_tokens: null}",
-        "checks.logits.sampled_tokens=512",
-    )
+    record = run_flow("cpu-rehearsal", ONE_THREAD, *SHORT)
 
     assert record.status == "quarantined"
     failed = {(check.arm, check.name) for check in record.checks if check.outcome == "failed"}

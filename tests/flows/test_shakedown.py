@@ -208,6 +208,7 @@ def test_the_command_tries_every_arm_and_fetches_no_shard(toy, hub, home):
 
 
 @pytest.mark.engine
+@pytest.mark.long
 def test_sglang_s_k3_class_passes_on_dummy_weights(user_cache, home):
     # The dummy loader would refuse this option of the real one, which wafer-b200 sets.
     threads = "server.flags.model-loader-extra-config={enable_multithread_load: true}"

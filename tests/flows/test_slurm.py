@@ -11,7 +11,11 @@ from tests.doubles import slurm_cluster
 from tests.support import BIN, alive, background, engine_pids, k3repro, sets, wait_until
 
 UNAVAILABLE = slurm_cluster.why_unavailable()
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(bool(UNAVAILABLE), reason=str(UNAVAILABLE))]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.ci,
+    pytest.mark.skipif(bool(UNAVAILABLE), reason=str(UNAVAILABLE)),
+]
 
 TWO_NODES = ("nodes=2", "server.flags.tp-size=2")
 

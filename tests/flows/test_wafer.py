@@ -24,7 +24,7 @@ from tests.doubles import slurm_cluster
 from tests.doubles.rented_node import RentedNode, rented_node
 from tests.support import BIN, background, command, duckdb_client, k3repro, wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.ci]
 
 SYSTEMS = ["mi355x", "b300", "b200"]
 ADDED_EVERYWHERE = {

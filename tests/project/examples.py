@@ -7,7 +7,7 @@ from textwrap import dedent
 
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *ROOT.glob("CONTRIBUTING.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 _FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.S | re.M)
 
 
@@ -28,6 +28,12 @@ def blocks(*languages):
         for language, text in _FENCE.findall(page.read_text())
     )
     return [block for block in found if not languages or block.language in languages]
+
+
+def example(language, holding):
+    """The text of the one block in that language that holds those words."""
+    (found,) = (block.text for block in blocks(language) if holding in block.text)
+    return found
 
 
 def commands():

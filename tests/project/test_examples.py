@@ -23,17 +23,18 @@ from k3repro.warehouse.query import query
 from tests.doubles import fake_engine, k3_runs
 from tests.doubles.scripted_server import HEAD, delta, events, serving, usage
 from tests.doubles.short_runs import short_run
-from tests.project.examples import blocks, commands
+from tests.project.examples import blocks, commands, example
 from tests.project.stored import FIXTURES, unpack
 from tests.support import ROOT, command, duckdb_client
 from tests.tasks.test_importing import SGLANG
 
 NOT_RUN = {
     r"k3repro (run|doctor|prepare|reference capture) wafer-": "needs GPUs, or Kimi K3's weights",
-    r"k3repro (run|reference capture) cpu-": "needs real SGLang, as in the tests marked `engine`",
+    r"k3repro (run|reference capture) (cpu-|\S+\.yaml)": "needs real SGLang, as `engine` tests have",
+    r"k3repro accept ": "needs a night in alarm, as in tests/analysis/test_regression.py",
     r"k3repro run --resume ": "needs a stopped run, as in tests/flows/test_crashes.py",
     r"k3repro (shakedown |run (rocm|cuda)-smoke)": "needs real SGLang, or a GPU",
-    r"k3repro (serve|nightly) |(K3REPRO_EXCHANGE=\S+ )?prefect ": "tests/flows runs it on Prefect",
+    r"k3repro (serve|nightly)\b|(K3REPRO_EXCHANGE=\S+ )?prefect ": "tests/flows runs it on Prefect",
     r"sbatch ": "needs Slurm, as in tests/flows/test_slurm.py",
     r"(.venv/bin/)?python (-m )?benchmarks[./]": "a benchmark takes minutes",
     r"make |.venv/bin/pytest |git clone |cd |export ": "it installs the project, or runs its tests",
@@ -50,10 +51,12 @@ def desk(tmp_path_factory):
         k3_runs.store(folder / "home", short_run(system))
     refresh_warehouse(folder / "home")
     shutil.copy(FIXTURES / "format-2-bundle.zip", folder / "theirs.zip")
-    for name in ("k3.json", "k3-b300.json"):
+    for name in ("smollm2.json", "k3-b300.json"):
         (folder / name).write_text(fake_engine.toy_reference().model_dump_json())
-    for name in ("Kimi-K3", "Kimi-K3-DSpark"):
+    # The last is where the recipe in that bundle looks for the local weights that it was run on.
+    for name in ("Kimi-K3", "Kimi-K3-DSpark", "theirs/[path]/model"):
         fake_engine.write_model(folder / name)
+    (folder / "steady.yaml").write_text(example("yaml", "extends: cpu-smoke\nworkloads"))
     (folder / "bench.jsonl").write_text(json.dumps(SGLANG))
     return folder
 
@@ -119,8 +122,8 @@ def follow(home, fake_server, chat_server, monkeypatch, capsys):
         line = line.replace("~/.local/share/k3repro", str(home))
         (accepted,) = home.glob("accepted/*.json")
         run_ids = iter([accepted.stem, short_run("b300").run_id])
-        words = [next(run_ids) if word == "RUN" else word for word in shlex.split(line)]
-        if words[0] == "duckdb":
+        words = [next(run_ids) if word.startswith("RUN") else word for word in shlex.split(line)]
+        if words[0] in ("duckdb", "python3"):
             done = command(*words)
             assert (done.returncode, done.stderr) == (0, "")
             return None

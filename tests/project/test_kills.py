@@ -15,6 +15,7 @@ from tests.support import ROOT
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.long
 def test_three_kills_do_no_harm_and_a_planted_loss_is_named():
     argv = [sys.executable, "-m", "benchmarks.kills", "--kills=3", "--plant-loss"]
     argv.append("--last-checks=1")

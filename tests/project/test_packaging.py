@@ -51,6 +51,7 @@ def test_the_wheel_holds_every_file_of_the_package(repository, wheel):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.ci
 def test_an_installed_package_runs(repository, wheel, source, toy, tmp_path):
     venv, pins = tmp_path / "venv", tmp_path / "pins.txt"
     target = wheel if source == "wheel" else f"git+{repository.as_uri()}"

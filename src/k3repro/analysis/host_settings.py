@@ -1,6 +1,6 @@
 """The settings of a run's hosts that decide speed: listed, compared, and held to vendors' advice.
 
-None of them is part of a run's series. See docs/host.md.
+None of them is part of a run's series. See docs/method/launch.md.
 """
 
 from collections import defaultdict

@@ -25,22 +25,37 @@ def is_url(text: str) -> bool:
 
 class LogitCheck(Spec):
     reference: str = "transformers"
-    """One of `COMPUTED_REFERENCES`, `SELF_REFERENCE`, or the path or URL of a reference file."""
+    """Where the expected logprobs come from: `transformers`; `plain-k3`, the forward pass of the
+    generated model; `baseline`, the run's own last arm; or the path or URL of a reference file.
+    """
     reference_sha256: Sha256 | None = None
+    """The hash of the reference file. A URL needs it."""
     probes: int = Field(4, ge=1, le=12)
-    """How many of the shipped texts. This and the next three size a reference that is made."""
+    """How many of the shipped probe texts are used. A reference file brings its own value of this
+    and of the next three keys.
+    """
     decode_tokens: int = Field(16, ge=4, le=4096)
+    """The tokens generated from each probe."""
     top_k: int = Field(20, ge=1, le=100)
+    """The logprobs kept for each position."""
     long_tokens: int | None = Field(None, ge=64, le=2**20)
+    """The length of the long probe. Without it there is none."""
     under_load: bool = True
+    """Whether to check again at the highest concurrency that was measured."""
     sampled_tokens: int | None = Field(None, ge=0, le=2**16)
-    """By default `SAMPLED_WHEN_SPECULATING` for an arm that speculates, and none for another."""
+    """The tokens drawn to test the sampler. Default: 4,096 with speculation, else 0."""
     max_logprob_error: float = Field(1e-3, gt=0, le=10)
-    """The limit where both sides are float32. Any other value replaces the limits on KL."""
+    """The largest error of any logprob, where both sides are float32. If you change it, it applies
+    at any precision and replaces the limits on KL divergence.
+    """
     max_mean_kl: float = Field(GROSS_ERROR_KL, gt=0, le=1)
-    """The ceiling, which no reference's noise can lift."""
+    """The ceiling on the mean KL divergence, which catches gross errors. No reference's noise can
+    lift it.
+    """
     relation: Relation | None = None
-    """In place of what the two servers' settings show."""
+    """How the server differs from the reference's, which decides the noise floor that applies.
+    Default: as their settings show.
+    """
 
     @property
     def is_computed(self) -> bool:
@@ -58,19 +73,28 @@ class LogitCheck(Spec):
 
 class AccuracyCheck(Spec):
     dataset: str = "gsm8k"
-    """One of `NAMED_DATASETS`, or the path of the user's questions."""
+    """`gsm8k`; `generated-sums`, which needs no download; or the path of your own questions."""
     questions: int = Field(200, ge=1, le=20_000)
+    """How many questions are scored."""
     floor: float | None = Field(None, ge=0, le=1)
+    """The share that must be right. The check fails if its whole 95% interval lies below this.
+    Without a floor, the score is only reported.
+    """
     shots: int = Field(5, ge=0, le=32)
+    """The solved examples before each question."""
     answer_tokens: int = Field(512, ge=1, le=2**16)
+    """The most tokens in an answer."""
 
 
 class RetrievalCheck(Spec):
     context_tokens: Tokens | None = None
-    """By default, the longest prompt of the recipe's workloads."""
+    """The prompt's length. Default: the recipe's longest prompt."""
     needles: int = Field(5, ge=1, le=32)
+    """How many codes are hidden in the prompt."""
     floor: float | None = Field(0.8, ge=0, le=1)
-    """A recipe says `false` for none, since its `null` would bring the default back."""
+    """The share of codes that must be recalled. To have the score only reported, write `false`:
+    `null` would bring the default back.
+    """
 
     @field_validator("floor", mode="before")
     @classmethod
@@ -84,5 +108,9 @@ class RetrievalCheck(Spec):
 
 class Checks(Spec):
     logits: LogitCheck | None = None
+    """Compares the server's logprobs and tokens with a reference. Without it, no cell is trusted.
+    """
     accuracy: AccuracyCheck | None = None
+    """Asks questions that have known answers."""
     retrieval: RetrievalCheck | None = None
+    """Asks for codes that are hidden in a long prompt."""

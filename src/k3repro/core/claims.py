@@ -23,12 +23,15 @@ Metric = Literal[
 
 class System(Spec):
     accelerator: str = Field(min_length=1)
+    """The GPU, as a recipe's hardware names it, such as `B300`."""
     gpus: int = Field(ge=1)
+    """How many GPUs it has, over all nodes."""
     nodes: int = Field(1, ge=1)
+    """How many nodes it has."""
     parallelism: dict[Parallelism, int] = {}
-    """What is not named is 1."""
+    """Its parallel sizes. One that is not named is 1."""
     per_gpu_hour: float | None = Field(None, gt=0)
-    """The publication's own price."""
+    """The publication's own price of a GPU-hour, in the file's `currency`."""
 
     def __str__(self) -> str:
         sizes = " ".join(f"{name[:-5].upper()}{size}" for name, size in self.parallelism.items())
@@ -39,44 +42,61 @@ class Role(Spec):
     """An arm, known by what it does. Of several that fit, one with the role's name is taken."""
 
     speculation: bool | None = None
+    """Whether the arm uses speculative decoding."""
     algorithm: str | None = None
-    """The speculative algorithm, as the engine names it."""
+    """Its speculative algorithm, as the engine names it."""
     with_fix: FixName | None = None
+    """A fix that must be in effect."""
     without_fix: FixName | None = None
+    """A fix that must not be in effect."""
 
 
 class Measure(Spec):
     """Where in a run a figure is read."""
 
     system: Name
+    """One of the file's `systems`."""
     arm: Name
+    """One of the file's `arms`."""
     metric: Metric
+    """The metric to read."""
     input_tokens: Tokens
+    """The length of the workload's prompts."""
     output_tokens: Tokens
+    """The length of its answers."""
     concurrency: int | Literal["peak"]
+    """A concurrency, or `peak`."""
     sweep_to: int = Field(1, ge=1)
-    """A peak can be called lower only by a sweep that went this far."""
+    """A peak can be called lower than claimed only by a sweep that reached this concurrency."""
     per: Literal["gpu", "price"] | None = None
+    """Divides the figure by the system's GPUs, or by the hourly price of them all."""
     scale: float = Field(1, gt=0)
-    """From the metric's unit to the claim's."""
+    """The factor from the metric's unit to the claim's."""
 
 
 class Claim(Spec):
     says: str = Field(min_length=1, max_length=300)
+    """The claim in words."""
     value: float | None = Field(None, gt=0)
+    """The claimed figure. A claim with `of` needs it."""
     up_to: float | None = Field(None, gt=0)
-    """The claim is a range, from `value` to this."""
+    """Makes the claim a range, from `value` to this."""
     unit: str = Field("", max_length=60)
+    """The figure's unit, as it is shown."""
     of: Measure | None = None
-    """Without it, no run measures the claim."""
+    """Where in a run the figure is read. Without it, no run measures the claim."""
     over: Measure | None = None
-    """The claim is a ratio, with this below."""
+    """Makes the claim a ratio: `of` divided by this."""
     rule: Literal["equivalence", "best-concurrency"] = "equivalence"
+    """`equivalence` compares the figure with `value`. `best-concurrency` claims that `value` is the
+    best concurrency, and `of` must name that same concurrency.
+    """
     unstated: list[str] = []
+    """What the source leaves open about this claim."""
     assumes: str | None = None
-    """A condition that had to be guessed, and that may explain a miss. So none refutes it."""
+    """A condition that you had to guess. It may explain a miss, so no run refutes such a claim."""
     derived: bool = False
-    """It follows from published figures, and is not printed as such."""
+    """Whether you worked the figure out from published ones."""
 
     @property
     def measures(self) -> list[Measure]:
@@ -85,16 +105,25 @@ class Claim(Spec):
 
 class Publication(Spec):
     name: Name
+    """The publication's name in results. No two files may share one."""
     source: str = Field(min_length=1, max_length=500)
+    """Where it was published, such as a URL."""
     date: datetime.date | None = Field(None, strict=False)
+    """When it was published."""
     model: Name
+    """The model, as a recipe's `model.name` has it."""
     vocab_size: int | None = None
-    """So that no other model passes under its name."""
+    """The size of the model's vocabulary, so that no other model passes under its name."""
     currency: str = Field("USD", pattern=r"^[A-Z]{3}$")
+    """The currency of its prices, as three capital letters."""
     unstated: list[str] = []
+    """What the source leaves open about all of its claims."""
     systems: dict[Name, System]
+    """The hardware that the claims are about."""
     arms: dict[Name, Role]
+    """The server configurations that the claims are about."""
     claims: dict[Name, Claim] = Field(min_length=1, max_length=500)
+    """The claims."""
 
     def conditions(self, claim: Claim) -> str:
         return " over ".join(

@@ -14,8 +14,13 @@ MOST_ENTRIES = 100
 
 class MatrixEntry(Entry):
     pool: Name | None = None
-    """By default, the name of the recipe's hardware."""
+    """The Prefect work pool that runs it. It needs an `exchange`.
+    Default: the name of the recipe's hardware.
+    """
     time_limit: str = "8h"
+    """How long it may run once it has its machine. The run is then stopped, and keeps its finished
+    cells. To end in good order instead, give the recipe a shorter `budget`.
+    """
 
     @property
     def settings(self) -> list[str]:
@@ -26,21 +31,31 @@ class MatrixEntry(Entry):
 
 class Notify(Spec):
     block: str
+    """The slug of a Prefect notification block, such as `slack-webhook/team`."""
     on: list[Ending] = Field(["slower", "wrong", "infrastructure_failure"], min_length=1)
+    """The outcomes that the block is told of."""
 
 
 class MatrixFile(Spec):
     cron: str = "0 2 * * *"
+    """When a night starts, as a cron expression."""
     timezone: str = "UTC"
+    """The time zone of `cron`, such as `Europe/Berlin`."""
     exchange: str | None = None
-    """Where bundles come back. Without it, no entry leaves this machine."""
+    """A shared folder or an object store's URL, through which runs come back. With it, entries go
+    to work pools. Without it, they run where the night does, one after another. `--exchange`
+    replaces it.
+    """
     worker_wait: str = "5m"
-    """For a pool that has no worker."""
+    """How long a pool may be paused, or without a worker."""
     queue_wait: str = "12h"
-    """For a worker or a machine that is busy."""
+    """How long an entry may wait for a busy worker or machine."""
     notify: Notify | None = None
+    """Where to send each entry's outcome."""
     entries: dict[Name, JsonValue] = Field(min_length=1, max_length=MOST_ENTRIES)
-    """Each is validated alone, so that a bad one costs only itself."""
+    """What to run. History follows an entry's name, so keep names apart between matrices. Each is
+    validated alone, so that a bad one costs only itself.
+    """
 
 
 class Job(Record):

@@ -19,12 +19,16 @@ Ending = Literal["fine", "slower", "wrong", "infrastructure_failure"]
 
 class Entry(Spec):
     recipe: str
+    """A shipped name, or a file. A relative path starts from the matrix's folder."""
     environment: str | None = None
+    """A shipped name, or a file. Default: the recipe's."""
     overrides: list[str] = []
-    """As `--set` takes them."""
+    """Changes to the recipe, as `--set` takes them."""
     track: Track = "pinned"
+    """`latest` moves the environment to the newest engine each night. `pinned` leaves it as it is.
+    """
     watch: list[str] = Field([], max_length=MOST_WATCHED)
-    """The metrics that may raise an alarm. By default, the first arm's main ones."""
+    """The metrics that may raise an alarm. Default: the first arm's main ones."""
 
 
 class MetricFinding(Record):

@@ -41,14 +41,17 @@ class Price(Spec):
 
 class Owned(Spec):
     purchase_per_gpu: Amount
-    """With its share of the server and the network."""
+    """The price of one GPU, with its share of the server and the network."""
     lifetime_years: float = Field(ge=0.01, le=100)
+    """The years over which that price is written off."""
     gpu_power_w: float = Field(ge=0, le=1e5)
-    """Stands in where a run measured none."""
+    """One GPU's power in watts. It is used where a run measured none."""
     other_power_w: float = Field(0, ge=0, le=1e5)
-    """The rest of the server, for each GPU."""
+    """The watts of the rest of the server, for each GPU."""
     electricity_per_kwh: float = Field(ge=0, le=1e9)
+    """The price of a kWh."""
     pue: float = Field(1, ge=1, le=10)
+    """The data centre's power usage effectiveness, by which power is multiplied."""
 
     @property
     def per_kwh(self) -> float:
@@ -64,9 +67,13 @@ class Engineering(Spec):
     """Work that one kind of hardware needs, spread over a fleet and a time."""
 
     hours: float = Field(ge=0, le=1e9)
+    """The hours of work."""
     per_hour: Amount
+    """The price of an hour of that work."""
     over_gpus: int = Field(ge=1, le=10**9)
+    """How many GPUs share the cost."""
     over_years: float = Field(ge=0.01, le=100)
+    """The years over which it is spread."""
 
     @property
     def per_gpu_hour(self) -> float:
@@ -77,13 +84,21 @@ class PriceList(Spec):
     """A price file."""
 
     currency: Currency
+    """The currency of every amount in the file, as three letters."""
     date: datetime.date | None = Field(strict=False)
+    """When the prices held. Write `null` if you do not know."""
     source: str = Field(min_length=1, max_length=500)
+    """Where the prices come from."""
     per_gpu_hour: dict[Accelerator, Amount] = {}
+    """The rent of a GPU-hour, by accelerator."""
     owned: dict[Accelerator, Owned] = {}
+    """The costs of hardware that you own, by accelerator."""
     engineering: dict[Accelerator, Engineering] = {}
+    """The work that an accelerator needs, which is added to its price."""
     utilisation: Utilisation = 1
-    """The share of the paid hours in which the hardware serves at the measured load."""
+    """The share of the paid hours in which the hardware serves at the measured load.
+    `--utilisation` replaces it.
+    """
 
     @property
     def prices(self) -> dict[str, Price]:

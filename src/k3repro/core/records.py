@@ -1,4 +1,4 @@
-"""What a run leaves behind. These classes are the stored format; see docs/storage.md."""
+"""What a run leaves behind. These classes are the stored format: docs/reference/storage.md."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -25,7 +25,7 @@ from k3repro.core.workloads import CellKey
 
 FORMAT_VERSION = 3
 RULES_VERSION = 2
-"""Of the gates, the schedule that they hold a run to, and trust. See docs/storage.md."""
+"""Of the gates, the schedule that they hold a run to, and trust. See docs/method/checks.md."""
 AS_STORED = {"as_stored": True}
 """The validation context that reads a record with whatever credentials its file holds."""
 _NOT_IN_SERIES = ("engine", "plugin", "fix_states", "image", "variables")

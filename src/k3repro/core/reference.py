@@ -26,9 +26,13 @@ class Position(_Frozen):
     """A next-token distribution: the token that followed, and the most likely ones, best first."""
 
     token_id: int
+    """The token that followed."""
     logprob: float
+    """That token's logprob."""
     top_ids: list[int] = Field(min_length=1)
+    """The most likely tokens, best first."""
     top_logprobs: list[float]
+    """Their logprobs."""
     tail_mass: float | None = None
     """The probability of all other tokens together."""
 
@@ -54,10 +58,15 @@ class Probe(_Frozen):
     """A prompt and its greedy continuation, with a position for every token from `first` on."""
 
     name: str
+    """The probe's name."""
     token_ids: list[int]
+    """The prompt's tokens, and then the continuation's."""
     prompt_tokens: int = Field(ge=1)
+    """How many of them are the prompt."""
     positions: list[Position]
+    """One for each token from index `first` on."""
     first: int = Field(1, ge=1)
+    """The index of the first token that has a position."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -72,8 +81,11 @@ class Setup(_Frozen):
     """What decides a server's rounding. What is unknown is None."""
 
     accelerator: str | None = None
+    """What it ran on."""
     engine: str | None = None
+    """The engine and its version."""
     dtype: str | None = None
+    """The number format of the computation."""
     settings: dict[str, str] = {}
     """The resolved backends, number formats and parallelism."""
     build: str | None = None
@@ -84,26 +96,42 @@ class Noise(_Frozen):
     """How far a correct server lay from the reference, in the worst of its passes."""
 
     positions: int = Field(ge=1)
+    """How many positions were compared."""
     mean_kl: float = Field(ge=0)
+    """Their mean KL divergence."""
     typical_kl: float = Field(ge=0)
+    """Their typical KL divergence: the square of the mean of its square roots."""
     top1_agreement: float = Field(ge=0, le=1)
+    """The share of positions at which both sides had the same best token."""
     measured_on: str = ""
+    """The server that it was measured on."""
 
 
 class Reference(_Frozen):
     format_version: Literal[1, 2] = 2
+    """The file's format. Format 1 lacks `made_at`, `setup`, `noise` and `sha256`."""
     model: str
+    """The model's name in the recipe."""
     revision: str | None
+    """The model's commit, or null."""
     weights_sha256: str | None
+    """A hash of the model's files. It is null if the reference came from a server."""
     tokenizer_sha256: str
+    """A hash of the tokenizer's files."""
     method: str
     """What computed it, with versions."""
     made_at: datetime | None = None
+    """When it was computed."""
     setup: Setup | None = None
+    """The settings that decided its rounding."""
     noise: dict[Relation, dict[Pass, Noise]] = {}
+    """How far correct servers lay from it: by their relation to it, and then by pass."""
     sha256: str | None = None
-    """Of all the rest, so that damage shows even where it leaves valid JSON."""
+    """A hash of all the rest, so that damage shows even where it leaves valid JSON. It is not the
+    file's SHA-256.
+    """
     probes: list[Probe] = Field(min_length=1)
+    """The probe texts, with their logprobs."""
 
     @property
     def id(self) -> str:

@@ -21,7 +21,9 @@ class Spec(BaseModel):
 
 class Sourced(Spec):
     sources: dict[str, Source] = {}
-    """Who chose a key, flag or variable of this mapping. Changing a value drops its entry."""
+    """Who chose each of the other keys, flags and variables here: Wafer, the upstream project, or
+    an assumption. `plan --settings` shows it. Changing a value drops its entry.
+    """
 
 
 def duration_s(text: str) -> float | None:

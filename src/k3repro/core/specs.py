@@ -40,7 +40,11 @@ class Settings(Sourced):
     """Server flags and environment variables."""
 
     flags: Flags = {}
+    """The engine's command-line options, without their dashes. `true` passes a bare flag, `false`
+    leaves it out, a list passes several values and a mapping passes JSON.
+    """
     env: dict[str, str] = {}
+    """Environment variables for the server."""
 
     @property
     def world_size(self) -> int:
@@ -50,17 +54,29 @@ class Settings(Sourced):
 
 class Model(Sourced):
     name: Name
+    """The model's name in results, claims and references.
+    Default: from the file or the repository.
+    """
     repo: Annotated[str, StringConstraints(pattern=r"^[\w.-]+/[\w.-]+$")] | None = None
+    """A Hugging Face repository, as `owner/name`."""
     revision: str = Field("main", min_length=1)
+    """A branch, tag or commit of `repo`. A run records the commit that it stood for."""
     path: str | None = None
-    """A local folder, used in place of `repo`."""
+    """A local folder with `config.json`, a tokenizer and safetensors weights, used in place of
+    `repo`.
+    """
     generator: Literal["k3-mini", "rehearsal", "rehearsal-draft"] | None = None
     """Makes seeded random weights for `config` on this machine, in place of `repo`."""
     seed: int = Field(0, ge=0, lt=2**63)
+    """The seed of the weights that `generator` makes."""
     context_tokens: Tokens | None = None
+    """The model's context length. With it, a workload that is too long is refused before the
+    download.
+    """
     size_bytes: int | None = Field(None, ge=1)
+    """The size of the weights, for the disk check and the memory plan."""
     config: dict[str, JsonValue] = {}
-    """Values that its config.json must have, so that no other model runs under its name."""
+    """Values that its `config.json` must have, so that no other model runs under its name."""
 
 
 class Environment(Settings):
@@ -68,61 +84,87 @@ class Environment(Settings):
     """Its folder in `engines/`."""
 
     name: Name
+    """The environment's name in results. Default: the file's name."""
     description: str = Field("", max_length=2000)
+    """Free text."""
     runtime: Literal["venv", "container", "host"]
+    """How the engine is provided. A `venv` is built once in the cache, and a `container` runs an
+    image. With `host` it is already installed, and is not pinned.
+    """
     vendor: Vendor
+    """What the engine is built for. It must match the hardware's `vendor`."""
     architectures: list[str] = []
-    """The GPU architectures that it is built for. None listed means any."""
+    """The GPU architectures that the engine is built for. Default: any."""
     min_driver: int | None = Field(None, ge=1)
     """The lowest major version of NVIDIA's driver that its CUDA runs on."""
 
     python: str = Field(">=3.11", pattern=r"^((==|>=|<=|<|>|!=)\d+(\.\d+)*(,\s*|$))+$")
-    """venv: the Python versions that the locked packages have wheels for."""
+    """For a venv, the Python versions that the locked packages have wheels for. If k3repro's own
+    Python is not one of them, uv finds or fetches one.
+    """
     lock: str | None = None
-    """venv: a file of `name==version` lines, which is everything that is installed."""
+    """A venv needs this file of `name==version` lines, which is installed without dependency
+    resolution. Any difference between it and what is installed fails the run.
+    """
     cuda_torch_lock: str | None = None
-    """venv: what PyPI's CUDA build of torch adds to the lock, when no CPU build can be had."""
+    """For a venv, a second lock file with what PyPI's CUDA build of torch adds. It is used when no
+    CPU build can be had.
+    """
 
     interpreter: str = Field("python3", min_length=1)
-    """container and host: the Python that has the engine."""
+    """For a container or the host, the Python that has the engine."""
     image: str | None = Field(None, pattern=r"^[a-z0-9][\w.:/-]*$")
-    """container: a repository and tag. It runs by `digest`, which `k3repro lock` finds."""
+    """A container needs this: the image's repository and tag."""
     digest: str | None = Field(None, pattern=f"^{DIGEST_PATTERN}$")
+    """The digest that the container runs by, as `sha256:...`. `k3repro lock` finds it."""
     latest_tags: Annotated[str, Field(max_length=200), AfterValidator(_regular_expression)] = ""
-    """container: the latest track takes the newest tag that this matches in full."""
+    """A regular expression. The nightly's latest track takes the newest tag of the image that this
+    matches in full.
+    """
     container_tool: Literal["auto", "docker", "podman"] = "auto"
+    """What runs the container. `auto` takes the first that works."""
     container_options: list[str] = []
+    """More options for that tool's `run`, such as `[--device=/dev/gdrdrv]`."""
     jit_paths: list[Annotated[str, StringConstraints(pattern=r"^/[\w./-]+$")]] = []
-    """container: folders of compiled kernels, which are kept from one launch to the next."""
+    """Absolute paths of the container's folders of compiled kernels. They are kept from one launch
+    to the next.
+    """
 
 
 class Hardware(Spec):
     name: Name
+    """The hardware's name, which is also its default work pool. Default: the file's name."""
     accelerator: str = Field(min_length=1)
+    """The accelerator's name in results, claims and price lists, such as `MI355X`."""
     vendor: Vendor
+    """Who makes it. It must match the environment's `vendor`."""
     memory_gib: float | None = Field(None, gt=0)
-    """Of one GPU."""
+    """The memory of one GPU, for the memory plan."""
     architecture: str | None = None
-    """Such as gfx950 or sm100."""
+    """The GPU's architecture, such as `gfx950` or `sm100`."""
     device_names: list[str] = []
-    """A GPU is this model if one of these is a whole word of the name that its driver gives."""
+    """`doctor` recognises a GPU as this model if one of these is a whole word of the name that its
+    driver gives.
+    """
     pci_ids: list[str] = []
-    """Or if its PCI device id, as four hex digits, is one of these."""
+    """It also recognises a GPU whose PCI device id, as four hex digits, is one of these."""
 
 
 class ServerSpec(Settings):
     """What every arm's server shares."""
 
     host: str = Field("127.0.0.1", pattern=r"^\d{1,3}(\.\d{1,3}){3}$")
+    """The IPv4 address to listen on."""
     port: int | None = Field(None, ge=1024, le=65_535)
-    """A free port is chosen when there is none."""
+    """The port to listen on. One that is taken is refused. Default: a free one."""
     endpoint: str | None = Field(None, pattern=r"^https?://[^/\s?#]+(/[^\s?#]*)?$")
-    """A server that the user started. Nothing is launched."""
+    """The URL of a server that you started, as `--endpoint` sets it. Nothing is launched."""
     interface: str | None = Field(None, pattern=r"^[\w.:-]+$")
-    """The network interface between nodes. The default is the one that routes to the others."""
+    """The network interface between nodes. Default: the one that routes to the others."""
     startup_timeout_s: Seconds = 3600
+    """How long the server may take to load the model."""
     stall_timeout_s: Seconds = 300
-    """How long a server with requests in flight may send nothing."""
+    """How long the server may send nothing while requests are in flight."""
     relaunches: int = Field(5, ge=0, le=100)
     """How often an arm's server is launched again after a crash."""
 
@@ -131,7 +173,9 @@ class Arm(Settings):
     """One server launch."""
 
     fixes: dict[FixName, Settings] = {}
-    """Each with the flags and variables that only work with it."""
+    """The engine fixes to apply. Write a list of names, or a mapping that gives each fix the flags
+    and variables that only work with it.
+    """
     expect_failure: str | None = Field(None, min_length=1)
     """Text of the error that the server is meant to die of. Such an arm has no cells."""
 
@@ -144,43 +188,67 @@ class Speeds(Spec):
     """What an arm is expected to do. It sizes a plan and a budget, and is never a result."""
 
     stream_tok_s: float = Field(gt=0, le=1e9)
-    """Output at concurrency 1."""
+    """Output tokens a second at concurrency 1."""
     peak_tok_s: float = Field(gt=0, le=1e9)
+    """Output tokens a second at the peak, over all streams."""
     peak_concurrency: int = Field(ge=1, le=4096)
+    """The concurrency of that peak."""
     at_input_tokens: Tokens = 1024
     """The prompt's length at those speeds. What a longer one adds is timed at `prefill_tok_s`."""
     prefill_tok_s: float = Field(gt=0, le=1e9)
+    """Prompt tokens a second in prefill."""
 
 
 class Expected(Spec):
     load_s: Seconds = 1800
+    """How long the first launch takes to load the model."""
     warm_load_s: Seconds = 240
-    """Of a later launch, from the page cache. A whole start of K3 has been reported at 194 s."""
+    """How long a later launch takes, with the weights in the page cache. A whole start of K3 has
+    been reported at 194 s.
+    """
     plain: Speeds | None = None
+    """The speeds of the arms that do not speculate."""
     speculative: Speeds | None = None
-    """For the arms that speculate. Without it they are planned as plain."""
+    """The speeds of the arms that speculate. Without it they are planned as plain."""
 
 
 class Recipe(Sourced):
     name: Name
+    """The recipe's name in results. Default: the file's name."""
     description: str = Field("", max_length=2000)
+    """Free text."""
     team: str | None = Field(None, max_length=200)
+    """Who ran it. It is a column of `runs`, and goes with a bundle."""
     model: Model
+    """The model to serve: a shipped name, a file or a mapping."""
     draft: Model | None = None
-    """For the arms that speculate."""
+    """The draft model, which is passed to the arms that set `speculative-algorithm`."""
     environment: Environment
+    """The pinned engine software: a shipped name, a file or a mapping."""
     hardware: Hardware
+    """The accelerator: a shipped name, a file or a mapping."""
     nodes: int = Field(1, ge=1, le=64)
+    """How many machines serve the model. More than one needs Slurm or an endpoint."""
     seed: int = Field(0, ge=0, lt=2**63)
+    """The seed that decides every prompt."""
     server: ServerSpec = ServerSpec()
+    """The settings that all arms share."""
     arms: dict[Name, Arm] = Field(min_length=1, max_length=32)
+    """The server configurations to measure. They run in the order written, except that `baseline`
+    runs last.
+    """
     workloads: dict[Name, Workload] = Field(min_length=1, max_length=64)
+    """The requests to send to each arm."""
     corpus: Corpus | None = None
-    """For the workloads with `prompts: text`. The loader gives them the shipped one."""
+    """The text for workloads with `prompts: text`: a shipped name, a file or a mapping.
+    Default: `spec-bench`.
+    """
     checks: Checks = Checks()
+    """How each arm's output is shown to be right."""
     expected: Expected = Expected()
+    """The speeds and load times that `plan` and the budget go by. They are never a result."""
     budget: Annotated[str | None, BeforeValidator(_number_as_text)] = None
-    """The most time that the run may take, such as 5h."""
+    """The most time that the run may take, such as `5h`, `90m` or `1h30m`. `--budget` sets it."""
 
     @property
     def budget_s(self) -> float | None:

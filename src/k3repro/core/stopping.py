@@ -22,12 +22,20 @@ class Question(Spec):
     """
 
     arm: Name
+    """The arm that the claim is about. A claim about an arm or level that the run lacks is ignored.
+    """
     at: Annotated[int, Field(ge=1)] | Literal["peak"]
+    """A concurrency, or `peak`."""
     metric: Literal["output_tok_s", "stream_tok_s", "prefill_tok_s", "ttft_p50_ms"] = "output_tok_s"
+    """The metric that is claimed."""
     value: float = Field(gt=0)
+    """The claimed figure, in that metric's unit."""
     up_to: float | None = Field(None, gt=0)
+    """Makes the claim a range, from `value` to this."""
     over_baseline: bool = False
-    """The value is a ratio to the baseline arm. That arm runs last, so it takes the repeats."""
+    """Whether the value is a ratio to the baseline arm. Only that arm takes more repeats, because
+    it runs last.
+    """
 
     def hangs_on(self, found: Interval) -> bool:
         """Whether the interval reaches both inside and outside the claim's tolerance."""
@@ -38,13 +46,19 @@ class Question(Spec):
 
 class Repeats(Spec):
     least: int = Field(3, ge=3, le=100)
+    """The repeats that every level gets."""
     most: Count = 5
-    """While the interval of its output throughput is wider than `precision`."""
+    """The most repeats that a level gets while its interval is wider than `precision`."""
     precision: float = Field(0.02, gt=0, lt=1)
-    """How far that interval may reach to either side, as a share of the mean."""
+    """A level stops once the 95% interval of its output throughput reaches no further than this to
+    either side, as a share of the mean.
+    """
     settle: list[Question] = Field([], max_length=64)
+    """Claims that are worth more repeats."""
     most_to_settle: Count = 8
-    """While a verdict on one of those hangs on it. Fewer than `most` add nothing."""
+    """The most repeats that a level gets while the verdict on one of those claims is open. Fewer
+    than `most` add nothing.
+    """
 
     @property
     def limit(self) -> int:

@@ -38,51 +38,73 @@ _COUNT = TypeAdapter[int](Count)
 
 class Sampling(Spec):
     temperature: float = Field(0, ge=0, le=100)
+    """The sampling temperature. 0 is greedy."""
     top_p: float = Field(1, gt=0, le=1)
+    """The probability mass of the tokens that may be drawn."""
     top_k: int | None = Field(None, ge=1)
+    """How many of the most likely tokens may be drawn. Default: all."""
     ignore_eos: bool = True
+    """Whether generation goes on past the end token, so that every answer has its exact length."""
 
 
 class Slo(Spec):
     """A request meets it if it succeeds within every limit that is given."""
 
     ttft_ms: Milliseconds | None = None
+    """The most time to a request's first token."""
     tpot_ms: Milliseconds | None = None
+    """The most time for each later token, as a request's mean."""
     latency_ms: Milliseconds | None = None
+    """The most time to the end of a request's answer."""
     attainment: float = Field(0.9, gt=0, le=1)
-    """The share of its requests that must, for a load to meet it."""
+    """The share of requests that must meet every limit, for a load to meet the SLO."""
 
 
 class Share(Spec):
     """One kind of request in mixed traffic."""
 
     input_tokens: Tokens
+    """The length of these requests' prompts."""
     output_tokens: Tokens
+    """The length of their answers."""
     weight: float = Field(1, gt=0, le=1e9)
+    """Their part of the requests, relative to the other weights."""
 
 
 class Trace(Spec):
     """A user's requests. The loader fills in what follows `speed`, from the file."""
 
     path: str
+    """The trace file."""
     speed: float = Field(1, ge=0.001, le=1000)
+    """How many times faster than recorded the requests arrive."""
     sha256: Sha256
-    """Of its rows as read, so that saving the file in another way changes nothing."""
+    """A hash of its rows as read, so saving the file in another way changes nothing.
+    Default: from the file.
+    """
     requests: int = Field(ge=1)
+    """How many requests it has. Default: from the file."""
     input_tokens_total: int
+    """The sum of their input lengths. Default: from the file."""
     output_tokens_total: int
+    """The sum of their output lengths. Default: from the file."""
     span_s: float | None = None
-    """From the first arrival to the last, as recorded. None if the rows have no times."""
+    """The recorded time from the first arrival to the last, if the rows have times.
+    Default: from the file.
+    """
 
 
 class Corpus(Spec):
     """The natural text that prompts are cut from."""
 
     name: Name
+    """The corpus's name. Default: the file's name."""
     url: str | None = Field(None, pattern=r"^https?://\S+$")
+    """Where to download it, by HTTP or HTTPS."""
     path: str | None = None
+    """A local file, used in place of `url`."""
     sha256: Sha256
-    """The loader fills it in for a `path` that has none."""
+    """The file's hash. A `url` needs it. Default: from the file at `path`."""
     generator: Literal["sentences", "sums"] | None = None
     """Makes the file on this machine, in place of `url`."""
 
@@ -120,39 +142,67 @@ class CellKey(Spec):
 
 class Workload(Sourced):
     input_tokens: Tokens
-    """With `turns`, of the first. With `mix` or `trace`, of the longest request."""
+    """The exact length of each prompt, or with `turns` of the first. Input and output together must
+    fit the context.
+    Default: required, or from `mix` or `trace`.
+    """
     output_tokens: Tokens
+    """The exact length of each answer. With `mix` or `trace`, both lengths are those of the longest
+    request.
+    Default: required, or from `mix` or `trace`.
+    """
     prompts: Literal["random", "text"] = "random"
+    """`random` sends random token ids. `text` sends natural text in the model's chat template."""
     shared_prefix_tokens: int = Field(0, ge=0, le=2**24)
+    """The length of the start that all prompts have in common."""
     turns: int = Field(1, ge=1, le=1000)
+    """The requests in each conversation."""
     turn_tokens: Tokens = 256
-    """What a later turn adds to its prompt, after the answer to the turn before."""
+    """The new input that a later turn adds, after the answer to the turn before."""
     mix: list[Share] = Field([], max_length=64)
+    """Several kinds of request in one workload, each with its own lengths."""
     trace: Trace | None = None
+    """A file of your own requests' lengths and times, to replay. Write its path, or a mapping."""
     sampling: Sampling = Sampling()
+    """The sampling parameters of every request."""
 
     concurrency: list[Streams] = Field(max_length=64)
+    """The levels to measure, each a number of requests that are kept in flight.
+    Default: required, unless there is a `rate` or a `trace` with times.
+    """
     requests_per_stream: int = Field(2, ge=1, le=10_000)
-    """With `turns`, it counts conversations, as `min_requests` and `rate` do."""
+    """A cell sends this many times its concurrency. With `turns` it counts conversations, as
+    `min_requests` and `rate` do.
+    """
     min_requests: int = Field(1, ge=1, le=100_000)
+    """The fewest requests that a cell sends."""
     rate: list[Rate] = Field([], max_length=64)
+    """The levels to measure as Poisson arrivals a second, in place of `concurrency`."""
     arrivals_s: Seconds = 60
-    """For how long requests arrive, at a `rate`."""
+    """For how long requests arrive at a `rate`."""
     slo: Slo | None = None
+    """The latency limits that goodput and `search` go by."""
 
     repeats: Annotated[Repeats | int, BeforeValidator(_count_or_rule)] = 1
+    """How many cells measure each level, from 1 to 100. Or a rule that stops when the figure is
+    known.
+    """
     headline: list[Streams | Literal["peak"]] = Field([], max_length=64)
-    """If given, the sweep is scouted once, and only these levels are repeated."""
+    """The levels of `concurrency` to repeat; `peak` stands for the fastest. With it, every level is
+    scouted once, and only these are repeated.
+    """
     scout_share: float = Field(1, gt=0, le=1)
     """A scout's requests, as a share of a repeat's. Every stream still sends one."""
     climb_to: Streams | None = None
-    """The most streams at which a peak is looked for above the listed levels."""
+    """The most streams at which the peak is looked for, above the listed levels.
+    Default: 16 times the top level, or `max-running-requests` if that is more.
+    """
     search: bool = False
-    """Look for the most load that meets `slo`, and repeat that."""
+    """Whether to look for the most load that meets `slo`, and repeat that."""
     soak_s: Annotated[float, Field(gt=0, le=86_400)] | None = None
-    """Go on with one cell after another, for this long."""
+    """Holds one level for this long, with one cell after another."""
     warmup_tokens: int = Field(8, ge=0, le=2**24)
-    """Output length of the untimed wave before a concurrency's first cell. 0 sends none."""
+    """The output length of the untimed warm-up wave before a level's first cell. 0 sends none."""
 
     @model_validator(mode="before")
     @classmethod

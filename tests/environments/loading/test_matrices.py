@@ -7,6 +7,7 @@ from k3repro.environments.loading.matrices import load_matrix
 from k3repro.environments.loading.tree import parse_file
 from k3repro.flows.support.schedule import check_matrix
 from k3repro.tasks.nightly.night import plan_night
+from tests.project.examples import example
 from tests.support import ROOT
 
 GOOD = "entries:\n  good:\n    recipe: cpu-smoke\n"
@@ -32,7 +33,7 @@ def test_prefect_yaml_keeps_the_default_matrix_s_schedule():
 
 
 def test_the_guide_s_matrix(tmp_path):
-    text = (ROOT / "docs" / "nightly.md").read_text().split("```yaml\n")[1].split("```")[0]
+    text = example("yaml", "mi355x-latest:")
     assert check_matrix(load_matrix(write(tmp_path, text))) == ["lab-cpu", "mi355x"]
 
 

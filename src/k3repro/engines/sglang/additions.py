@@ -1,7 +1,7 @@
 """All that k3repro adds to a recipe's flags and variables, and why.
 
-Nothing belongs here that changes which code serves a request on a GPU. docs/launch.md says where
-each one's effect was read.
+Nothing belongs here that changes which code serves a request on a GPU. docs/method/launch.md says
+where each one's effect was read.
 """
 
 _RANKS = "joins the nodes' ranks, as upstream's command does"

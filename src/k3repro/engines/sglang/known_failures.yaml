@@ -22,7 +22,7 @@
     - {fix: top-k-renorm, to: supply the kernel}
     - &rocm-current
       environment: {amd: rocm-current}
-      # Later ROCm builds are reported to run out of memory with 33 GB free. See docs/memory.md.
+      # Later ROCm builds are reported to run out of memory with 33 GB free. See docs/method/memory.md.
       speculating: &room-to-spare
         amd: {enable-linear-replayssm-spec: true, mem-fraction-static: 0.77}
       to: use a later build

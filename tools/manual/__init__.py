@@ -1,0 +1,1 @@
+"""Writes the manual's tables of commands, keys and columns from the code. `make docs` runs it."""
