@@ -146,6 +146,7 @@ def test_another_tools_results_are_described_by_keywords(tmp_path):
         (lambda: api.cost(utilisation=60), "utilisation"),
         (lambda: api.cost(ttft_ms=0), "ttft_ms"),
         (lambda: api.cost(prices={"MI355X": -1}), "MI355X=-1"),
+        (lambda: api.import_file("~nobody-by-that-name/x.zip"), "x.zip"),
         (lambda: api.import_file("x.json", gpus=0), "at least 1"),
         (lambda: api.import_file("x.json", prompts="words"), "prompts"),
         (lambda: api.import_file("x.json", parallelism={"tensor": 8}), "tp, pp"),

@@ -25,6 +25,7 @@ from k3repro.core.paths import home_dir
 from k3repro.core.progress import log
 from k3repro.core.records import RunRecord
 from k3repro.core.stopping import TOLERANCE
+from k3repro.environments.loading.catalog import expand_home
 from k3repro.environments.loading.credentials import shown_overrides
 from k3repro.environments.loading.price_lists import comparable_prices
 from k3repro.tasks.doctor.preflight import preflight
@@ -247,7 +248,7 @@ def _text(name: str | Path | None) -> str | None:
 
 
 def _path(path: str | Path) -> Path:
-    return Path(path).expanduser()
+    return expand_home(str(path))
 
 
 def _native(value: Any) -> Any:

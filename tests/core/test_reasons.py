@@ -62,6 +62,13 @@ def test_so_does_a_copy_with_new_words():
     assert CELL.model_copy(update={"excluded_by": UNCHECKED}).exclusion is Exclusion.UNCHECKED
 
 
+def test_a_reworded_copy_keeps_its_kind():
+    fields = {"outcome": "skipped", "skip": CheckSkip.UNSUPPORTED, "reason": "key abc is refused"}
+    skipped = records.check().model_copy(update=fields)
+    redacted = skipped.model_copy(update={"reason": "key [redacted] is refused"})
+    assert redacted.skip is CheckSkip.UNSUPPORTED
+
+
 def test_so_does_kept_evidence():
     lapsed = {"name": "x", "setup": {}, "incomplete": "the load beside it did not hold (cut)"}
     assert Evidence.model_validate(lapsed).incomplete_as is CheckSkip.LAPSED

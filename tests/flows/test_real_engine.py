@@ -1,4 +1,4 @@
-"""The real SGLang: with planted faults, and as the `host` runtime finds it."""
+"""The real SGLang: with planted faults, in another release, and as the `host` runtime finds it."""
 
 import json
 import logging
@@ -17,6 +17,13 @@ from k3repro.warehouse.query import query
 from tests.real_engines import ONE_THREAD, provision_with_reference
 
 pytestmark = pytest.mark.engine
+
+ONE_CELL = (
+    ONE_THREAD,
+    "workloads.sweep={concurrency: [2], repeats: 1, output_tokens: 4}",
+    "checks.logits.under_load=false",
+)
+ENGINE = "SELECT runtime, pinned, sglang_version FROM runs"
 
 
 def flip_one_sign(shard, tensor):
@@ -79,16 +86,18 @@ def test_one_perturbed_weight_fails_the_logit_checks(run_flow, user_cache, tmp_p
 @pytest.mark.ci
 def test_an_sglang_that_is_already_installed_gives_a_valid_unpinned_run(run_flow, user_cache, home):
     venv = provision_engine(load_recipe("cpu-smoke").environment).runtime.folder
-    record = run_flow(
-        "cpu-smoke",
-        f"environment={{runtime: host, interpreter: {venv}/bin/python}}",
-        ONE_THREAD,
-        "workloads.sweep={concurrency: [2], repeats: 1, output_tokens: 4}",
-        "checks.logits.under_load=false",
-    )
+    on_host = f"environment={{runtime: host, interpreter: {venv}/bin/python}}"
+    record = run_flow("cpu-smoke", on_host, *ONE_CELL)
 
     assert record.status == "valid", record.error
     assert [check.outcome for check in record.checks] == ["passed"] * 2
-    assert query(home, "SELECT runtime, pinned, sglang_version FROM runs").rows == [
-        ("host", False, "0.5.23")
-    ]
+    assert query(home, ENGINE).rows == [("host", False, "0.5.23")]
+
+
+@pytest.mark.ci
+def test_the_newest_pinned_release_gives_a_valid_run(run_flow, user_cache, home):
+    record = run_flow("cpu-smoke", "environment=cpu-sglang-1.0.1", *ONE_CELL)
+
+    assert record.status == "valid", record.error
+    assert [check.outcome for check in record.checks] == ["passed"] * 2
+    assert query(home, ENGINE).rows == [("venv", True, "1.0.1")]

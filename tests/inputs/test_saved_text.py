@@ -33,6 +33,11 @@ def test_unicode_reads_the_same_however_it_was_saved(text, bom, encoding, code_p
     assert decode(PATH, data, code_pages=code_pages) == text
 
 
+def test_a_line_of_utf_16_is_counted_by_its_characters():
+    with pytest.raises(BadInput, match=r"f\.txt:2: "):
+        decode(PATH, "上上\nb".encode("utf-16") + b"\x00\xdcc\x00")
+
+
 @pytest.mark.parametrize("end", [b"", b"."], ids=["even length", "odd length"])
 def test_a_damaged_byte_is_refused_with_its_line(end):
     with pytest.raises(BadInput, match=r"f\.txt:3: this is not UTF-8"):

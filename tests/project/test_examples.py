@@ -31,9 +31,9 @@ from tests.tasks.test_importing import SGLANG
 NOT_RUN = {
     r"k3repro (run|doctor|prepare|reference capture) wafer-": "needs GPUs, or Kimi K3's weights",
     r"k3repro (run|reference capture) (cpu-|\S+\.yaml)": "needs real SGLang, as `engine` tests have",
-    r"k3repro accept ": "needs a night in alarm, as in tests/analysis/test_regression.py",
+    r"K3REPRO_HOME=\S+ k3repro ": "it needs a second home's run on real SGLang",
     r"k3repro run --resume ": "needs a stopped run, as in tests/flows/test_crashes.py",
-    r"k3repro (shakedown |run (rocm|cuda)-smoke)": "needs real SGLang, or a GPU",
+    r"k3repro shakedown |\w+_DEVICES=0 k3repro run ": "needs real SGLang, or a GPU",
     r"k3repro (serve|nightly)\b|(K3REPRO_EXCHANGE=\S+ )?prefect ": "tests/flows runs it on Prefect",
     r"sbatch ": "needs Slurm, as in tests/flows/test_slurm.py",
     r"(.venv/bin/)?python (-m )?benchmarks[./]": "a benchmark takes minutes",
@@ -101,6 +101,8 @@ def read_only(words):
             given = chosen.make_context(chosen.name, arguments).params
             if given.get("recipe"):
                 load_recipe(given["recipe"], given["overrides"])
+        case [variable, "k3repro", *arguments] if "=" in variable:
+            read_only(["k3repro", *arguments])
         case ["sbatch", *_, "--wrap", wrapped]:
             read_only(shlex.split(wrapped))
         case ["make", target]:
@@ -116,6 +118,7 @@ def follow(home, fake_server, chat_server, monkeypatch, capsys):
     def run(line):
         if any(re.match(pattern, line) for pattern in NOT_RUN):
             return read_only(shlex.split(line.replace("=/data/", f"={home.parent}/")))
+        line = line.replace("http://b200-node:30000", URL)
         if URL in line:
             small = fake_server("--resolved-request-cap", 3)  # It bounds a check's load.
             line = line.replace(URL, (chat_server if "--api chat" in line else small).url)
@@ -198,6 +201,6 @@ def _load_yaml(path):
 
 @pytest.mark.parametrize("example", blocks("python"), ids=str)
 def test_python_compiles_and_its_imports_exist(example):
-    """These ask a package index or a Prefect server, so they are not run."""
+    """These need an engine or a Prefect server. tests/test_api.py runs the Python guide's."""
     compile(example.text, example.page, "exec")
     exec("\n".join(re.findall(r"^(?:from|import) .*", example.text, re.M)), {})

@@ -154,7 +154,7 @@ class ServerMetrics(Record):
 
 
 class CellRecord(Explained):
-    kind_field, word_fields = "exclusion", frozenset({"excluded_by"})
+    kind_field = "exclusion"
 
     key: CellKey
     launch: int
@@ -210,7 +210,7 @@ class CellRecord(Explained):
 
 
 class SkippedCell(Explained):
-    kind_field, word_fields = "kind", frozenset({"reason"})
+    kind_field = "kind"
 
     key: CellKey
     reason: str

@@ -22,7 +22,7 @@ LONG_CONTEXT_CHECKS = (RETRIEVAL, LONG, GREEDY_LONG)
 
 
 class CheckRecord(Explained):
-    kind_field, word_fields = "skip", frozenset({"outcome", "reason"})
+    kind_field = "skip"
 
     arm: str
     launch: int
@@ -131,7 +131,7 @@ class Transcript(Record):
 class Evidence(Explained):
     """What one check drew from a server. It can be judged after that server is gone."""
 
-    kind_field, word_fields = "incomplete_as", frozenset({"incomplete"})
+    kind_field = "incomplete_as"
 
     name: str
     setup: Setup

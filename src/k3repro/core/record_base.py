@@ -17,14 +17,17 @@ class Explained(Record):
     """It has a reason in words, and a kind of reason whose default follows from them."""
 
     kind_field: ClassVar[str]
-    word_fields: ClassVar[frozenset[str]]
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """New words with no kind get their own, as they would in a new record."""
+        """Words that imply another kind bring it along. A mere rewording keeps the kind."""
         changed = dict(update or {})
-        if self.kind_field not in changed and self.word_fields & changed.keys():
-            kind = type(self).model_fields[self.kind_field]
-            changed[self.kind_field] = kind.get_default(
-                call_default_factory=True, validated_data=vars(self) | changed
-            )
+        if self.kind_field not in changed:
+            implied = self._implied_kind(vars(self) | changed)
+            if implied != self._implied_kind(vars(self)):
+                changed[self.kind_field] = implied
         return super().model_copy(update=changed, deep=deep)
+
+    @classmethod
+    def _implied_kind(cls, fields: dict[str, Any]) -> Any:
+        kind = cls.model_fields[cls.kind_field]
+        return kind.get_default(call_default_factory=True, validated_data=fields)

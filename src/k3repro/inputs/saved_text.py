@@ -51,5 +51,5 @@ def _first_bad_line(data: bytes, encoding: str) -> int:
     try:
         data.decode(encoding)
     except UnicodeDecodeError as error:
-        return data.count(b"\n", 0, error.start) + 1
+        return data[: error.start].decode(encoding).count("\n") + 1
     return 1
