@@ -192,6 +192,6 @@ def test_sql_gives_the_numbers_of_the_command(home):
 
 
 def test_the_manual_s_price_file_loads(home):
-    saved(home, example("yaml", "currency:"))
+    saved(home, example("yaml", "currency: EUR"))
     assert {row["utilisation"] for row in rows()} == {0.6}
     assert {row["utilisation"] for row in rows("--utilisation", "50%")} == {0.5}

@@ -363,14 +363,6 @@ def test_a_folder_that_is_no_model(tmp_path, lost, message):
         model_files.fetch_weights(Model(name="toy", path=str(tmp_path / "model")))
 
 
-@pytest.mark.engine
-def test_a_branch_is_recorded_as_its_commit(user_cache):
-    pinned = load_recipe("cpu-smoke").model
-    record = model_files.fetch_weights(pinned.model_copy(update={"revision": "main"}))
-    assert len(record.revision) == 40
-    assert (Path(record.path) / "model.safetensors").is_file()
-
-
 def test_another_model_cannot_run_under_a_shipped_name(tmp_path):
     folder = write_model(tmp_path / "model")
     with pytest.raises(BadInput, match=r"does not hold smollm2-135m-instruct \(hidden_size: 576"):

@@ -8,9 +8,10 @@ import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
-from k3repro.core.workloads import Workload
+if TYPE_CHECKING:  # `--help` imports this module, and must not wait for pydantic.
+    from k3repro.core.workloads import Workload
 
 DEFAULT_ENGINE = "sglang"
 
@@ -56,7 +57,7 @@ class FlagRules:
     names: FlagNames
     managed: Mapping[str, str | None]
     """The flags that k3repro sets itself, each with what a recipe uses in its place."""
-    context_needed: Callable[[Workload], int]
+    context_needed: Callable[["Workload"], int]
     why_forbidden: Callable[[str], str | None]
     """Why a server with this variable set must not be measured."""
     variable_prefixes: tuple[str, ...]
