@@ -186,4 +186,4 @@ def test_the_guide_runs_as_it_is_written(user_cache, tmp_path, monkeypatch, caps
             exec(block.text, names)
     printed = capsys.readouterr().out
     assert "chunked-prefill-size: unset -> 64" in printed and 'unknown key "repeat"' in printed
-    assert api.import_file("ours.zip") == [names["b"].run_id]
+    assert api.import_file("chunked.zip") == [names["b"].run_id]

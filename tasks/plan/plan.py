@@ -144,7 +144,7 @@ def _notes(recipe: Recipe) -> Iterator[str]:
     if any(arm.fixes for arm in recipe.arms.values()):
         yield (
             "These commands assume that every fix is needed and works. A run probes each first; "
-            "`k3repro doctor` shows the verdicts for K3REPRO_FIXES, if you start them yourself."
+            "`k3repro doctor` shows what to put in K3REPRO_FIXES, if you start them yourself."
         )
     if any(PEAK in workload.headline for workload in recipe.workloads.values()):
         yield (
