@@ -44,6 +44,7 @@ REQUEST_COLUMNS = {
     "chunk_tokens": pa.list_(pa.int64()),
     "scheduled_s": pa.float64(),
     "shared_tokens": pa.int64(),
+    "verified_tokens": pa.int64(),
 }
 
 

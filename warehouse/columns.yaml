@@ -21,6 +21,8 @@ shared:
   gpu_count: GPUs counted on the machines, over all nodes. Null for an endpoint.
   fingerprint: A hash of all that decides a result.
   series: The fingerprint without the engine's version, so it stays the same when the engine is upgraded.
+  engine: The serving software, `sglang` or `vllm`. Null for another tool's results.
+  engine_version: That engine's version.
   sglang_version: The installed version of SGLang.
   aiter_version: The version of AITER, AMD's kernel library.
   rocm_version: The version of ROCm.
@@ -155,7 +157,7 @@ views:
       client_lag_mean_ms (ms): How long an event waited, on average, before the load generator noticed it.
       client_lag_max_ms (ms): The longest such wait.
       repetition (share): Output tokens that lie in a loop, over all output tokens. Answers under 32 tokens are left out.
-      server_running_mean (requests): Requests in the batch, as the mean over the decode steps that the server logged. Like the next five, it is null for an endpoint.
+      server_running_mean (requests): Requests in the batch, as the mean over the decode steps that the server logged. vLLM logs once a second instead, in prefill too. Like the next five, it is null for an endpoint.
       server_running_max (requests): The most requests in any logged batch.
       server_queued_mean (requests): Requests waiting, as the mean over the logged decode steps.
       server_queued_max (requests): The most requests waiting at any logged batch.
@@ -178,7 +180,8 @@ views:
       input_tokens (tokens): The prompt length, as the server counted it.
       output_tokens (tokens): The answer length, as the server counted it.
       cached_tokens (tokens): Prompt tokens that came from the prefix cache, if the server said so.
-      verify_steps: The target model's forward passes in speculative decoding.
+      verify_steps: The target model's forward passes in speculative decoding. vLLM counts only those that had a draft.
+      verified_tokens (tokens): The tokens that those passes gave, if the engine says so. Null for SGLang.
       sent_s (s): When it was sent. This and the other times count from the start of the cell.
       first_token_s (s): When its first token arrived.
       last_token_s (s): When its last token arrived.

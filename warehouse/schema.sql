@@ -32,7 +32,9 @@ CREATE TABLE store.runs (
     fingerprint VARCHAR,
     series VARCHAR,
     prompts_sha256 VARCHAR,
-    rules_version INTEGER
+    rules_version INTEGER,
+    engine VARCHAR,
+    engine_version VARCHAR
 );
 
 CREATE TABLE store.cells (
@@ -230,7 +232,8 @@ CREATE TABLE store.requests (
     tpot_ms DOUBLE,
     rate DOUBLE,
     scheduled_s DOUBLE,
-    shared_tokens BIGINT
+    shared_tokens BIGINT,
+    verified_tokens BIGINT
 );
 
 CREATE TABLE store.checks (

@@ -21,9 +21,9 @@ CREATE VIEW damaged_runs AS SELECT * FROM store.damaged_runs;
 
 CREATE VIEW requests AS
 SELECT
-    * EXCLUDE (rate, scheduled_s, shared_tokens),
+    * EXCLUDE (rate, scheduled_s, shared_tokens, verified_tokens),
     (finished_s - coalesce(scheduled_s, sent_s)) * 1000 AS latency_ms,
-    rate, scheduled_s, shared_tokens
+    rate, scheduled_s, shared_tokens, verified_tokens
 FROM store.requests;
 
 CREATE VIEW loads AS
@@ -34,7 +34,7 @@ SELECT
         WHEN gpu_count > 0 THEN concat(gpu_count, ' x ', accelerator)
         ELSE concat_ws(', ', accelerator, cpu_model)
     END AS hardware,
-    series, fingerprint, degraded, lower_bound
+    series, fingerprint, degraded, lower_bound, engine
 FROM store.loads
 JOIN store.runs USING (run_id);
 
@@ -42,6 +42,6 @@ CREATE VIEW newest_runs AS
 SELECT run_id, origin
 FROM store.runs
 QUALIFY row_number() OVER (
-    PARTITION BY model, accelerator, gpu_count, node_count, recipe, team, origin
+    PARTITION BY model, accelerator, gpu_count, node_count, recipe, team, origin, engine
     ORDER BY run_id IN (SELECT run_id FROM store.loads) DESC, started_at DESC, run_id DESC
 ) = 1;

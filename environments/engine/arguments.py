@@ -2,25 +2,20 @@
 
 import argparse
 import contextlib
-import difflib
 import io
 import traceback
-from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from . import cpu, job
-
-
-class _Refusal(Exception):
-    pass
+from .command_lines import ParserRefusal, by_flag, flag_hint, reason_of
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise _Refusal(message)
+        raise ParserRefusal(message)
 
     def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
-        raise _Refusal(message or "SGLang would exit without serving")
+        raise ParserRefusal(message or "SGLang would exit without serving")
 
 
 def check(arguments: list[str], resolve: bool, on_cpu: bool) -> dict[str, object]:
@@ -36,7 +31,7 @@ def check(arguments: list[str], resolve: bool, on_cpu: bool) -> dict[str, object
         resolved = _resolve(arguments)
     except (Exception, SystemExit) as error:  # SGLang refuses with any type, and with bare asserts.
         traceback.print_exc()
-        return {"problems": [f"SGLang refuses these settings: {_reason(error)}"], "gpus": None}
+        return {"problems": [f"SGLang refuses these settings: {reason_of(error)}"], "gpus": None}
     return {"problems": [], "gpus": _world_size(resolved)}
 
 
@@ -58,7 +53,7 @@ def _parsing_problems(arguments: list[str]) -> list[str]:
     required = [action for action in parser._actions if action.required]
     for action in required:
         action.required = False
-    problems = [problem for words in _by_flag(arguments) if (problem := _problem(parser, words))]
+    problems = [problem for words in by_flag(arguments) if (problem := _problem(parser, words))]
     for action in required:
         action.required = True
     if not problems and (problem := _refusal(parser, arguments)):
@@ -66,23 +61,12 @@ def _parsing_problems(arguments: list[str]) -> list[str]:
     return problems
 
 
-def _by_flag(arguments: list[str]) -> Iterator[list[str]]:
-    words: list[str] = []
-    for word in arguments:
-        if word.startswith("--") and words:
-            yield words
-            words = []
-        words.append(word)
-    if words:
-        yield words
-
-
 def _problem(parser: _Parser, words: list[str]) -> str | None:
     flag = words[0].partition("=")[0]
     actions = parser._option_string_actions
     # argparse takes any unique prefix, which may mean another flag in the next release.
     if flag not in actions:
-        return f"{flag}: this SGLang has no such flag{_hint(flag, actions)}"
+        return f"{flag}: this SGLang has no such flag{flag_hint(flag, actions)}"
     refusal = _refusal(parser, words)
     if refusal is None:
         retired = _is_retired(actions[flag])
@@ -97,23 +81,12 @@ def _is_retired(action: argparse.Action) -> bool:
     return type(action).__name__ == "DeprecatedAction"
 
 
-def _hint(flag: str, actions: dict[str, argparse.Action]) -> str:
-    current = [
-        name
-        for name, action in actions.items()
-        if not type(action).__name__.startswith("Deprecated")
-    ]
-    longer = sorted((name for name in current if name.startswith(flag)), key=len)
-    close = longer[:3] or difflib.get_close_matches(flag, current, n=1, cutoff=0.75)
-    return f"; did you mean {' or '.join(close)}?" if close else ""
-
-
 def _refusal(parser: _Parser, words: list[str]) -> str | None:
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # `--help` prints thousands of lines.
             parser.parse_args(words)
     except Exception as error:  # argparse lets through whatever SGLang's own actions raise.
-        return _reason(error)
+        return reason_of(error)
     return None
 
 
@@ -133,14 +106,6 @@ def _world_size(resolved: dict[str, Any]) -> int:
     tensor, pipeline, data = (int(resolved.get(f"{kind}_size") or 1) for kind in ("tp", "pp", "dp"))
     # Data-parallel attention divides the tensor-parallel ranks, and adds none.
     return tensor * pipeline * (1 if resolved.get("enable_dp_attention") else data)
-
-
-def _reason(error: BaseException) -> str:
-    text = " ".join(str(error).split())
-    if text and isinstance(error, _Refusal | ValueError | AssertionError | RuntimeError):
-        return text
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__} in {frame.name}: {text or frame.line}"
 
 
 def answer(

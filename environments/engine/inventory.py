@@ -18,7 +18,7 @@ _UNREADABLE = (OSError, ValueError, KeyError, TypeError, SyntaxError)
 
 # The engine's own, and those of the libraries under it.
 _DECIDES_SPEED = re.compile(
-    r"(SGLANG|SGL|AITER|ROCM|ROCR|ROC|HSA|HIP|NCCL|RCCL|CUDA|CUBLAS|CUDNN|NVSHMEM|HIPBLASLT"
+    r"(SGLANG|SGL|VLLM|AITER|ROCM|ROCR|ROC|HSA|HIP|NCCL|RCCL|CUDA|CUBLAS|CUDNN|NVSHMEM|HIPBLASLT"
     r"|ROCBLAS|MIOPEN|FLYDSL|FLASHINFER|TRITON|TORCH|TORCHINDUCTOR|PYTORCH|OMP)_"
     r"|GPU_(MAX_|ARCHS)|AMD_(DIRECT_|SERIALIZE_|LOG_)"
 )
@@ -27,7 +27,7 @@ _SITE_NAME = re.compile(
     r"_(IFNAME|HCA|GID_INDEX|COMM_ID|HOSTID|VISIBLE_DEVICES|SERVICE|PORT)(_|$)"
     r"|_(IPS?|ADDR|ADDRESS|ADDR_RANGE|HOST|HOSTNAME|URL|ENDPOINT)$"
     # The engine's own folders stay, since they choose its tuned kernels.
-    r"|^(?!SGLANG_|AITER_).*_(DIR|DIRECTORY|HOME|PATH|FILE)$"
+    r"|^(?!SGLANG_|VLLM_|AITER_).*_(DIR|DIRECTORY|HOME|PATH|FILE)$"
 )
 _SITE_VALUE = re.compile(r"://|\d+\.\d+\.\d+\.\d+|::|(:[0-9a-f]{1,4}){7}", re.IGNORECASE)
 

@@ -5,8 +5,9 @@ deployment that it had then.
 """
 
 from dataclasses import replace
+from typing import get_args
 
-from k3repro.core.engine_flags import flag_rules
+from k3repro.core.engine_flags import EngineName, flag_rules
 from k3repro.environments.loading.tree import YamlNode
 
 _SPEEDS = ("plain", "speculative")
@@ -15,8 +16,8 @@ _SPEEDS = ("plain", "speculative")
 def is_another_deployment(before: YamlNode, after: YamlNode) -> bool:
     """A local copy of a model, or another revision of it, is still that model."""
     both_on_the_hub = _text(before, "model", "repo") and _text(after, "model", "repo")
-    ranks = ("server", "flags", flag_rules().names.tensor_parallel)
-    gpus = [("hardware", "accelerator"), ("nodes",), ranks]
+    sizes = (flag_rules(engine).names.tensor_parallel for engine in get_args(EngineName))
+    gpus = [("hardware", "accelerator"), ("nodes",), *(("server", "flags", one) for one in sizes)]
     keys = [("model", "repo" if both_on_the_hub else "name"), *gpus]
     return any(_text(before, *key) not in (None, _text(after, *key)) for key in keys)
 

@@ -94,7 +94,13 @@ def _deployment_conflicts(recipe: Recipe) -> Iterator[Conflict]:
         yield _conflict("this is not an IPv4 address", ("server", "host"))
     if recipe.budget is not None and recipe.budget_s is None:
         yield _conflict("write it with a unit, as in 5h, 90m or 1h30m", ("budget",))
+    rules, engine = recipe.flag_rules, recipe.environment.engine
+    if rules.why_only_loopback and not recipe.server.host.startswith("127."):
+        yield _conflict(f"it must be loopback: {rules.why_only_loopback}", ("server", "host"))
     for arm in recipe.arms:
+        if recipe.arms[arm].fixes and not rules.takes_fixes:
+            message = f"these patch another engine than {engine}; remove them"
+            yield _conflict(message, ("arms", arm, "fixes"))
         if (gpus := recipe.topology(arm).gpus) % recipe.nodes:
             yield _conflict(
                 f"the {gpus} ranks of arm {arm} cannot be shared out over {recipe.nodes} nodes",
@@ -114,6 +120,8 @@ def _setting_conflicts(rules: FlagRules, path: KeyPath, settings: Settings) -> I
                 yield _conflict("this cannot be passed to a program", (*path, group, name))
             elif problem := rules.why_forbidden(name):
                 yield _conflict(problem, (*path, group, name))
+    for name, problem in rules.refused(settings.flags):
+        yield _conflict(problem, (*path, "flags", name))
     for name in sorted(settings.flags.keys() & rules.managed.keys()):
         remedy = f"use {rules.managed[name]}" if rules.managed[name] else "remove it"
         yield _conflict(f"k3repro manages this flag itself; {remedy}", (*path, "flags", name))
@@ -155,12 +163,12 @@ def _length_limits(recipe: Recipe) -> Iterator[tuple[KeyPath, int]]:
         yield ("model", "context_tokens"), recipe.model.context_tokens
 
 
-def _flag_values(recipe: Recipe, flag: str) -> Iterator[tuple[KeyPath, int]]:
+def _flag_values(recipe: Recipe, flag: str | None) -> Iterator[tuple[KeyPath, int]]:
     """Each arm's whole-number value of a flag, with the key that gives it."""
     found = layers(recipe)
     for arm in recipe.arms:
-        value = recipe.settings(arm).flags.get(flag)
-        if isinstance(value, int):
+        value = recipe.settings(arm).flags.get(flag or "")
+        if flag and isinstance(value, int) and value > 0:
             order = [path for path in found if path[0] != "arms" or path[1] == arm]
             source = next(path for path in reversed(order) if flag in found[path].flags)
             yield (*source, "flags", flag), value

@@ -2,6 +2,7 @@ name: wafer
 source: https://wafer.ai/blog/kimi-k3-mi355x
 date: 2026-07-31
 model: kimi-k3
+engine: sglang
 vocab_size: 163840
 currency: USD
 unstated: [prompts, sampling, image, flags, model revisions]

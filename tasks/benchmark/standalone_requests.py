@@ -76,6 +76,16 @@ def api_in(address: Address) -> str:
     return "completions" if "completions" in address.api_path else DEFAULT_ENGINE
 
 
+def api_of(address: Address, key: str | None) -> str:
+    """The API that a URL's path names, or else that of the engine that the server says it is."""
+    if (named := api_in(address)) not in ENGINES or address.api_path == dialect_of(named).path:
+        return named
+    owner = (
+        OpenAiClient(f"{address}?{address.query}", _DISCOVERY_TIMEOUT_S, key).listed_model().owner
+    )
+    return owner if owner in ENGINES else named
+
+
 def prepare(order: BenchOrder) -> Batch:
     workload, count = order.workload, order.requests + order.warmup_requests
     if count * workload.input_tokens > MOST_INPUT_TOKENS:

@@ -62,8 +62,8 @@ def ready_engine(recipe: Recipe, nodes: Sequence[Node] = (Node(),)) -> Engine:
 
 def served_record(recipe: Recipe, engine: Engine) -> EngineRecord:
     """As a run stores it. Only the plugin's files that its servers load enter its fingerprint."""
-    fixes = engine_kind(recipe.environment).fixes
-    loaded = engine.plugin.sha256_of(fixes.loaded_files(recipe)) if fixes else None
+    patterns = engine_kind(recipe.environment).loaded_files(recipe)
+    loaded = engine.plugin.sha256_of(patterns) if patterns else None
     return engine.built.model_copy(update={"plugin_sha256": loaded})
 
 

@@ -21,7 +21,7 @@ def judge_claims(
     publications = load_publications(home, claim_files)
     named = bool(names)
     return from_usable(
-        lambda usable: verdicts(usable, publications, tolerance, imported, named),
+        lambda usable: verdicts(usable, publications, tolerance, imported, named, any_engine=named),
         select_runs(home, names, imported, claims=publications),
         named=named,
     )

@@ -31,6 +31,7 @@ def reported_runs(
         return found if names else []
     peers = [run for run in found if run.recipe.model.name == newest.recipe.model.name]
     peers.sort(key=lambda run: (any(c.trusted for c in run.cells), run.started_at), reverse=True)
+    peers.sort(key=lambda run: run.recipe.environment.engine != newest.recipe.environment.engine)
     by_system: dict[tuple[str, int | None], RunRecord] = {}
     for run in (newest, *(peers if newest.recipe.hardware.vendor != "cpu" else ())):
         by_system.setdefault((run.machine.accelerator.upper(), run.machine.gpu_count), run)

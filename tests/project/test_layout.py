@@ -11,7 +11,14 @@ from k3repro.engines.sglang.kind import KIND
 from tests.support import ROOT
 
 SOURCE = ("flows", "tasks", "environments", "expectations", "warehouse", "src/k3repro")
-MAY_KNOW_SGLANG = ("engines/sglang/", "environments/engine/", "analysis/importers/", "_released/")
+# vLLM has some routes and flags of the same names.
+MAY_KNOW_SGLANG = (
+    "engines/sglang/",
+    "engines/vllm/",
+    "environments/engine/",
+    "analysis/importers/",
+    "_released/",
+)
 # These name the parallel sizes as a file of claims does.
 SIZES = {"tp-size", "pp-size", "dp-size", "dcp-size", "ep-size"}
 OWN_WORDS = {"src/k3repro/core/engine_flags.py": SIZES}

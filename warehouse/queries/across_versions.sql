@@ -1,4 +1,4 @@
--- One recipe across SGLang, ROCm and AITER versions: the newest run of each, against the one before.
+-- One recipe across engine, ROCm and AITER versions: the newest run of each, against the one before.
 SELECT
     newest.recipe, hardware, left(newest.series, 12) AS series, arm, workload, prompts,
     concurrency, rate, sglang_version, rocm_version, aiter_version, cuda_version,
@@ -8,7 +8,8 @@ SELECT
         PARTITION BY newest.series, arm, workload, concurrency, rate
         ORDER BY first_run_at, newest.run_id
     ) AS over_previous,
-    ttft_p50_ms, accept_length, newest.runs, newest.run_id, degraded
+    ttft_p50_ms, accept_length, newest.runs, newest.run_id, degraded,
+    run.engine, engine_version
 FROM (
     SELECT *, min(started_at) OVER alike AS first_run_at, count(*) OVER alike AS runs
     FROM loads

@@ -1,11 +1,11 @@
--- The highest peak of any run, for each model, workload, hardware and arm.
+-- The highest peak of any run, for each model, workload, hardware, engine and arm.
 SELECT
     origin, model, shape, prompts, hardware, arm, concurrency, rate, peak, scout,
     output_tok_s, output_tok_s_low, output_tok_s_high,
     output_tok_s / nullif(gpu_count, 0) AS output_tok_s_per_gpu,
     stream_tok_s, accept_length,
     count(DISTINCT run_id) OVER alike AS best_of_runs,
-    team, run_id, degraded, lower_bound
+    team, run_id, degraded, lower_bound, engine
 FROM (
     SELECT *
     FROM loads
@@ -14,6 +14,6 @@ FROM (
         PARTITION BY run_id, arm, workload ORDER BY peak DESC, output_tok_s DESC
     ) = 1
 ) AS peaks
-WINDOW alike AS (PARTITION BY origin, model, shape, prompts, hardware, arm)
+WINDOW alike AS (PARTITION BY origin, model, shape, prompts, hardware, engine, arm)
 QUALIFY row_number() OVER (alike ORDER BY peak DESC, scout, output_tok_s DESC, run_id) = 1
 ORDER BY origin DESC, model, shape, prompts, output_tok_s DESC;

@@ -17,7 +17,8 @@ SELECT
         WHEN break_even IS NULL THEN NULL
         WHEN first(lower_bound) OVER ranking THEN if(lower_bound, 'unknown', 'upper')
         WHEN lower_bound THEN 'lower'
-    END AS break_even_bound
+    END AS break_even_bound,
+    engine
 FROM (
     SELECT
         chosen.*, currency, engineering_per_gpu_hour, source AS price_source,

@@ -16,7 +16,8 @@ SELECT
     prompts,
     max(mean) FILTER (metric = 'accept_length') AS accept_length,
     scout,
-    degraded
+    degraded,
+    engine
 FROM estimates
 JOIN runs USING (run_id)
 WHERE metric IN ('output_tok_s', 'ttft_p50_ms', 'tpot_p50_ms', 'accept_length')

@@ -1,15 +1,9 @@
-# What Wafer's three deployments share. The post gives no flags, so `sources` says who chose each
-# setting: the post (wafer), SGLang's source or its recipes for K3 (upstream), or k3repro (assumed).
-model: kimi-k3
+# What Wafer's three deployments on SGLang share. The post gives no flags.
+extends: wafer-workloads.yaml
 draft: kimi-k3-dspark
-corpus: spec-bench
-sources: {model: wafer, draft: upstream, corpus: assumed}
+sources: {draft: upstream}
 
 server:
-  # A load from cold disks can take half an hour, and a first launch also compiles kernels.
-  startup_timeout_s: 5400
-  # A long prefill sends nothing for a minute, and a new shape can stop to compile for several.
-  stall_timeout_s: 900
   flags:
     trust-remote-code: true
     mem-fraction-static: 0.85
@@ -21,8 +15,6 @@ server:
     # SGLang's default of 300 would kill a step that the stall timeout still waits for.
     watchdog-timeout: 3600
   sources:
-    startup_timeout_s: assumed
-    stall_timeout_s: assumed
     trust-remote-code: upstream
     mem-fraction-static: upstream
     reasoning-parser: upstream
@@ -39,83 +31,3 @@ arms:
       speculative-algorithm: wafer
       speculative-dspark-block-size: upstream
   baseline: {}
-
-workloads:
-  # The post does not say what its prompts were, and they decide what speculation gains. So both
-  # families are swept. Their levels are set beside the pools that must hold them.
-  sweep: &sweep
-    prompts: random
-    input_tokens: 1024
-    output_tokens: 400
-    requests_per_stream: 4
-    # A draft's luck differs from prompt to prompt, so one stream needs more than four.
-    min_requests: 8
-    headline: [1, 24, 64, peak]
-    scout_share: 0.5
-    # Each system's recipe adds the claims that its repeats should settle.
-    repeats: &until-known {least: 3, most: 5, precision: 0.02, most_to_settle: 8}
-    warmup_tokens: 32
-    sampling: {temperature: 0}
-    sources:
-      prompts: assumed
-      input_tokens: wafer
-      output_tokens: wafer
-      requests_per_stream: assumed
-      min_requests: assumed
-      headline: wafer
-      scout_share: assumed
-      repeats: assumed
-      warmup_tokens: assumed
-      sampling: assumed
-  sweep-text:
-    <<: *sweep
-    prompts: text
-  sampled:
-    prompts: text
-    input_tokens: 1024
-    output_tokens: 400
-    concurrency: [64]
-    requests_per_stream: 4
-    warmup_tokens: 32
-    sampling: {temperature: 1, top_p: 0.95}
-    sources:
-      prompts: assumed
-      input_tokens: wafer
-      output_tokens: wafer
-      concurrency: assumed
-      requests_per_stream: assumed
-      warmup_tokens: assumed
-      sampling: upstream
-  prefill:
-    prompts: random
-    input_tokens: 172000
-    output_tokens: 1
-    concurrency: [1]
-    requests_per_stream: 1
-    headline: [1]
-    repeats: *until-known
-    # The one full-length request that goes first has compiled the kernels for long prompts.
-    warmup_tokens: 0
-    sampling: {temperature: 0}
-    sources:
-      prompts: assumed
-      input_tokens: wafer
-      output_tokens: assumed
-      concurrency: assumed
-      requests_per_stream: assumed
-      headline: assumed
-      repeats: assumed
-      warmup_tokens: assumed
-      sampling: assumed
-
-checks:
-  logits:
-    # Name a published reference here, to show more than that the arms agree with each other.
-    reference: baseline
-    probes: 12
-    decode_tokens: 256
-    # SGLang's prefill chunk on these GPUs is 16,384 tokens, so this takes three.
-    long_tokens: 40000
-  # The floor of SGLang's own nightly test. Others report 0.95 to 0.975.
-  accuracy: {floor: 0.92}
-  retrieval: {}

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from k3repro.analysis.check_tables import check_notes
 from k3repro.analysis.host_settings import host_warnings
 from k3repro.analysis.importers.summary import imported_notes
+from k3repro.core.cell_records import CellRecord
 from k3repro.core.check_records import EXPECTED_FAILURE
 from k3repro.core.check_specs import SELF_REFERENCE
 from k3repro.core.degradation import fallbacks_of
@@ -16,6 +17,8 @@ from k3repro.core.specs import Recipe
 from k3repro.core.trust import OWED_SINCE_RULES, failures, outstanding
 from k3repro.core.workloads import CellKey
 
+# With DSpark, SGLang leaves up to three of its slots free.
+_NEARLY_ALL = 0.9
 _SHOWN_FAILURES = 12
 _NOTABLE_REPETITION = 0.1
 _WIDE, _WIDE_OF_TWO = 0.5, 0.2
@@ -65,8 +68,21 @@ def _engine(run: RunRecord) -> Iterator[str]:
             yield f"As is routine, on arm {one.arm} {one.says}."
     if preempted := [cell.key for cell in run.cells if cell.server.preemptions]:
         yield f"The server's KV cache filled, and it preempted requests, in: {listing(preempted)}"
+    if queued := [cell.key for cell in run.cells if _was_queued(cell, run)]:
+        yield (
+            "The server never ran all of the streams at once, and queued the rest, so it had a "
+            f"lighter load than the label says, in: {listing(queued)}"
+        )
     if run.recipe.server.endpoint:
         yield "An endpoint's log cannot be read, so a fallback that slowed it would not show."
+
+
+def _was_queued(cell: CellRecord, run: RunRecord) -> bool:
+    """A cache can hold fewer requests than its size in tokens suggests, and preempt none."""
+    most, streams = cell.server.running_max, cell.key.concurrency
+    decodes = run.recipe.workloads[cell.key.workload].output_tokens > 1
+    waited = (cell.server.queued_mean or 0) >= 1
+    return bool(most and streams and decodes and waited and most < _NEARLY_ALL * streams)
 
 
 def _exclusions(run: RunRecord) -> Iterator[str]:

@@ -4,11 +4,12 @@ import math
 import os
 import secrets
 import signal
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from k3repro.cli import options
+from k3repro.core.engine_flags import EngineName
 from k3repro.core.errors import BadInput, UntrustedResult
 
 if TYPE_CHECKING:
@@ -37,8 +38,9 @@ _MILLISECONDS = _Number(0, 86_400_000, min_open=True)
 @click.argument("url")
 @click.option(
     "--api",
-    type=click.Choice(["sglang", "completions", "chat"], case_sensitive=False),
-    help="The API to call. The default is the one that URL's path names, or else sglang.",
+    type=click.Choice([*get_args(EngineName), "completions", "chat"], case_sensitive=False),
+    help="The API to call. The default is the one that URL's path names, or else vllm for a "
+    "server that says that it is vLLM, or else sglang.",
 )
 @click.option(
     "--concurrency", type=click.IntRange(1, 4096), help=f"Streams at once.  [default: {_STREAMS}]"
@@ -110,7 +112,7 @@ def bench(as_json: bool, **given: Any) -> int:
 def _order(given: dict[str, Any]) -> "BenchOrder":
     from k3repro.core.workloads import Sampling, Slo, Workload
     from k3repro.engines.registry import parse_address
-    from k3repro.tasks.benchmark.standalone_requests import BenchOrder, api_in
+    from k3repro.tasks.benchmark.standalone_requests import BenchOrder, api_of
 
     rate, streams = given["rate"], given["concurrency"] or _STREAMS
     if rate and given["concurrency"]:
@@ -121,7 +123,7 @@ def _order(given: dict[str, Any]) -> "BenchOrder":
     usual = math.ceil(rate * _ARRIVALS_S) if rate else streams * _REQUESTS_PER_STREAM
     return BenchOrder(
         address=address,
-        api=given["api"] or api_in(address),
+        api=given["api"] or api_of(address, key),
         workload=Workload(
             input_tokens=given["input_tokens"],
             output_tokens=given["output_tokens"],

@@ -72,7 +72,7 @@ def _memory(answer: Answer) -> Iterator[tuple[str, str]]:
         yield "Memory", f"each arm has room for at least {cache}"
         yield "Reserve", f"each arm keeps at least {free}"
     else:
-        yield "Memory", "not checked: only a model of Kimi K3's family on GPUs has a memory plan"
+        yield "Memory", "not checked: only Kimi K3's family, on SGLang and GPUs, has a memory plan"
 
 
 def _download(answer: Answer) -> str:

@@ -1,11 +1,12 @@
 """How `check` and `reference calibrate` reach a server."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from k3repro.cli import options
+from k3repro.core.engine_flags import EngineName
 
 if TYPE_CHECKING:
     from k3repro.tasks.check.target import Access
@@ -18,8 +19,8 @@ _OPTIONS = (
     ),
     click.option(
         "--api",
-        type=click.Choice(["sglang", "completions"], case_sensitive=False),
-        help="The API to call. The default is sglang, if the server has it.",
+        type=click.Choice([*get_args(EngineName), "completions"], case_sensitive=False),
+        help="The API to call. The default is the engine's own, if k3repro knows the engine.",
     ),
     click.option("--model", help="The model to ask for. The default is the first in /v1/models."),
     options.api_key,

@@ -33,6 +33,8 @@ class RequestRecord:
     """When it was due, if it arrived by the clock."""
     shared_tokens: int = 0
     """The longest start that its prompt has in common with another of its cell."""
+    verified_tokens: int | None = None
+    """The tokens that its verify steps gave, if the engine says so. Otherwise all count."""
 
     @property
     def start_s(self) -> float:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from k3repro.core.engine_flags import Parallelism
+from k3repro.core.engine_flags import EngineName, Parallelism
 from k3repro.core.spec_base import Name, Spec, Tokens
 from k3repro.core.specs import FixName
 
@@ -112,6 +112,10 @@ class Publication(Spec):
     """When it was published."""
     model: Name
     """The model, as a recipe's `model.name` has it."""
+    engine: EngineName | None = None
+    """The engine that gave its figures. A run on another gets a verdict only if you name it.
+    Default: any.
+    """
     vocab_size: int | None = None
     """The size of the model's vocabulary, so that no other model passes under its name."""
     currency: str = Field("USD", pattern=r"^[A-Z]{3}$")

@@ -5,7 +5,7 @@ that imports only `core`, and that is found here by the engine's name.
 """
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal, get_args
@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Literal, get_args
 if TYPE_CHECKING:  # `--help` imports this module, and must not wait for pydantic.
     from k3repro.core.workloads import Workload
 
-DEFAULT_ENGINE = "sglang"
+EngineName = Literal["sglang", "vllm"]
+"""Each is a folder in `engines/`."""
+DEFAULT_ENGINE: EngineName = "sglang"
 
 Scalar = bool | int | float | str
 Flags = dict[str, Scalar | list[Scalar]]
@@ -48,11 +50,13 @@ class FlagNames:
     tensor_parallel: str
     request_cap: str
     context_tokens: str
-    cache_tokens: str
+    cache_tokens: str | None
+    """None if no flag gives the cache's size in tokens."""
 
 
 @dataclass(frozen=True)
 class FlagRules:
+    title: str
     topology: Callable[[Flags], Topology]
     names: FlagNames
     managed: Mapping[str, str | None]
@@ -64,6 +68,10 @@ class FlagRules:
     """Of the variables that decide how it serves."""
     lost_all_reduce: Callable[[Flags, Mapping[str, str]], bool]
     """Whether a launch on ROCm with these variables went without its custom all-reduce."""
+    refused: Callable[[Flags], Iterable[tuple[str, str]]] = lambda flags: ()
+    """Each flag whose value must not be measured, and why."""
+    takes_fixes: bool = True
+    why_only_loopback: str | None = None
 
 
 @functools.cache

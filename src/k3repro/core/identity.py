@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from pydantic import JsonValue
 
+from k3repro.core.engine_flags import DEFAULT_ENGINE
 from k3repro.core.files import json_sha256
 from k3repro.core.records import EngineRecord, Identity, MachineRecord, ProbeRecord, WeightsRecord
 from k3repro.core.specs import Recipe
@@ -39,6 +40,8 @@ def recipe_parts(recipe: Recipe, machine: MachineRecord) -> dict[str, JsonValue]
             for name, workload in recipe.workloads.items()
         },
     }
+    if recipe.environment.engine != DEFAULT_ENGINE:
+        parts["engine_kind"] = recipe.environment.engine
     if recipe.uses_text and recipe.corpus:
         parts["corpus"] = recipe.corpus.sha256
     return parts

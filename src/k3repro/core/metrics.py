@@ -29,6 +29,7 @@ def cell_metrics(
         max(r.finished_s for r in requests) - min(r.start_s for r in requests) if requests else None
     )
     verify_steps = _total(request.verify_steps for request in good)
+    verified = _total(request.verified_tokens for request in good)
     ttfts, tpots = _known(r.ttft_ms for r in good), _known(r.tpot_ms for r in good)
     gaps = np.concatenate([[], *(np.diff(request.chunk_times_s) for request in good)]) * 1000
     most_at_once = _most_at_once(requests)
@@ -58,7 +59,7 @@ def cell_metrics(
         **_percentiles("tpot", tpots),
         **_percentiles("gap", gaps),
         **_percentiles("latency", [request.latency_ms for request in good]),
-        accept_length=_ratio(output_tokens, verify_steps),
+        accept_length=_ratio(output_tokens if verified is None else verified, verify_steps),
         slo_attainment=len(met) / len(requests) if slo and requests else None,
         goodput_requests_s=per_second(len(met)) if slo else None,
         goodput_tok_s=per_second(sum(r.output_tokens for r in met)) if slo else None,

@@ -2,12 +2,19 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StringConstraints
 
 from k3repro.core.check_specs import Checks
-from k3repro.core.engine_flags import DEFAULT_ENGINE, FlagRules, Flags, Topology, flag_rules
+from k3repro.core.engine_flags import (
+    DEFAULT_ENGINE,
+    EngineName,
+    FlagRules,
+    Flags,
+    Topology,
+    flag_rules,
+)
 from k3repro.core.schedule import BASELINE_ARM, planned_cells
 from k3repro.core.spec_base import Name, Seconds, Sourced, Spec, Tokens, duration_s
 from k3repro.core.workloads import CellKey, Corpus, Workload
@@ -80,13 +87,12 @@ class Model(Sourced):
 
 
 class Environment(Settings):
-    engine: ClassVar[str] = DEFAULT_ENGINE
-    """Its folder in `engines/`."""
-
     name: Name
     """The environment's name in results. Default: the file's name."""
     description: str = Field("", max_length=2000)
     """Free text."""
+    engine: EngineName = DEFAULT_ENGINE
+    """The serving software. The recipe's flags and variables are this engine's own."""
     runtime: Literal["venv", "container", "host"]
     """How the engine is provided. A `venv` is built once in the cache, and a `container` runs an
     image. With `host` it is already installed, and is not pinned.
@@ -222,7 +228,7 @@ class Recipe(Sourced):
     model: Model
     """The model to serve: a shipped name, a file or a mapping."""
     draft: Model | None = None
-    """The draft model, which is passed to the arms that set `speculative-algorithm`."""
+    """The draft model, which is passed to the arms that speculate."""
     environment: Environment
     """The pinned engine software: a shipped name, a file or a mapping."""
     hardware: Hardware

@@ -96,8 +96,6 @@ class PluginReports(Protocol):
 class FixSupport:
     """How an engine loads k3repro's plugin, and with it the fixes."""
 
-    loaded_files: Callable[[Recipe], list[str]]
-    """Patterns of the plugin's files that a recipe's servers load."""
     env: Callable[[Mapping[FixName, str]], dict[str, str]]
     """Tells a server each fix's verdict."""
     reports: Callable[
@@ -130,6 +128,8 @@ class EngineKind:
     env: Callable[[Recipe, str, Placement, Rank], dict[str, str]]
     additions: Mapping[str, str]
     """Why k3repro adds each flag or variable that is not the recipe's."""
+    loaded_files: Callable[[Recipe], list[str]]
+    """Patterns of the plugin's files that a recipe's servers load."""
     flags_job: str
     """The job in `environments/engine` that has the engine itself resolve some arguments."""
     dummy_weights: Flags

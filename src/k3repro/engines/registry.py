@@ -1,8 +1,9 @@
 """The engines by name. Each part is imported when it is asked for, so `bench` starts quickly."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
+from k3repro.core.engine_flags import EngineName
 from k3repro.engines.client import Client
 from k3repro.engines.openai.client import API_PATHS
 from k3repro.loadgen.address import Address, split_url
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from k3repro.engines.base import EngineKind
     from k3repro.engines.memory import MemoryPlanner
 
-ENGINES = ("sglang",)
+ENGINES: tuple[str, ...] = get_args(EngineName)
 """Each folder has `RULES` in `flags.py`, `CLIENT` in `client.py` and `KIND` in `kind.py`."""
 
 

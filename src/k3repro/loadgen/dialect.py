@@ -37,6 +37,7 @@ class Tally(ABC):
         self._input_tokens: int | None = None
         self._cached_tokens: int | None = None
         self._verify_steps: int | None = None
+        self._verified_tokens: int | None = None
 
     @abstractmethod
     def add_event(self, data: bytes, time_s: float) -> None: ...
@@ -81,6 +82,7 @@ class Tally(ABC):
             chunk_times_s=tuple(self.chunk_times_s),
             chunk_tokens=tuple(self._chunk_tokens),
             shared_tokens=request.shared_tokens,
+            verified_tokens=self._verified_tokens,
         )
 
 

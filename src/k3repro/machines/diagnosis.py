@@ -30,6 +30,8 @@ class LogSigns:
     """What one program's lines mean. Each pattern is searched for in a line without its prefix."""
 
     failures: Callable[[], Sequence[KnownFailure]] = tuple
+    prefix: re.Pattern[str] = _NEVER
+    """What the program puts before a line, beyond brackets."""
     fatal: re.Pattern[str] = _NEVER
     ending: re.Pattern[str] = _NEVER
     """It comes before the traceback of an exception that ends the program."""
@@ -100,7 +102,7 @@ class Diagnosis:
 def diagnose(log_path: Path, signs: LogSigns = OF_ANY_PROGRAM) -> Diagnosis:
     """One pass, which keeps only a few lines. A log that cannot be read shows nothing."""
     reading = _Reading(signs)
-    for line in _lines(log_path):
+    for line in _lines(log_path, signs.prefix):
         if signs.harmless.match(line):
             continue
         if signs.ready.search(line):
@@ -181,13 +183,15 @@ class _Reading:
         return None
 
 
-def _lines(log_path: Path) -> Iterator[str]:
+def _lines(log_path: Path, own_prefix: re.Pattern[str]) -> Iterator[str]:
     """Without their prefixes. A redrawn progress bar is many lines, and a long line is cut."""
     with suppress(OSError), log_path.open(encoding="utf-8", errors="replace") as file:
         begins_line = True
         while piece := file.readline(_LONGEST_LINE):
             if begins_line:
                 line = _PREFIX.sub("", piece, count=1).rstrip()
+                if own := own_prefix.match(line):
+                    line = _PREFIX.sub("", line[own.end() :], count=1)
                 if line:
                     yield line
             begins_line = piece.endswith("\n")

@@ -53,7 +53,7 @@ def working_tool(environment: Environment) -> str:
             return tool
     raise InfrastructureError(
         f"no container runtime works ({'; '.join(causes)}); install or start one, or, in a pod "
-        "that already has SGLang, use --set environment.runtime=host"
+        "that already has the engine, use --set environment.runtime=host"
     )
 
 

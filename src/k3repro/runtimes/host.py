@@ -1,7 +1,8 @@
-"""The `host` runtime: SGLang is already installed, as in a rented pod."""
+"""The `host` runtime: the engine is already installed, as in a rented pod."""
 
 import os
 
+from k3repro.core.engine_flags import flag_rules
 from k3repro.core.specs import Environment
 from k3repro.machines.nodes import Node
 from k3repro.machines.supervised import Command, environment_without_secrets
@@ -20,10 +21,11 @@ class HostRuntime:
 
     def pins(self) -> Pins:
         meant = self._environment.image or self._environment.name
-        return Pins(unverified=(f"that the SGLang installed here is the one in {meant}",))
+        title = flag_rules(self._environment.engine).title
+        return Pins(unverified=(f"that the {title} installed here is the one in {meant}",))
 
     def command(self, invocation: Invocation) -> Command:
-        # A pod's image sets variables that its SGLang needs, so the whole environment is kept.
+        # A pod's image sets variables that its engine needs, so the whole environment is kept.
         path = filter(None, (str(invocation.plugin), os.environ.get("PYTHONPATH")))
         return Command(
             argv=[self._environment.interpreter, "-m", invocation.module, *invocation.arguments],

@@ -16,6 +16,8 @@ from k3repro.warehouse.folder import RunFolder
 from k3repro.warehouse.telemetry_file import read_samples, write_samples
 
 _COLUMNS_SINCE_FORMAT_2 = {"rate", "scheduled_s", "shared_tokens"}
+# What a cell's file may lack. One of any format need not have the count that only vLLM gives.
+_LATER_COLUMNS = (set(), {"verified_tokens"}, {"verified_tokens", *_COLUMNS_SINCE_FORMAT_2})
 _CLOCK_SLACK_S = 0.05
 _MEAN_SLACK = 0.02
 
@@ -41,7 +43,7 @@ def table_problems(path: Path, write_again: Callable[[Path], None]) -> Iterator[
         write_again(again := Path(scratch, "again.parquet"))
         stored, found = (pq.ParquetFile(one).read() for one in (path, again))
     names, expected = stored.column_names, found.column_names
-    if names not in (expected, [name for name in expected if name not in _COLUMNS_SINCE_FORMAT_2]):
+    if names not in ([one for one in expected if one not in later] for later in _LATER_COLUMNS):
         yield f"{path.name}: its columns are not those that k3repro writes"
         return
     for name in names:

@@ -42,7 +42,7 @@ def scrubber_for(
     recipe = run.recipe
     labels = [run.machine.accelerator, recipe.hardware.vendor, *recipe.arms, *recipe.workloads]
     record = run.model_dump(exclude={"cells", "gates", "identity"})
-    labels += [recipe.model.name, "sglang", "aiter"]
+    labels += [recipe.model.name, "sglang", "vllm", "aiter"]
     return Scrubber([str(record), *more_evidence], labels, known)
 
 

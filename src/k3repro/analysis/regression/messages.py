@@ -49,7 +49,15 @@ def _between(judged: EntryOutcome) -> Iterator[str]:
 
 def _is_a_minor_package(difference: str) -> bool:
     group, _, name = difference.partition(":")[0].partition(".")
-    return group == "engine" and name not in ("sglang", "torch", "aiter", "rocm", "cuda", "triton")
+    return group == "engine" and name not in (
+        "sglang",
+        "vllm",
+        "torch",
+        "aiter",
+        "rocm",
+        "cuda",
+        "triton",
+    )
 
 
 def _fix_news(judged: EntryOutcome, past: Sequence[EntryOutcome]) -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from k3repro.analysis.table import figure
 from k3repro.analysis.verdicts.caveats import bound, caveats, excuse, slowed_by, weakness
-from k3repro.analysis.verdicts.readings import Missing, Reading, Source, best
+from k3repro.analysis.verdicts.readings import Missing, Reading, Source, best, other_engine
 from k3repro.core.claims import Claim, Measure, Publication
 from k3repro.core.degradation import names
 from k3repro.core.records import RunRecord
@@ -50,13 +50,16 @@ def verdicts(
     tolerance: float = TOLERANCE,
     imported: bool = False,
     named: bool = True,
+    any_engine: bool = False,
 ) -> list[Verdict]:
     """Each figure comes from the newest of the runs that measured it best. Runs are never pooled.
 
-    Runs that the user `named` are told how they differ from a claim about other hardware.
+    Runs that the user `named` are told how they differ from a claim about other hardware. With
+    `any_engine`, a run on another engine than the claim's speaks where none on that one does.
     """
     chosen = [run for run in runs if imported or run.origin != "imported"]
-    sources = [Source(run) for run in sorted(chosen, key=lambda run: run.started_at, reverse=True)]
+    chosen.sort(key=lambda run: run.started_at, reverse=True)
+    sources = [Source(run, any_engine) for run in chosen]
     return [
         verdict
         for publication in publications
@@ -89,7 +92,7 @@ def own_verdicts(run: RunRecord, publications: Sequence[Publication]) -> list[Ve
     for publication in publications:
         if run.recipe.model.name != publication.model or run.origin == "imported":
             continue
-        source = Source(run)
+        source = Source(run, any_engine=True)
         for name, claim in publication.claims.items():
             about = _accelerators(publication, claim)
             if about == {run.machine.accelerator.upper()} and run.recipe.hardware.vendor != "cpu":
@@ -150,7 +153,8 @@ def _readings(
             gaps.append((not is_that_system, missing[0]))
         if not whole:
             return min(gaps, key=lambda gap: gap[0])[1]
-        readings += min(whole, key=lambda own: weakness(claim, measures, own))
+        alike = [own for own in whole if not other_engine(own[0].run, publication)]
+        readings += min(alike or whole, key=lambda own: weakness(claim, measures, own))
     return readings
 
 

@@ -41,11 +41,21 @@ class Reading:
         return any(point.is_peak for point in self.sweep)
 
 
+def other_engine(run: RunRecord, publication: Publication) -> str | None:
+    """Another tool's results do not say which engine gave them."""
+    engine = run.recipe.environment.engine
+    if run.origin == "imported" or publication.engine in (None, engine):
+        return None
+    return f"it ran on {engine}, and the claim is about {publication.engine}"
+
+
 @dataclass(frozen=True)
 class Source:
     """A run, as claims are read from it. Only trusted cells count, or an imported run's own."""
 
     run: RunRecord
+    any_engine: bool = False
+    """Whether it may speak for a claim that was made of another engine."""
 
     @cached_property
     def points(self) -> list[Point]:
@@ -73,6 +83,8 @@ class Source:
         for what, (found, claimed) in counts.items():
             if found not in (None, claimed):
                 return f"it ran on {found} {what}, not on {claimed}"
+        if not self.any_engine and (engines := other_engine(self.run, publication)):
+            return f"{engines}; `k3repro verdict {self.run.run_id}` judges it all the same"
         return None
 
     def read(self, publication: Publication, measure: Measure, prompts: str) -> Reading | Missing:

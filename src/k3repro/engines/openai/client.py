@@ -30,8 +30,6 @@ API_PATHS = ("/v1", "/v1/models", PATH, "/completions", "/v1/chat/completions", 
 
 _REFUSALS = (400, 422, 501)
 _USUAL_CAPS = (20, 10, 5)
-# `echo` scores every token of a prompt, and each holds a row of logits on the GPU.
-_LONGEST_ECHO_TOKENS = 8192
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,8 @@ class ListedModel:
     name: str | None
     """None if the server lists none."""
     has_tokenizer: bool
+    owner: str | None = None
+    """SGLang and vLLM give their own names."""
 
 
 @dataclass
@@ -51,6 +51,8 @@ class Session:
 @dataclass(frozen=True)
 class OpenAiClient(Client):
     dialect: ClassVar[Dialect] = COMPLETIONS
+    longest_echo_tokens: ClassVar[int | None] = 8192
+    """`echo` scores every token of a prompt, and each may hold a row of logits on the GPU."""
 
     model: str = FALLBACK_MODEL
     session: Session = field(default_factory=Session, repr=False, compare=False)
@@ -65,7 +67,8 @@ class OpenAiClient(Client):
             listed = {}
         match listed:
             case {"data": [{"id": str(name)} as card, *_]}:
-                return ListedModel(name, card.get("owned_by") in ("sglang", "vllm"))
+                owner = str(card.get("owned_by"))
+                return ListedModel(name, owner in ("sglang", "vllm"), owner)
         return ListedModel(None, False)
 
     def server_info(self, timeout_s: float | None = None) -> dict[str, Any]:
@@ -84,7 +87,7 @@ class OpenAiClient(Client):
 
     def complete(self, prompt: TextOrIds, most_tokens: int, stop: Sequence[str]) -> Completion:
         body: dict[str, object] = {"model": self.model, "prompt": prompt}
-        body |= {"temperature": 0, "max_tokens": most_tokens}
+        body |= {"temperature": 0, "max_tokens": most_tokens, **self._text_options()}
         if stop:
             body["stop"] = [*stop]
         match answer := self.ask(PATH, body, self._whole_answer_s(most_tokens)):
@@ -123,6 +126,10 @@ class OpenAiClient(Client):
             return top_k
         return None
 
+    def _text_options(self) -> dict[str, object]:
+        """What `complete` may ask of a server that is known."""
+        return {}
+
     def _generated(self, ask: Ask) -> list[int]:
         if self.session.lists_ids:
             if isinstance(ids := self._choice(ask, 0).get("token_ids"), list):
@@ -132,7 +139,7 @@ class OpenAiClient(Client):
 
     def _scored(self, ask: Ask) -> tuple[list[int], list[dict[int, float]]]:
         prompt_tokens = len(ask.token_ids)
-        if ask.first and prompt_tokens > _LONGEST_ECHO_TOKENS:
+        if ask.first and prompt_tokens > (self.longest_echo_tokens or prompt_tokens):
             raise Unsupported(f"{PATH} cannot score only the end of a long prompt")
         choice = self._choice(ask, ask.top_k)
         entries = entries_of(choice, ask.first or 0)

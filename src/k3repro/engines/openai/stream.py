@@ -1,6 +1,7 @@
 """OpenAI's streaming completions and chat, in the dialects of SGLang and vLLM."""
 
 import itertools
+from collections.abc import Mapping
 
 import msgspec
 
@@ -9,9 +10,13 @@ from k3repro.loadgen.dialect import CUT, Dialect, Request, Tally
 
 
 def encode_completion(
-    token_ids: list[int], output_tokens: int, sampling: Sampling, model: str
+    token_ids: list[int],
+    output_tokens: int,
+    sampling: Sampling,
+    model: str,
+    more: Mapping[str, object] | None = None,
 ) -> Request:
-    body = _options(output_tokens, sampling, model) | {"prompt": token_ids}
+    body = {**_options(output_tokens, sampling, model), "prompt": token_ids, **(more or {})}
     return Request(len(token_ids), output_tokens, msgspec.json.encode(body))
 
 

@@ -4,10 +4,10 @@ Nothing belongs here that changes which code serves a request on a GPU. docs/met
 where each one's effect was read.
 """
 
+from k3repro.engines.launching import COMMON_REASONS
+
 _RANKS = "joins the nodes' ranks, as upstream's command does"
-_TRANSPORT = "NCCL logs, as it starts, whether it reaches the other nodes by RDMA or by TCP"
 _NO_DUMPS = "a crashed server would linger for a minute to write dumps"
-_NO_TELEMETRY = "nothing phones home"
 
 REASONS = {
     "--model-path": "the verified files on disk, in place of the hub's name",
@@ -20,18 +20,11 @@ REASONS = {
     "--node-rank": _RANKS,
     "--dist-init-addr": _RANKS,
     "SGLANG_HOST_IP": "where the other ranks reach this one, which SGLang would otherwise guess",
-    "NCCL_SOCKET_IFNAME": "the interface between the nodes",
-    "NCCL_DEBUG": _TRANSPORT,
-    "NCCL_DEBUG_SUBSYS": _TRANSPORT,
-    "GLOO_SOCKET_IFNAME": "keeps the ranks' control sockets on the one interface that they need",
     "SGLANG_WARMUP_TIMEOUT": "SGLang's first request compiles kernels, and gets only ten minutes",
     "SGLANG_PYSPY_DUMP_BEFORE_CRASH": _NO_DUMPS,
     "SGLANG_CUDA_COREDUMP_BEFORE_CRASH": _NO_DUMPS,
     "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": "on a CPU only, so that torch opens no port",
-    "PYTHONUNBUFFERED": "a line reaches the log as it is written",
-    "HF_HUB_OFFLINE": "the engine must not look for newer files",
-    "HF_HUB_DISABLE_TELEMETRY": _NO_TELEMETRY,
-    "DO_NOT_TRACK": _NO_TELEMETRY,
+    **COMMON_REASONS,
     "PYTHONPATH": "SGLang finds k3repro's plugin there",
     "K3REPRO_FIXES": "tells the plugin which fixes to apply",
     "K3REPRO_REPORT_DIR": "where each of SGLang's processes reports that it has the plugin",

@@ -73,7 +73,7 @@ def topology(flags: Flags) -> Topology:
         prefill_backend=text("prefill-attention-backend", "attention-backend"),
         request_cap=number(_NAMES.request_cap),
         context_tokens=number(_NAMES.context_tokens),
-        cache_tokens=number(_NAMES.cache_tokens),
+        cache_tokens=number("max-total-tokens"),
         graph_requests=number("cuda-graph-max-bs-decode", "cuda-graph-max-bs"),
         trusts_remote_code=bool(flags.get("trust-remote-code")),
     )
@@ -86,6 +86,7 @@ def _lost_all_reduce(flags: Flags, env: Mapping[str, str]) -> bool:
 
 
 RULES = FlagRules(
+    title="SGLang",
     topology=topology,
     names=_NAMES,
     managed=_OWN_FLAGS,

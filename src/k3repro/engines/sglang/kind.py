@@ -4,11 +4,12 @@ from k3repro.engines.base import CpuPinning, EngineKind, FixSupport
 from k3repro.engines.sglang import command, logs, pinning, plugin, server_info
 from k3repro.engines.sglang.additions import REASONS
 from k3repro.engines.sglang.client import SglangClient
+from k3repro.engines.sglang.flags import RULES
 from k3repro.engines.sglang.memory.planner import SglangPlanner
 from k3repro.engines.sglang.sampling import send_sampled_requests
 
 KIND = EngineKind(
-    title="SGLang",
+    title=RULES.title,
     package="sglang",
     client=SglangClient,
     command=command.server_command,
@@ -16,6 +17,7 @@ KIND = EngineKind(
     arguments=command.server_arguments,
     env=command.server_env,
     additions=REASONS,
+    loaded_files=plugin.loaded_files,
     flags_job="arguments",
     dummy_weights={
         "load-format": "dummy",
@@ -33,7 +35,6 @@ KIND = EngineKind(
     figures=logs.BatchLines,
     memory=SglangPlanner,
     fixes=FixSupport(
-        loaded_files=plugin.loaded_files,
         env=plugin.verdicts_for_server,
         reports=plugin.Reports,
         reach=send_sampled_requests,

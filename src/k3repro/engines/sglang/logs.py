@@ -1,18 +1,14 @@
 """What SGLang's log says: how it fares, how it fails, and its scheduler's own figures."""
 
-import functools
 import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from ruamel.yaml import YAML
-
 from k3repro.core.cell_records import ServerMetrics
-from k3repro.engines.base import Fallback
+from k3repro.engines.log_lists import failures_in, fallbacks_in
 from k3repro.machines.diagnosis import LogSigns
-from k3repro.machines.known_failures import KnownFailure
 
 LOAD_BEGAN = b"Load weight begin"
 
@@ -26,19 +22,8 @@ _RETRACTED = re.compile(r"KV cache pool is full\. Retract requests\. #retracted_
 _RANK = re.compile(r"\[[\d:. -]+?( DP\d+)?((?: [A-Z_]+\d+)*)\]")
 
 
-@functools.cache
-def known_failures() -> list[KnownFailure]:
-    return list(map(KnownFailure.model_validate, _entries("known_failures.yaml")))
-
-
-@functools.cache
-def known_fallbacks() -> list[Fallback]:
-    return list(map(Fallback.model_validate, _entries("fallbacks.yaml")))
-
-
-def _entries(name: str) -> list[object]:
-    return list(YAML(typ="safe").load(Path(__file__).with_name(name)))
-
+known_failures = failures_in(Path(__file__).parent)
+known_fallbacks = fallbacks_in(Path(__file__).parent)
 
 SIGNS = LogSigns(
     failures=known_failures,

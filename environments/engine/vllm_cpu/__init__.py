@@ -1,0 +1,1 @@
+"""What vLLM's CUDA wheel, which has no CPU kernels, needs to serve on a CPU."""
