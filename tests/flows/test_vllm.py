@@ -93,5 +93,5 @@ def test_each_engines_reference_passes_the_other(run_flow, user_cache, home):
     assert "vLLM" in from_vllm.read_text() and "SGLang" in from_sglang.read_text()
     checked("cpu-smoke", against=from_vllm)
     checked("cpu-vllm", PLAIN, against=from_sglang)
-    sql = "SELECT engine, count(output_tok_s) FROM loads JOIN runs USING (run_id) GROUP BY ALL"
+    sql = "SELECT engine, count(output_tok_s) FROM loads GROUP BY ALL"
     assert sorted(query(home, sql).rows) == [("sglang", 2), ("vllm", 2)]

@@ -134,7 +134,7 @@ def test_vllm_parses_their_flags_and_refuses_planted_ones(user_cache):
     engine = provision_engine(load_recipe("cpu-vllm").environment)
     recipes = [load_recipe(name) for name in K3]
     recipes += [on_dummy_weights(recipes[1], "tuned"), load_recipe(K3[1], ["nodes=2"])]
-    planted = "server.flags={max-num-seq: 4, kv-cache-dtype: fp3}"
+    planted = "server.flags={max-num-seq: 4, dtype: fp3}"
     kind = engine_kind(engine.environment)
     each = [kind.arguments(*launch(recipe, arm)) for recipe in recipes for arm in recipe.arms]
     each.append(kind.arguments(*launch(recipes[-1], "tuned", number=1)))
@@ -145,8 +145,8 @@ def test_vllm_parses_their_flags_and_refuses_planted_ones(user_cache):
     )
 
     assert [answer["problems"] for answer in answers] == [[]] * 9
-    wrong_value, unknown = refused["problems"]
-    assert wrong_value.startswith("--kv-cache-dtype: invalid choice")
+    wrong_value, unknown = sorted(refused["problems"])
+    assert wrong_value.startswith("--dtype: invalid choice")
     assert unknown.startswith(
         "--max-num-seq: this vLLM has no such flag; did you mean --max-num-seqs"
     )
