@@ -142,7 +142,9 @@ def test_a_failure_that_nobody_foresaw_costs_only_its_run(
 ):
     real = getattr(module, name)
     monkeypatch.setattr(
-        module, name, lambda run, *rest: 1 / 0 if run.run_id == BAD else real(run, *rest)
+        module,
+        name,
+        lambda run, *rest, **named: 1 / 0 if run.run_id == BAD else real(run, *rest, **named),
     )
     for asked, expected in ((arguments, 0), (by_name, 3)):
         if asked:

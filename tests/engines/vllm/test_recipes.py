@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from k3repro.analysis.cost.offers import CostTarget, measured_offers
 from k3repro.analysis.verdicts.judging import own_verdicts, verdicts
 from k3repro.analysis.verdicts.publications import shipped_publications
 from k3repro.core.errors import BadInput
@@ -126,6 +127,13 @@ def test_a_run_on_another_engine_speaks_only_if_named_and_never_displaces(home):
     for any_engine in (False, True):
         both = verdicts([own, newer], shipped_publications(), any_engine=any_engine)
         assert on_peak(both).run_id == own.run_id
+
+
+def test_a_cost_names_an_engine_that_is_not_the_default():
+    runs = [short_run(), on_vllm(short_run(day=1))]
+    offers = [offer for run in runs for offer in measured_offers(run, CostTarget())]
+    labels = {"tuned", "baseline", "tuned on vllm", "baseline on vllm"}
+    assert {offer.arm_label for offer in offers} == labels
 
 
 @pytest.mark.engine

@@ -17,7 +17,7 @@ from k3repro.warehouse.telemetry_file import read_samples, write_samples
 
 _COLUMNS_SINCE_FORMAT_2 = {"rate", "scheduled_s", "shared_tokens"}
 # What a cell's file may lack. One of any format need not have the count that only vLLM gives.
-_LATER_COLUMNS = (set(), {"verified_tokens"}, {"verified_tokens", *_COLUMNS_SINCE_FORMAT_2})
+_LATER_COLUMNS = ((), ("verified_tokens",), ("verified_tokens", *_COLUMNS_SINCE_FORMAT_2))
 _CLOCK_SLACK_S = 0.05
 _MEAN_SLACK = 0.02
 

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from k3repro.analysis.table import marked
 from k3repro.core.claims import Publication
+from k3repro.core.engine_flags import DEFAULT_ENGINE
 from k3repro.core.estimates import Point
 from k3repro.core.likeness import counted_points, mean_of, shape
 from k3repro.core.placeholders import has_lengths, known_prompts, known_shape
@@ -64,6 +66,13 @@ class Offer:
     """The sweep's peak was not reached, so another load may be faster."""
     least_reach: float = 0
     """Of the interval of its repeats, as a share of their mean."""
+    engine: str | None = None
+    """Known only of what k3repro measured."""
+
+    @property
+    def arm_label(self) -> str:
+        usual = self.engine in (None, DEFAULT_ENGINE)
+        return marked(self.arm if usual else f"{self.arm} on {self.engine}", self.degraded)
 
     @property
     def kind(self) -> tuple[str, ...]:
@@ -127,6 +136,7 @@ def _offer(run: RunRecord, gpus: int, point: Point) -> Offer:
         accelerator=run.machine.accelerator.upper(),
         gpus=gpus,
         arm=point.key.arm,
+        engine=None if run.origin == "imported" else run.recipe.environment.engine,
         workload=point.key.workload,
         concurrency=point.key.concurrency,
         rate=point.key.rate,

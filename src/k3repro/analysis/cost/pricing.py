@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from k3repro.analysis.cost.offers import CostTarget, Offer, measured_offers, published_offers
-from k3repro.analysis.table import marked
 from k3repro.core.claims import Publication
 from k3repro.core.errors import BadInput, suggestion
 from k3repro.core.prices import Price
@@ -170,7 +169,7 @@ def _cost(one: _Priced, rank: int, rival: _Priced | None) -> Cost:
 
 
 def _name(offer: Offer) -> str:
-    return f"{offer.accelerator} {marked(offer.arm, offer.degraded)}"
+    return f"{offer.accelerator} {offer.arm_label}"
 
 
 def _per_million(tok_s_per_price: float) -> float:

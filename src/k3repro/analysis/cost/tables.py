@@ -1,7 +1,7 @@
 """Costs as tables, with the notes that must stand beside them."""
 
 from k3repro.analysis.cost.pricing import Cost, Costs
-from k3repro.analysis.table import NOTHING, SIGNS, Table, figure, marked, with_bounds
+from k3repro.analysis.table import NOTHING, SIGNS, Table, figure, with_bounds
 from k3repro.core.prices import Price
 from k3repro.core.statistics import Bound, ratio_bound
 
@@ -60,7 +60,7 @@ def _table(ranking: list[Cost]) -> Table:
     rows = [
         [
             f"{cost.gpus} x {cost.accelerator}",
-            marked(cost.arm, cost.degraded),
+            cost.arm_label,
             _load(cost),
             figure(cost.accept_length),
             SIGNS[bounds(cost)["tok_s_per_price"]] + figure(cost.output_tok_s),
