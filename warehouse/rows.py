@@ -53,7 +53,6 @@ def _run_row(run: RunRecord) -> Row:
     installed = run.engine.installed if run.engine else {}
     versions = run.engine.versions if run.engine else {}
     nodes = run.machine.nodes
-    engine = None if run.origin == "imported" else run.recipe.environment.engine
     return {
         "started_at": as_utc(run.started_at),
         "finished_at": as_utc(run.finished_at),
@@ -83,8 +82,8 @@ def _run_row(run: RunRecord) -> Row:
         "series": run.identity and run.identity.series,
         "prompts_sha256": run.prompts_sha256,
         "rules_version": run.rules_version,
-        "engine": engine,
-        "engine_version": engine and installed.get(engine),
+        "engine": run.engine_name,
+        "engine_version": run.engine_name and installed.get(run.engine_name),
     }
 
 

@@ -260,6 +260,11 @@ class RunRecord(Record):
         return self.model_copy(update={k: v for k, v in changes.items() if v != getattr(self, k)})
 
     @property
+    def engine_name(self) -> str | None:
+        """None for another tool's results, which do not say."""
+        return None if self.origin == "imported" else self.recipe.environment.engine
+
+    @property
     def finished(self) -> bool:
         """It never changes here again. To resume a shared run would run a stranger's flags."""
         return self.shared or self.status in ("valid", "quarantined")

@@ -136,7 +136,7 @@ def _offer(run: RunRecord, gpus: int, point: Point) -> Offer:
         accelerator=run.machine.accelerator.upper(),
         gpus=gpus,
         arm=point.key.arm,
-        engine=None if run.origin == "imported" else run.recipe.environment.engine,
+        engine=run.engine_name,
         workload=point.key.workload,
         concurrency=point.key.concurrency,
         rate=point.key.rate,

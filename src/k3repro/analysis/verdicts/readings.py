@@ -42,11 +42,9 @@ class Reading:
 
 
 def other_engine(run: RunRecord, publication: Publication) -> str | None:
-    """Another tool's results do not say which engine gave them."""
-    engine = run.recipe.environment.engine
-    if run.origin == "imported" or publication.engine in (None, engine):
+    if not (run.engine_name and publication.engine) or run.engine_name == publication.engine:
         return None
-    return f"it ran on {engine}, and the claim is about {publication.engine}"
+    return f"it ran on {run.engine_name}, and the claim is about {publication.engine}"
 
 
 @dataclass(frozen=True)

@@ -27,10 +27,6 @@ class VllmClient(OpenAiClient):
     model: str = ""
     """vLLM takes an empty name for the model that it serves."""
 
-    def is_ready(self) -> bool:
-        """Its port is bound before the load, and takes connections only after it."""
-        return self.answers()
-
     def answers(self) -> bool:
         try:
             self.exchange("GET", "/health", timeout_s=2)
