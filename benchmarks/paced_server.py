@@ -2,16 +2,19 @@
 
 Each answer's first event comes 200 ms after its request, and then 3 tokens every 20 ms, against
 the clock so that no delay adds up. It prints its port. `GET /stats` tells what it has really sent
-since it was last asked. With a certificate and its key as arguments, it speaks HTTPS.
+since it was last asked. With a certificate and its key as arguments, it speaks HTTPS. With
+`--plain` it runs on asyncio's own loop and streams, which are slow to take a new connection.
 """
 
+import argparse
 import asyncio
+import contextlib
 import functools
 import json
 import math
+import re
 import resource
 import ssl
-import sys
 import time
 
 import httptools
@@ -53,6 +56,30 @@ class Stats:
         self.chunks = self.open = self.most_open = self.connections = 0
 
 
+def reply(value):
+    body = json.dumps(value).encode()
+    return b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+
+
+def answer(path, body):
+    """A whole reply as bytes, or a stream's chunks."""
+    if path == "/stats":
+        stats, Connection.stats = Connection.stats, Stats()
+        return reply(vars(stats))
+    if not path.endswith(("/generate", "/completions")):
+        return reply({"data": [{"id": "paced"}]})
+    request, stats = json.loads(body), Connection.stats
+    prompt = request.get("input_ids") or request.get("prompt")
+    options = request.get("sampling_params", request)
+    limits = (options.get(f"max_{name}tokens") for name in ("new_", "", "completion_"))
+    stream = chunks(path, len(prompt) if prompt else 128, next(filter(None, limits)))
+    stats.first_request_at = stats.first_request_at or time.time()
+    stats.chunks += len(stream)
+    stats.open += 1
+    stats.most_open = max(stats.most_open, stats.open)
+    return stream
+
+
 class Connection(asyncio.Protocol):
     stats = Stats()
 
@@ -71,21 +98,10 @@ class Connection(asyncio.Protocol):
         self.body += body
 
     def on_message_complete(self):
-        if self.path == "/stats":
-            stats, Connection.stats = self.stats, Stats()
-            return self.reply(vars(stats))
-        if not self.path.endswith(("/generate", "/completions")):
-            return self.reply({"data": [{"id": "paced"}]})
         self.first_s = time.monotonic() + TTFT_S
-        request, stats = json.loads(self.body), self.stats
-        prompt = request.get("input_ids") or request.get("prompt")
-        options = request.get("sampling_params", request)
-        limits = (options.get(f"max_{name}tokens") for name in ("new_", "", "completion_"))
-        self.chunks = chunks(self.path, len(prompt) if prompt else 128, next(filter(None, limits)))
-        stats.first_request_at = stats.first_request_at or time.time()
-        stats.chunks += len(self.chunks)
-        stats.open += 1
-        stats.most_open = max(stats.most_open, stats.open)
+        self.chunks = answer(self.path, self.body)
+        if isinstance(self.chunks, bytes):
+            return self.transport.write(self.chunks)
         self.transport.write(HEAD)
         return self.loop.call_later(self.first_s - time.monotonic(), self.send, 0)
 
@@ -98,23 +114,44 @@ class Connection(asyncio.Protocol):
         wait_s = self.first_s + (index + 1) * GAP_S - time.monotonic()
         self.loop.call_later(wait_s, self.send, index + 1)
 
-    def reply(self, value):
-        body = json.dumps(value).encode()
-        self.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+
+async def plain_connection(reader, writer):
+    Connection.stats.connections += 1
+    with contextlib.closing(writer), contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            head = await reader.readuntil(b"\r\n\r\n")
+            length = re.search(rb"(?i)content-length: *(\d+)", head)
+            body = await reader.readexactly(int(length[1]) if length else 0)
+            first_s = time.monotonic() + TTFT_S
+            stream = answer(head.split()[1].decode(), body)
+            if isinstance(stream, bytes):
+                writer.write(stream)
+                continue
+            writer.write(HEAD)
+            for index, piece in enumerate(stream):
+                await asyncio.sleep(first_s + index * GAP_S - time.monotonic())
+                writer.write(piece)
+            Connection.stats.open -= 1
 
 
-async def serve():
+async def serve(options):
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     tls = None
-    if sys.argv[1:]:
+    if options.certificate_and_key:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(*sys.argv[1:])
-    loop = asyncio.get_running_loop()
-    server = await loop.create_server(Connection, "127.0.0.1", 0, backlog=8192, ssl=tls)
+        tls.load_cert_chain(*options.certificate_and_key)
+    start, handler = asyncio.get_running_loop().create_server, Connection
+    if options.plain:
+        start, handler = asyncio.start_server, plain_connection
+    server = await start(handler, "127.0.0.1", 0, backlog=8192, ssl=tls)
     print(server.sockets[0].getsockname()[1], flush=True)
     await server.serve_forever()
 
 
 if __name__ == "__main__":
-    uvloop.run(serve())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("certificate_and_key", nargs="*")
+    parser.add_argument("--plain", action="store_true")
+    given = parser.parse_args()
+    (asyncio if given.plain else uvloop).run(serve(given))

@@ -138,6 +138,7 @@ class Load:
                 if scheduled_s is not None:
                     record, scheduled_s = replace(record, scheduled_s=scheduled_s), None
                 self.records.append(record)
+        self._pool.release()
 
     async def _send(self, index: int, request: Request) -> RequestRecord:
         answer = self._new_tally()

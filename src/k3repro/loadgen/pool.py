@@ -1,7 +1,7 @@
-"""Connections to one server.
+"""Connections to one server, which are kept for the next request.
 
-Over plain HTTP each request has its own, which costs next to nothing and is never stale, so no
-request is ever sent twice. Over HTTPS a handshake costs as much as an answer, so they are kept.
+A new one waits until the server accepts it, and on a busy server that wait would count as TTFT.
+A kept one can close just as a request goes out, which says nothing about the request.
 """
 
 import asyncio
@@ -28,6 +28,10 @@ class ConnectionPool:
         self._key, self._clock = key, clock
         self._tls = address.tls
         self._idle: list[asyncio.Transport] = []
+        self._keeps = True
+        """Until a plain server has closed a connection that it had offered to keep."""
+        self._is_proven = False
+        """A plain server has answered on a kept connection, so a close is no longer excused."""
         self._hosts: list[str] = []
         self._unresolved = OSError()
         self.unreached = 0
@@ -40,9 +44,8 @@ class ConnectionPool:
 
     async def post(self, body: bytes, exchange: HttpExchange) -> float:
         """Returns when the exchange ended."""
-        keep_alive = self._tls is not None
-        message = http_post(self._address.authority, self._target, body, self._key, keep_alive)
-        transport = self._take_idle()
+        message = http_post(self._address.authority, self._target, body, self._key, self._keeps)
+        transport = kept = self._take_idle()
         opening: asyncio.Task[None] | None = None
 
         async def send_on_new(first_try: bool) -> None:
@@ -55,8 +58,9 @@ class ConnectionPool:
 
         def resend() -> bool:
             nonlocal opening
-            if opening or self._clock() - exchange.sent_s > _STALE_WITHIN_S:
+            if opening or self._is_proven or self._clock() - exchange.sent_s > _STALE_WITHIN_S:
                 return False
+            self._keeps = self._tls is not None  # There, each handshake costs as much as an answer.
             opening = asyncio.ensure_future(send_on_new(first_try=False))
             return True
 
@@ -71,10 +75,16 @@ class ConnectionPool:
         finally:
             if opening:
                 opening.cancel()
-            if transport and keep_alive and exchange.reusable:
+            if transport and self._keeps and exchange.reusable:
+                self._is_proven |= transport is kept and not self._tls
                 self._idle.append(transport)
             elif transport:
                 transport.abort()
+
+    def release(self) -> None:
+        """A stream has ended. Its plain connection must not idle, and hold a server's thread."""
+        if not self._tls and self._idle:
+            self._idle.pop().abort()
 
     def close(self) -> None:
         while transport := self._take_idle():
