@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 import pandas as pd
 
 from k3repro.core import headroom
+from k3repro.core.abilities import Leeway
 from k3repro.core.cell_records import CellRecord, RequestRecord
 from k3repro.core.records import FixRecord, RunRecord
 from k3repro.core.workloads import CellKey, Workload
@@ -44,10 +45,18 @@ def cell_subject(
     workload: Workload,
     requests: Sequence[RequestRecord],
     fixes: Sequence[FixRecord] = (),
+    leeway: Leeway | None = None,
 ) -> GateSubject:
     def frame(chosen: Sequence[RequestRecord]) -> pd.DataFrame:
-        return pd.DataFrame({name: [getattr(r, name) for r in chosen] for name in _REQUEST_COLUMNS})
+        columns = {name: [getattr(r, name) for r in chosen] for name in _REQUEST_COLUMNS}
+        if leeway:  # Many a server tells of its cache only after a hit.
+            columns["cached_tokens"] = [r.cached_tokens or 0 for r in chosen]
+            columns["input_share"] = [(r.input_tokens or 0) / r.asked_input_tokens for r in chosen]
+        return pd.DataFrame(columns)
 
+    as_text = bool(leeway and leeway.as_text)
+    may_lack_pace = leeway and cell.metrics.is_buffered
+    tells_of_cache = not leeway or any(r.cached_tokens is not None for r in requests)
     everything, successful = frame(requests), [request for request in requests if request.ok]
     has_failures = len(successful) < len(requests)
     applied = [fix for fix in fixes if (fix.launch, fix.state) == (cell.launch, "applied")]
@@ -62,10 +71,12 @@ def cell_subject(
             **({"client": pd.DataFrame([asdict(cell.client)])} if cell.client else {}),
         },
         conditions={
-            "ignore_eos": workload.sampling.ignore_eos,
-            "several_tokens": any(request.output_tokens > 1 for request in requests),
+            "sent_as_ids": not as_text,
+            "sent_as_text": as_text,
+            "ignore_eos": workload.sampling.ignore_eos and not leeway,
+            "several_tokens": any(r.output_tokens > 1 for r in requests) and not may_lack_pace,
             # A later turn may also find the start of the server's own last answer in the cache.
-            "meant_to_be_cold": workload.turns == 1 and not workload.soak_s,
+            "meant_to_be_cold": workload.turns == 1 and not workload.soak_s and tells_of_cache,
             "long_enough": headroom.judges_cpu(cell.metrics),
         },
         parameters={

@@ -26,6 +26,7 @@ def gated(run: RunRecord, folder: RunFolder, stopped_as: Status | None) -> RunRe
                 run.recipe.workloads[cell.key.workload],
                 read_requests(folder.cell_path(cell.key)),
                 run.fixes,
+                run.recipe.leeway(run.recipe.workloads[cell.key.workload]),
             )
             for cell in run.cells
         )

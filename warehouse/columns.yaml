@@ -21,8 +21,11 @@ shared:
   gpu_count: GPUs counted on the machines, over all nodes. Null for an endpoint.
   fingerprint: A hash of all that decides a result.
   series: The fingerprint without the engine's version, so it stays the same when the engine is upgraded.
-  engine: The serving software, `sglang` or `vllm`. Null for another tool's results.
+  engine: The serving software, `sglang` or `vllm`, or `openai` for a server that is known only by that API. Null for another tool's results.
   engine_version: That engine's version.
+  stated_gpus: The GPUs that the recipe says that its endpoint has, in `server.gpus`.
+  trusted_by: What showed the server's output to be right. One of `logits`, `tokens` and, if the recipe allows it, `accuracy`. Null if it is not trusted.
+  inexact: What could not be held exact, out of `text`, `input-length`, `output-length`, `cache`, `sampling` and `buffered`. Null if all was.
   sglang_version: The installed version of SGLang.
   aiter_version: The version of AITER, AMD's kernel library.
   rocm_version: The version of ROCm.
@@ -90,6 +93,9 @@ views:
       accept_length (tokens): Output tokens for each speculative verify step, as the mean over the repeats.
       power_w (W): The power of all GPUs together, as the mean over the repeats.
       started_at (UTC): When the run began.
+      precision: The number formats that the arm's settings choose, in words.
+      draft: The arm's method of speculation, with its draft model. Otherwise `none` or `unknown`.
+      input_per_output (ratio): Prompt tokens for each output token, as the server counted them.
       hardware: The system in words, such as `8 x MI355X`. Without GPUs, the accelerator and the CPU's model.
 
   cells:
@@ -163,6 +169,10 @@ views:
       server_queued_max (requests): The most requests waiting at any logged batch.
       server_cache_use_max (share): The largest part of the KV cache that was in use.
       server_preemptions (requests): Requests that a full KV cache put back in the queue.
+      rate_limited_requests: Failed requests that the server refused as too many. Like the next three, it is null in the runs of the first releases.
+      buffered_requests: Successful requests whose tokens were held back until the last, and which so have no TPOT.
+      inexact_inputs: Successful requests whose prompt the server counted otherwise than was meant.
+      short_outputs: Successful requests whose answer was shorter than was asked for.
 
   skipped_cells:
     row: cell that was planned and could not be measured
@@ -187,7 +197,7 @@ views:
       last_token_s (s): When its last token arrived.
       finished_s (s): When it ended.
       ttft_ms (ms): The time to its first token, from `scheduled_s` if it has one, or else from `sent_s`.
-      tpot_ms (ms): The time from its first token to its last, over the tokens after the first. Null if all came in one chunk.
+      tpot_ms (ms): The time from its first token to its last, over the tokens that came after the first to arrive. Null if they all came together.
       latency_ms (ms): From the same start as `ttft_ms` to `finished_s`.
       scheduled_s (s): When it was due, if it arrived at a rate or at a trace's time.
       shared_tokens (tokens): The longest start that its prompt has in common with another of its cell.
@@ -348,6 +358,8 @@ views:
       per_kwh (currency): The price of a kWh, multiplied by the PUE. 0 for a rented GPU.
       engineering_per_gpu_hour (currency): The engineering cost that is added to each GPU-hour.
       utilisation (share): Paid hours in which the hardware serves at the measured load.
+      per_million_input_tokens (currency): For a hosted API, the price of a million prompt tokens. It has no `per_gpu_hour`.
+      per_million_output_tokens (currency): That of a million output tokens.
 
   regressions:
     row: entry of a night
@@ -413,6 +425,11 @@ queries:
     note: Shapes and prompt families are kept apart. The best of many runs is partly luck.
     columns:
       best_of_runs: How many runs this one is the best of.
+
+  across_engines:
+    like: loads
+    columns:
+      over_fastest (ratio): Its output throughput over that of the fastest at this load, on any hardware.
 
   cost_at_slo:
     like: loads

@@ -6,9 +6,10 @@ from itertools import permutations, product
 from k3repro.core.degradation import names
 from k3repro.core.estimates import Point
 from k3repro.core.identity import differences
-from k3repro.core.likeness import changes, mean_of
+from k3repro.core.likeness import changes, input_per_output, mean_of
 from k3repro.core.placeholders import has_lengths, known_shape, unknown_at
 from k3repro.core.records import RunRecord
+from k3repro.core.serving import draft, precision
 from k3repro.core.statistics import Bound, ratio_bound
 
 _BESIDE = ("stream_tok_s", "ttft_p50_ms", "accept_length", "power_w")
@@ -17,6 +18,9 @@ _OPEN_SIDES = {None: (), "lower": ("high",), "upper": ("low",), "unknown": ("low
 
 
 def load_rows(run: RunRecord, points: Sequence[Point]) -> Iterator[dict[str, object]]:
+    served = {
+        arm: {"precision": precision(run, arm), "draft": draft(run, arm)} for arm in run.recipe.arms
+    }
     for point in points:
         if (speed := point.estimate("output_tok_s")) and speed.mean:
             yield {
@@ -32,6 +36,10 @@ def load_rows(run: RunRecord, points: Sequence[Point]) -> Iterator[dict[str, obj
                 "output_tok_s_high": speed.high,
                 "degraded": point.degraded,
                 "lower_bound": point.is_lower_bound,
+                "trusted_by": point.trusted_by,
+                "inexact": point.inexact,
+                "input_per_output": input_per_output(point),
+                **served[point.key.arm],
                 **{metric: mean_of(point, metric) for metric in _BESIDE},
                 **dict.fromkeys(unknown_at(run, point)),
             }

@@ -7,6 +7,7 @@ from k3repro.core.degradation import degradations, fallbacks_of, names
 from k3repro.core.estimates import ESTIMATED, Point, points
 from k3repro.core.likeness import counted_points
 from k3repro.core.records import Provenance, RunRecord
+from k3repro.core.trust import proofs
 from k3repro.warehouse.load_rows import gain_rows, load_rows
 
 Row = dict[str, object]
@@ -17,11 +18,7 @@ def table_rows(run: RunRecord) -> dict[str, list[Row]]:
     counted = counted_points(run) if run.origin == "imported" else trusted
     tables: dict[str, list[Row]] = {
         "runs": [_run_row(run)],
-        "cells": [
-            cell_row(cell, run.recipe.workloads[cell.key.workload], run.machine)
-            | {"degraded": names(degradations(run, [cell]))}
-            for cell in run.cells
-        ],
+        "cells": list(_cell_rows(run)),
         "estimates": list(_estimate_rows(trusted)),
         "loads": list(load_rows(run, counted)),
         "gains": list(gain_rows(run, counted)),
@@ -84,7 +81,17 @@ def _run_row(run: RunRecord) -> Row:
         "rules_version": run.rules_version,
         "engine": run.engine_name,
         "engine_version": run.engine_name and installed.get(run.engine_name),
+        "stated_gpus": run.recipe.server.gpus,
     }
+
+
+def _cell_rows(run: RunRecord) -> Iterator[Row]:
+    proved = proofs(run)
+    for cell in run.cells:
+        workload = run.recipe.workloads[cell.key.workload]
+        leeway, proof = run.recipe.leeway(workload), proved.get(cell.launch)
+        row = cell_row(cell, workload, run.machine, leeway, proof)
+        yield row | {"degraded": names(degradations(run, [cell]))}
 
 
 def _estimate_rows(found: list[Point]) -> Iterator[Row]:
@@ -106,4 +113,6 @@ def _estimate_rows(found: list[Point]) -> Iterator[Row]:
                     "most_within_slo": point.is_most_within_slo,
                     "degraded": point.degraded,
                     "lower_bound": point.is_lower_bound,
+                    "trusted_by": point.trusted_by,
+                    "inexact": point.inexact,
                 }

@@ -34,7 +34,8 @@ CREATE TABLE store.runs (
     prompts_sha256 VARCHAR,
     rules_version INTEGER,
     engine VARCHAR,
-    engine_version VARCHAR
+    engine_version VARCHAR,
+    stated_gpus INTEGER
 );
 
 CREATE TABLE store.cells (
@@ -115,7 +116,13 @@ CREATE TABLE store.cells (
     server_queued_mean DOUBLE,
     server_queued_max INTEGER,
     server_cache_use_max DOUBLE,
-    server_preemptions INTEGER
+    server_preemptions INTEGER,
+    trusted_by VARCHAR,
+    inexact VARCHAR,
+    rate_limited_requests INTEGER,
+    buffered_requests INTEGER,
+    inexact_inputs INTEGER,
+    short_outputs INTEGER
 );
 
 CREATE TABLE store.estimates (
@@ -135,7 +142,9 @@ CREATE TABLE store.estimates (
     peak BOOLEAN,
     most_within_slo BOOLEAN,
     degraded VARCHAR,
-    lower_bound BOOLEAN
+    lower_bound BOOLEAN,
+    trusted_by VARCHAR,
+    inexact VARCHAR
 );
 
 CREATE TABLE store.loads (
@@ -158,7 +167,12 @@ CREATE TABLE store.loads (
     accept_length DOUBLE,
     power_w DOUBLE,
     degraded VARCHAR,
-    lower_bound BOOLEAN
+    lower_bound BOOLEAN,
+    trusted_by VARCHAR,
+    inexact VARCHAR,
+    precision VARCHAR,
+    draft VARCHAR,
+    input_per_output DOUBLE
 );
 
 CREATE TABLE store.gains (
@@ -408,7 +422,7 @@ CREATE TABLE home.claims (
 CREATE TABLE home.prices (
     list VARCHAR NOT NULL,
     accelerator VARCHAR NOT NULL,
-    per_gpu_hour DOUBLE NOT NULL,
+    per_gpu_hour DOUBLE,
     currency VARCHAR NOT NULL,
     date DATE,
     source VARCHAR,
@@ -416,7 +430,9 @@ CREATE TABLE home.prices (
     gpu_power_w DOUBLE,
     per_kwh DOUBLE,
     engineering_per_gpu_hour DOUBLE,
-    utilisation DOUBLE
+    utilisation DOUBLE,
+    per_million_input_tokens DOUBLE,
+    per_million_output_tokens DOUBLE
 );
 
 CREATE TABLE home.regressions (

@@ -28,13 +28,14 @@ FROM store.requests;
 
 CREATE VIEW loads AS
 SELECT
-    loads.* EXCLUDE (degraded, lower_bound),
+    loads.* EXCLUDE (degraded, lower_bound, trusted_by, inexact, precision, draft, input_per_output),
     origin, started_at, recipe, team, model, accelerator, gpu_count,
     CASE
         WHEN gpu_count > 0 THEN concat(gpu_count, ' x ', accelerator)
         ELSE concat_ws(', ', accelerator, cpu_model)
     END AS hardware,
-    series, fingerprint, degraded, lower_bound, engine
+    series, fingerprint, degraded, lower_bound, engine, trusted_by, inexact, precision, draft,
+    input_per_output, stated_gpus
 FROM store.loads
 JOIN store.runs USING (run_id);
 

@@ -1,25 +1,48 @@
 """What a recipe no longer inherits, once a later layer names another model or other GPUs.
 
 Its description, its expected speeds and Wafer's word for its settings were written about the
-deployment that it had then.
+deployment that it had then. With `engine: openai`, so were its flags, its arms and its draft.
 """
 
 from dataclasses import replace
-from typing import get_args
 
-from k3repro.core.engine_flags import EngineName, flag_rules
+from k3repro.core.engine_flags import ANY_SERVER, ENGINES, flag_rules
 from k3repro.environments.loading.tree import YamlNode
 
 _SPEEDS = ("plain", "speculative")
+_OF_A_LAUNCH = ("flags", "env")
+_ONLY_ARM = "endpoint"
 
 
 def is_another_deployment(before: YamlNode, after: YamlNode) -> bool:
     """A local copy of a model, or another revision of it, is still that model."""
     both_on_the_hub = _text(before, "model", "repo") and _text(after, "model", "repo")
-    sizes = (flag_rules(engine).names.tensor_parallel for engine in get_args(EngineName))
+    sizes = (flag_rules(engine).names.tensor_parallel for engine in ENGINES)
     gpus = [("hardware", "accelerator"), ("nodes",), *(("server", "flags", one) for one in sizes)]
     keys = [("model", "repo" if both_on_the_hub else "name"), *gpus]
     return any(_text(before, *key) not in (None, _text(after, *key)) for key in keys)
+
+
+def is_any_server(recipe: YamlNode | None) -> bool:
+    return recipe is not None and _text(recipe, "environment", "engine") == ANY_SERVER
+
+
+def without_launch(lower: YamlNode, upper: YamlNode) -> YamlNode:
+    """Nothing says which of several arms such a server runs, so they make way for one."""
+
+    def bare(part: YamlNode) -> YamlNode:
+        return part.with_children({k: v for k, v in part.children.items() if k not in _OF_A_LAUNCH})
+
+    children = {key: part for key, part in lower.children.items() if key not in ("draft", "arms")}
+    own = ("server",) if is_any_server(lower) else ("server", "environment")
+    children |= {key: bare(children[key]) for key in own if key in children}
+    removed = upper.children["arms"].children if "arms" in upper.children else {}
+    arms = lower.children["arms"].children if "arms" in lower.children else {}
+    if not any(arm.value is not None for arm in removed.values()):
+        names = [name for name in arms if name not in removed]
+        name = names[0] if len(names) == 1 else _ONLY_ARM
+        children["arms"] = lower.with_children({name: lower.with_children({})})
+    return lower.with_children(children)
 
 
 def outdated(node: YamlNode, layer: int) -> YamlNode:

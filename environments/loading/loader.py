@@ -15,7 +15,9 @@ from k3repro.environments.loading.credentials import with_credentials_withheld
 from k3repro.environments.loading.data_files import with_file_facts
 from k3repro.environments.loading.inheritance import (
     is_another_deployment,
+    is_any_server,
     outdated,
+    without_launch,
     without_outdated,
 )
 from k3repro.environments.loading.shorthands import written_out
@@ -35,6 +37,11 @@ _PARTS: dict[str, Kind] = {
     "environment": "environment",
     "hardware": "hardware",
     "corpus": "corpus",
+}
+# For each part, the shipped one, and the key that shows that the recipe has its own.
+_OF_ANY_SERVER: dict[Kind, tuple[str, str]] = {
+    "environment": ("openai", "runtime"),
+    "hardware": ("api", "vendor"),
 }
 _PATH_KEYS = ("path", "lock", "cuda_torch_lock", "reference", "dataset")
 _TEXT_KEYS = (
@@ -208,9 +215,21 @@ def _apply(base: YamlNode | None, top: YamlNode, chain: tuple[Path, ...]) -> Yam
     lower, upper = top.with_children(below), top.with_children(above)
     _check_removals(lower, upper, ())
     merged = merge(lower, upper)
+    if is_any_server(merged) and not is_any_server(base):
+        return _with_usual_parts(merge(outdated(without_launch(lower, upper), top.layer), upper))
     if base and is_another_deployment(base, merged):
         return merge(outdated(lower, top.layer), upper)
     return merged
+
+
+def _with_usual_parts(recipe: YamlNode) -> YamlNode:
+    """Of a server that is known only by its API, a recipe need name no software or hardware."""
+    children = dict(recipe.children)
+    for kind, (name, telling) in _OF_ANY_SERVER.items():
+        if kind not in children or telling not in children[kind].children:
+            usual = _load(kind, catalog.shipped(kind)[name])
+            children[kind] = merge(usual, children[kind]) if kind in children else usual
+    return recipe.with_children(children)
 
 
 def _repo(part: YamlNode | None) -> str | None:

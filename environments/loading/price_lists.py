@@ -6,7 +6,7 @@ from pathlib import Path
 
 from k3repro.core.errors import BadInput, suggestion
 from k3repro.core.paths import home_dir
-from k3repro.core.prices import Price, PriceList
+from k3repro.core.prices import Price, PriceList, TokenPrices
 from k3repro.core.progress import log
 from k3repro.environments.loading.tree import parse_file
 from k3repro.environments.loading.validation import validate_as
@@ -16,7 +16,8 @@ DEFAULT = "default"
 
 _SHIPPED = Path(__file__).parents[1] / "prices"
 _SUFFIXES = (".yaml", ".yml", ".json")
-_OVERRIDE = re.compile(r"\s*+([^=]++)=\s*+(\d{1,9}(?:\.\d{1,9})?)\s*+([A-Za-z]{3})?\s*")
+_AMOUNT = r"\s*+(\d{1,9}(?:\.\d{1,9})?)\s*+"
+_OVERRIDE = re.compile(rf"\s*+([^=]++)=(?:{_AMOUNT}/)?{_AMOUNT}([A-Za-z]{{3}})?\s*")
 
 Prices = dict[str, Price]
 """By accelerator, in upper case."""
@@ -71,14 +72,16 @@ def read_prices(path: Path) -> Prices:
     tree = parse_file(path)
     listed = validate_as(PriceList, tree)
     seen = set()
-    for part, names in (("per_gpu_hour", listed.per_gpu_hour), ("owned", listed.owned)):
-        for name in names:
+    for part in ("per_gpu_hour", "owned", "per_million_tokens"):
+        for name in getattr(listed, part):
             if name.upper() in seen:
                 where = tree.nearest((part, name))[0].where
                 raise BadInput(f"{where}: {name} is priced twice; put one price in another file")
             seen.add(name.upper())
     if not seen:
-        raise BadInput(f"{path} prices nothing; add `per_gpu_hour` or `owned`")
+        raise BadInput(
+            f"{path} prices nothing; add `per_gpu_hour`, `owned` or `per_million_tokens`"
+        )
     for name in listed.engineering:
         if name.upper() not in seen:
             where = tree.nearest(("engineering", name))[0].where
@@ -121,11 +124,17 @@ def _in_currency(listed: Sequence[Price], currency: str) -> Prices:
 
 def _parse(override: str, currency: str) -> Price:
     found = _OVERRIDE.fullmatch(override)
-    if not found or not float(found[2]):
-        raise BadInput(f"--price {override}: write it as MI355X=2.50 or MI355X=2.18EUR, a GPU-hour")
+    if not found or float(found[3]) < 1e-6:
+        raise BadInput(
+            f"--price {override}: write it as MI355X=2.50 or MI355X=2.18EUR, a GPU-hour, or as "
+            "API=3/15, a million tokens in and out"
+        )
+    name, of_input, amount, own_currency = found.groups()
+    tokens = TokenPrices(input=float(of_input), output=float(amount)) if of_input else None
     return Price(
-        accelerator=found[1].strip().upper()[:100],
-        per_gpu_hour=float(found[2]),
-        currency=(found[3] or currency).upper(),
+        accelerator=name.strip().upper()[:100],
+        per_gpu_hour=0 if tokens else float(amount),
+        per_million_tokens=tokens,
+        currency=(own_currency or currency).upper(),
         source="--price",
     )

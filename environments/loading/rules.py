@@ -51,7 +51,12 @@ def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
             yield _conflict("give a Hugging Face `repo` or a local `path`", (key,))
         if model and model.path is not None and not Path(model.path).is_dir():
             yield _conflict(f"there is no folder {model.path}", (key, "path"))
-    if environment.vendor != hardware.vendor:
+    if not environment.is_launchable:
+        pass  # Its software at most computes a reference, here and not on that hardware.
+    elif "unknown" in (environment.vendor, hardware.vendor):
+        message = "only an endpoint with `engine: openai` may have a vendor that is unknown"
+        yield _conflict(message, ("environment",), ("hardware",))
+    elif environment.vendor != hardware.vendor:
         yield _conflict(
             f"environment {environment.name} is built for {environment.vendor}, "
             f"but hardware {hardware.name} is {hardware.vendor}",
@@ -75,6 +80,14 @@ def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
             f"name a file, or {SELF_REFERENCE}",
             ("checks", "logits", "reference"),
         )
+    elif logits and logits.is_computed and environment.vendor == "unknown":
+        yield _conflict(
+            f"environment {environment.name} has no software to compute it with; name a file, or "
+            "keep an environment that has and set environment.engine=openai",
+            ("checks", "logits", "reference"),
+        )
+    if (accuracy := recipe.checks.accuracy) and accuracy.enough and not accuracy.floor:
+        yield _conflict("it takes a `floor` to be reached", ("checks", "accuracy", "enough"))
     files = {
         ("environment", "lock"): environment.lock,
         ("environment", "cuda_torch_lock"): environment.cuda_torch_lock,
@@ -97,11 +110,16 @@ def _deployment_conflicts(recipe: Recipe) -> Iterator[Conflict]:
     rules, engine = recipe.flag_rules, recipe.environment.engine
     if rules.why_only_loopback and not recipe.server.host.startswith("127."):
         yield _conflict(f"it must be loopback: {rules.why_only_loopback}", ("server", "host"))
+    if not recipe.environment.is_launchable and len(recipe.arms) > 1:
+        yield _conflict(f"a server that speaks only the {engine} API is one arm", ("arms",))
+    if recipe.environment.is_launchable and (recipe.server.model or recipe.server.abilities):
+        message = "this is only for `engine: openai`"
+        yield _conflict(message, ("server", "model"), ("server", "abilities"))
     for arm in recipe.arms:
         if recipe.arms[arm].fixes and not rules.takes_fixes:
             message = f"these patch another engine than {engine}; remove them"
             yield _conflict(message, ("arms", arm, "fixes"))
-        if (gpus := recipe.topology(arm).gpus) % recipe.nodes:
+        if (gpus := recipe.topology(arm).gpus) % recipe.nodes and recipe.environment.is_launchable:
             yield _conflict(
                 f"the {gpus} ranks of arm {arm} cannot be shared out over {recipe.nodes} nodes",
                 ("nodes",),
@@ -164,11 +182,11 @@ def _length_limits(recipe: Recipe) -> Iterator[tuple[KeyPath, int]]:
 
 
 def _flag_values(recipe: Recipe, flag: str | None) -> Iterator[tuple[KeyPath, int]]:
-    """Each arm's whole-number value of a flag, with the key that gives it."""
+    """Each arm's whole-number value of a flag, with the key that gives it. -1 sets no limit."""
     found = layers(recipe)
     for arm in recipe.arms:
         value = recipe.settings(arm).flags.get(flag or "")
-        if flag and isinstance(value, int) and value > 0:
+        if flag and isinstance(value, int) and value != -1:
             order = [path for path in found if path[0] != "arms" or path[1] == arm]
             source = next(path for path in reversed(order) if flag in found[path].flags)
             yield (*source, "flags", flag), value

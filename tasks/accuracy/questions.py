@@ -27,7 +27,7 @@ class Questions:
 
 def questions_for(recipe: Recipe, engine: Engine | None) -> Questions:
     exam = load_exam(recipe.checks.accuracy) if recipe.checks.accuracy else None
-    if exam and engine:
+    if exam and engine and recipe.environment.is_launchable:
         _require_room(recipe, engine, exam)
     if not (retrieval := recipe.checks.retrieval):
         return Questions(exam)

@@ -1,7 +1,7 @@
 """One long prompt with codes hidden in it, and whether a server can recall them."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +11,7 @@ from k3repro.core.check_specs import RetrievalCheck
 from k3repro.core.check_work import recall_tokens
 from k3repro.core.errors import BadInput, ServerError
 from k3repro.core.progress import step
-from k3repro.engines.client import Client, Completion, Resolved
+from k3repro.engines.client import Client, Completion, Resolved, TextOrIds
 from k3repro.engines.tokenizer import Encoded, Tokenizer
 from k3repro.loadgen.draws import shuffled, words
 from k3repro.tasks.accuracy.recall import first_code, recalled
@@ -53,6 +53,7 @@ class Haystack:
     lead_tokens: int = 0
     single_leads: dict[str, list[int]] = field(default_factory=dict)
     """By vault, another start of the answer, which only that vault's code completes."""
+    as_prompt: Callable[[list[int]], TextOrIds] = field(default=list, compare=False)
 
     def asking_for(self, vault: str) -> list[int]:
         return self.token_ids[: len(self.token_ids) - self.lead_tokens] + self.single_leads[vault]
@@ -105,7 +106,7 @@ def build_haystack(
             f"{taken:,} tokens; raise it to that or more, or lower checks.retrieval.needles"
         )
     token_ids = [*start, *_spread(needles, filler, room, seed), *end]
-    return Haystack(check, token_ids, codes, lead, len(led), single_leads)
+    return Haystack(check, token_ids, codes, lead, len(led), single_leads, tokenizer.as_prompt)
 
 
 def measure_retrieval(
@@ -113,7 +114,9 @@ def measure_retrieval(
 ) -> tuple[CheckRecord, list[AnswerRecord]]:
     vaults, tokens = list(haystack.codes), len(haystack.token_ids)
     with step(f"Asking for {len(vaults)} codes in {tokens:,} tokens"):
-        done = completer.complete(haystack.token_ids, haystack.answer_tokens, [])
+        done = completer.complete(
+            haystack.as_prompt(haystack.token_ids), haystack.answer_tokens, []
+        )
     given = recalled(done.text, vaults, done.truncated)
     answers = [_marked(haystack, vault, given.get(vault), done) for vault in vaults]
     # One vault with several codes may only be the last before some other number. More are a dump.
@@ -124,7 +127,8 @@ def measure_retrieval(
     while left_out and _could_be_saved(answers, len(left_out), haystack.check.floor):
         vault = left_out.pop(0)
         with step(f"Asking again for a code that it did not clearly give: {vault}"):
-            done = completer.complete(haystack.asking_for(vault), _ONE_CODE_TOKENS, [])
+            prompt = haystack.as_prompt(haystack.asking_for(vault))
+            done = completer.complete(prompt, _ONE_CODE_TOKENS, [])
         answers[vaults.index(vault)] = _marked(haystack, vault, first_code(done.text), done)
     verdict = retrieval_verdict(answers, haystack.check.floor, arm, launch)
     return verdict.model_copy(update={"context_tokens": tokens}), answers

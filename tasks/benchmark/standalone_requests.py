@@ -6,18 +6,22 @@ import string
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from k3repro.core.engine_flags import DEFAULT_ENGINE
+from k3repro.core.abilities import Leeway
+from k3repro.core.engine_flags import ANY_SERVER, DEFAULT_ENGINE, ENGINES
 from k3repro.core.errors import BadInput
-from k3repro.core.progress import log
+from k3repro.core.progress import log, step
 from k3repro.core.workloads import Workload
+from k3repro.engines.openai.any_server import AnyServer
 from k3repro.engines.openai.client import FALLBACK_MODEL, OpenAiClient
+from k3repro.engines.openai.discovery import discover
+from k3repro.engines.openai.spelling import Spelling
 from k3repro.engines.openai.stream import (
     CHAT,
     COMPLETIONS,
     encode_chat,
     messages,
 )
-from k3repro.engines.registry import ENGINES, client_named
+from k3repro.engines.registry import client_named
 from k3repro.loadgen.address import Address
 from k3repro.loadgen.dialect import Dialect, Request
 from k3repro.loadgen.random_prompts import ordinary_tokens, random_prompts
@@ -48,6 +52,11 @@ class BenchOrder:
     model: str | None
     vocab_size: int | None
     key: str | None = field(repr=False)
+    api_is_a_guess: bool = False
+
+    @property
+    def url(self) -> str:
+        return f"{self.address}{self.address.api_path}?{self.address.query}"
 
     @property
     def concurrency(self) -> int | None:
@@ -67,6 +76,9 @@ class Batch:
     exact: bool
     """Whether the server should count exactly the input tokens that were asked for."""
     template_tokens: int | None
+    api: str = DEFAULT_ENGINE
+    leeway: Leeway | None = None
+    """If the requests were fitted to what the server can do."""
 
 
 def api_in(address: Address) -> str:
@@ -76,14 +88,11 @@ def api_in(address: Address) -> str:
     return "completions" if "completions" in address.api_path else DEFAULT_ENGINE
 
 
-def api_of(address: Address, key: str | None) -> str:
-    """The API that a URL's path names, or else that of the engine that the server says it is."""
-    if (named := api_in(address)) not in ENGINES or address.api_path == dialect_of(named).path:
-        return named
-    owner = (
-        OpenAiClient(f"{address}?{address.query}", _DISCOVERY_TIMEOUT_S, key).listed_model().owner
-    )
-    return owner if owner in ENGINES else named
+def _api_of(order: BenchOrder, owner: str | None) -> str:
+    """Unless the user or the URL names one, that of the engine that the server says it is."""
+    is_open = order.api_is_a_guess and order.api in ENGINES
+    is_open &= order.address.api_path != dialect_of(order.api).path
+    return owner if is_open and owner in ENGINES else order.api
 
 
 def prepare(order: BenchOrder) -> Batch:
@@ -93,9 +102,12 @@ def prepare(order: BenchOrder) -> Batch:
             f"the prompts are held in memory, and may have {MOST_INPUT_TOKENS:,} tokens in all; "
             "lower --requests or --input-tokens"
         )
+    if order.api == ANY_SERVER:
+        return fitted(order)
     url = f"{order.address}?{order.address.query}"
     timeout_s = min(order.stall_timeout_s, _DISCOVERY_TIMEOUT_S)
     listed = OpenAiClient(url, timeout_s, order.key).listed_model()
+    order = replace(order, api=_api_of(order, listed.owner))
     model = order.model or listed.name or FALLBACK_MODEL
     openai = OpenAiClient(url, timeout_s, order.key, model)
     if order.api not in ENGINES and not (order.model or listed.name):
@@ -122,10 +134,44 @@ def prepare(order: BenchOrder) -> Batch:
             requests.append(client.request(ids, *answer))
             if len(requests) <= order.requests:
                 digest.update(repr(ids).encode())
+    return Batch(*_split(order, requests), digest.hexdigest(), exact, template_tokens, order.api)
+
+
+def fitted(order: BenchOrder) -> Batch:
+    """Requests that this server takes, within the API that `order` names if that is OpenAI's."""
+    workload, count = order.workload, order.requests + order.warmup_requests
+    reach = (order.url, order.stall_timeout_s, order.key)
+    model = order.model or AnyServer(*reach).listed_model().name
+    api = order.api if order.api in ("chat", "completions") else None
+    with step("Finding out what the server can do"):
+        server = AnyServer.of(*reach, discover(AnyServer(*reach), model, api=api))
+    spelling = None if server.able.token_ids else Spelling(server)
+    if spelling:
+        spelling.require_room(workload.input_tokens, "--input-tokens")
+    vocab_size = order.vocab_size or (server.able.tokenizer and safe_vocab_size(server))
+    answer = (workload.output_tokens, workload.sampling)
+    requests, digest = [], hashlib.sha256()
+    for ids in _token_ids(order.seed, count, workload.input_tokens, vocab_size or SMALL_VOCABULARY):
+        chat = spelling.words(ids) if spelling else None
+        requests.append(
+            server.text_request(chat, len(ids), *answer) if chat else server.request(ids, *answer)
+        )
+        if len(requests) <= order.requests:
+            digest.update(repr(chat or ids).encode())
+    return Batch(
+        *_split(order, requests),
+        digest.hexdigest(),
+        exact=not spelling,
+        template_tokens=spelling.framing_tokens if spelling else 0,
+        api=api or ANY_SERVER,
+        leeway=Leeway(bool(spelling), frozenset(server.able.refused)),
+    )
+
+
+def _split(order: BenchOrder, requests: list[Request]) -> tuple[list[Request], list[Request]]:
+    """The timed ones, and those of the warm-up."""
     timed, warmup = requests[: order.requests], requests[order.requests :]
-    if order.rate:
-        timed = list(_with_arrivals(timed, order.rate, order.seed))
-    return Batch(timed, warmup, digest.hexdigest(), exact, template_tokens)
+    return list(_with_arrivals(timed, order.rate, order.seed)) if order.rate else timed, warmup
 
 
 def safe_vocab_size(client: OpenAiClient) -> int | None:

@@ -25,7 +25,8 @@ from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.traffic.cells import cell_prompts, longest_prompt
 from k3repro.tasks.traffic.material import Material
-from k3repro.tasks.traffic.prompt import Prompt, traffic_sha256
+from k3repro.tasks.traffic.prompt import Prompt
+from k3repro.tasks.traffic.requests import requests_for, sent_sha256
 
 
 class _OutOfTime(Exception):
@@ -111,7 +112,7 @@ class Sweep:
             (record,) = self._send(f"Sending {what}", self._load(key, [prompt], 1))
         except ServerError as error:
             raise type(error)(f"on {what}, {error}") from error
-        if record.error:
+        if record.error and not record.is_rate_limited:  # The cell will tell of that.
             raise ServerError(f"{what} failed: {record.error}")
 
     def _warm_up(self, key: CellKey) -> None:
@@ -149,7 +150,7 @@ class Sweep:
             key=key,
             launch=self._server.launch.number,
             started_at=datetime.fromtimestamp(began, UTC),
-            prompts_sha256=traffic_sha256(prompts),
+            prompts_sha256=sent_sha256(self._run.recipe, workload, prompts),
             metrics=metrics,
             client=load.usage,
             power=power_metrics(samples, ended - began, self._run.record.machine.gpu_count or 0),
@@ -173,16 +174,8 @@ class Sweep:
         return (self._run.recipe.seed, key.arm, key.workload, key.level, key.repeat, purpose)
 
     def _load(self, key: CellKey, prompts: Sequence[Prompt], concurrency: int | None) -> Load:
-        run, api, sampling = self._run, self._server.api, self._workload(key).sampling
-        requests = [
-            replace(
-                api.request(prompt.token_ids.tolist(), prompt.output_tokens, sampling),
-                arrival_s=prompt.arrival_s,
-                follows=prompt.follows,
-                shared_tokens=prompt.shared_tokens,
-            )
-            for prompt in prompts
-        ]
+        run, api = self._run, self._server.api
+        requests = requests_for(api, run.recipe, self._material, self._workload(key), prompts)
         deadline_s = run.budget.for_measuring_s(run.record, key.arm)
         stall_s = run.recipe.server.stall_timeout_s
         return api.load(

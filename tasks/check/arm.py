@@ -36,6 +36,7 @@ from k3repro.tasks.run.journal import Run
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.traffic.cells import cell_prompts
 from k3repro.tasks.traffic.material import Material
+from k3repro.tasks.traffic.requests import requests_for
 
 
 class ArmChecks:
@@ -91,10 +92,8 @@ class ArmChecks:
         streams = min(streams_to_check(busiest), self._cap or 2**31)
         recipe = self._run.recipe
         workload, seed = recipe.workloads[busiest.key.workload], (recipe.seed, "busy")
-        requests = [
-            self._client.request(prompt.token_ids.tolist(), prompt.output_tokens, workload.sampling)
-            for prompt in cell_prompts(material, workload, busiest.key, seed, streams)
-        ]
+        prompts = cell_prompts(material, workload, busiest.key, seed, streams)
+        requests = requests_for(self._client, recipe, material, workload, prompts)
         # A server may refuse the checks' requests on top of the load, so then they take its place.
         for cap in (self._cap, streams):
             background = Background(self._server.api, requests, streams, cap)

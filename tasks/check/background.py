@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from k3repro.engines.client import Client
-from k3repro.loadgen.address import split_url
 from k3repro.loadgen.dialect import Dialect, Request
 from k3repro.loadgen.load import Load
 
@@ -41,7 +40,7 @@ class Background:
         count = min(_MOST_REQUESTS, _REQUESTS_A_STREAM * streams)
         requests = [*self.requests] * (count // len(self.requests) + 1)
         api, dialect = self.api, self.dialect or self.api.dialect
-        load = Load(split_url(api.url), dialect, requests, streams, api.timeout_s, api.key)
+        load = Load(api.address, dialect, requests, streams, api.timeout_s, api.key)
         with ThreadPoolExecutor(1) as pool:
             ended = pool.submit(load.run)
             try:

@@ -41,16 +41,19 @@ def reference_from_weights(recipe: Recipe) -> Reference:
 
 def reference_from_server(recipe: Recipe, repeats: int, streams: int | None) -> Reference:
     """The recipe says what the server serves, and on what."""
-    check, model, api = recipe.checks.logits or LogitCheck(), recipe.model, endpoint_api(recipe)
+    check, model = recipe.checks.logits or LogitCheck(), recipe.model
+    recipe = narrowed_to_endpoint(recipe)
+    api, able = endpoint_api(recipe), recipe.server.abilities
+    if able and not (able.names_tokens and able.tokenizer):
+        raise BadInput(f"{api.url} cannot give a reference: that takes /tokenize and logprobs")
     access = Access(
         api.url,
         api.timeout_s,
         api.key,
-        recipe.environment.engine,
-        None,
+        "completions" if able else recipe.environment.engine,
+        able.model if able else None,
         recipe.hardware.accelerator,
     )
-    narrowed_to_endpoint(recipe)
     target = connect(access)
     if target.speculates:
         raise BadInput(

@@ -20,6 +20,7 @@ from k3repro.tasks.check.reference import (
 from k3repro.tasks.check.suite import not_asked_for
 from k3repro.tasks.retries import download_task
 from k3repro.tasks.run.journal import Run
+from k3repro.tasks.serve.endpoint import why_no_logit_checks
 from k3repro.tasks.serve.server import Server
 from k3repro.tasks.traffic.material import Material
 from k3repro.tasks.traffic.tokenizer import tokenizer_for
@@ -61,7 +62,7 @@ def check(
     if logits := run.recipe.checks.logits:
         ArmChecks(run, server, logits, reference, probes).idle()
         return
-    for skipped in not_asked_for(server.launch):
+    for skipped in not_asked_for(server.launch, why_no_logit_checks(run.recipe)):
         run.add_check(skipped)
 
 

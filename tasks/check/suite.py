@@ -140,17 +140,16 @@ def with_length(result: CheckResult, evidence: Evidence, examination: Examinatio
     return replace(result, record=result.record.model_copy(update=update))
 
 
-def not_asked_for(launch: LaunchRecord) -> list[CheckRecord]:
+def not_asked_for(launch: LaunchRecord, why_impossible: str | None = None) -> list[CheckRecord]:
     """What stands for the checks in a recipe that has none."""
-    reason = "the recipe has no checks.logits"
     return [
         CheckRecord(
             arm=launch.arm,
             launch=launch.number,
             name=name,
             outcome="skipped",
-            skip=CheckSkip.NOT_ASKED,
-            reason=reason,
+            skip=CheckSkip.UNSUPPORTED if why_impossible else CheckSkip.NOT_ASKED,
+            reason=why_impossible or "the recipe has no checks.logits",
         )
         for name in (PREFILL, DECODE)
     ]

@@ -7,13 +7,14 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 
 from k3repro.core.check_specs import CHECKS_AT_ONCE
+from k3repro.core.engine_flags import ENGINES
 from k3repro.core.errors import BadInput, Refused, ServerError, Stalled
 from k3repro.core.progress import log
 from k3repro.core.records import LaunchRecord
 from k3repro.core.reference import Reference, Setup
 from k3repro.engines.client import GREEDY, Client
 from k3repro.engines.openai.client import FALLBACK_MODEL, OpenAiClient
-from k3repro.engines.registry import ENGINES, client_named, kind_named, parse_address
+from k3repro.engines.registry import client_named, kind_named, parse_address
 from k3repro.tasks.check.background import Background
 from k3repro.tasks.check.evidence import Examination
 from k3repro.tasks.check.probes import ProbePrompt, probe_texts

@@ -10,16 +10,18 @@ from k3repro.core.errors import InfrastructureError, K3ReproError
 from k3repro.core.paths import cache_dir
 from k3repro.core.records import MachineRecord
 from k3repro.core.specs import Recipe
+from k3repro.engines.registry import not_launchable
 from k3repro.machines.folders import scratch_folder
 from k3repro.machines.kernel import boot_id
 from k3repro.machines.machine_lock import holding_machine
 from k3repro.machines.nodes import Node, allocated_nodes
 from k3repro.machines.ports import LOOPBACK
 from k3repro.machines.site import Host, Site
+from k3repro.tasks.doctor.endpoint import endpoint_findings
 from k3repro.tasks.doctor.findings import Finding, as_error, log_warnings, on_node, problem
 from k3repro.tasks.doctor.supplies import supply_findings
 from k3repro.tasks.doctor.survey import Survey, SurveyRequest, survey
-from k3repro.tasks.serve.endpoint import narrowed_to_endpoint
+from k3repro.tasks.serve.endpoint import narrowed_to_endpoint, why_no_logit_checks
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,10 @@ def preflight(recipe: Recipe, *, warn: bool = True) -> tuple[Recipe, Site]:
 
 
 def examine_machine(recipe: Recipe) -> Checkup:
+    if not (recipe.environment.is_launchable or recipe.server.endpoint):
+        raise not_launchable(recipe.environment)
     findings: list[Finding] = []
-    site = None
+    site, asked = None, recipe
     with ExitStack() as held:
         try:
             # Taking it also ends a killed run's server, which may hold the GPUs or the port.
@@ -53,16 +57,16 @@ def examine_machine(recipe: Recipe) -> Checkup:
         try:
             if recipe.server.endpoint:
                 recipe, site = narrowed_to_endpoint(recipe), _unseen_site(recipe)
-                findings.append(
-                    Finding(topic="endpoint", outcome="ok", detail=f"arm {recipe.arm_order[0]}")
-                )
+                findings += endpoint_findings(asked, recipe)
             else:
                 site = _survey_nodes(recipe, allocated_nodes(recipe.nodes), findings)
         except K3ReproError as error:
             findings.append(problem("endpoint" if recipe.server.endpoint else "nodes", error))
     findings += supply_findings(recipe, site.nodes if site else [Node()])
-    if recipe.checks.logits is None:
+    if recipe.checks.logits is None and not recipe.checks.accuracy_is_enough:
         detail = "the recipe has none, so no cell will be trusted; set checks.logits.reference"
+        if recipe.server.abilities and why_no_logit_checks(recipe):
+            detail = "no cell will be trusted, unless checks.accuracy has a floor and is `enough`"
         findings.append(Finding(topic="checks", outcome="warning", detail=detail))
     return Checkup(findings, recipe, site)
 

@@ -49,7 +49,7 @@ def survey_here(question: SurveyRequest) -> Survey:
     recipe = question.recipe
     findings: list[Finding] = []
     gpus: list[GpuRecord] = []
-    if recipe.hardware.vendor != "cpu":
+    if recipe.hardware.vendor in ("amd", "nvidia"):
         try:
             gpus = read_gpus(recipe.hardware.vendor)
             findings += gpu_findings(recipe, gpus)

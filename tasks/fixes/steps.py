@@ -41,8 +41,9 @@ def probe_fixes(run: Run, engine: Engine | None) -> None:
 @task(cache_policy=NO_CACHE, task_run_name="verify fixes {server.launch.arm}")
 def verify_fixes(run: Run, server: Server, weights: WeightsRecord) -> None:
     """Make the fixed code run, so that a crash comes before the benchmark and not after it."""
-    arm, fixes = server.launch.arm, engine_kind(run.recipe.environment).fixes
-    if fixes and server.reports:  # An endpoint is the user's own server, and not ours to crash.
+    arm = server.launch.arm
+    # An endpoint has no reports. It is the user's own server, and not ours to crash.
+    if server.reports and (fixes := engine_kind(run.recipe.environment).fixes):
         if run.recipe.speculates(arm):
             fixes.reach(server.api, weights.vocab_size)
         server.reports.await_calls()

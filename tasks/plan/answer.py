@@ -1,15 +1,17 @@
 """What a plan opens with: whether the recipe can run, and what it takes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import get_args
 
-from k3repro.analysis.forecast import Forecast
+from k3repro.analysis.forecast import Course, Forecast
 from k3repro.core.prices import Price
 from k3repro.core.progress import format_duration
 from k3repro.core.specs import Recipe
 from k3repro.engines.memory import Concern, needed_tokens
 from k3repro.engines.registry import memory_of
 from k3repro.tasks.plan.timing import Timing, gpu_count, price_of
+from k3repro.tasks.plan.tokens import TokenCount, token_count
 from k3repro.tasks.provision.sizes import sizes_of
 
 
@@ -46,6 +48,10 @@ class Answer:
     assumptions: list[str]
     hours_range: tuple[float, float] | None = None
     cost_range: tuple[float, float] | None = None
+    tokens: TokenCount | None = None
+    """Only for an endpoint."""
+    most_tokens: TokenCount | None = None
+    """If every level takes all of its repeats, and every answer all of its tokens."""
 
 
 def make_answer(
@@ -57,7 +63,7 @@ def make_answer(
     room, sizes = _room(recipe), sizes_of(recipe)
     is_stopped = any(concern.stops_the_server for concern in concerns)
     timing = None if is_stopped else timing
-    return Answer(
+    answer = Answer(
         can_run=not is_stopped if room else None,
         model=recipe.model.name,
         accelerator=recipe.hardware.accelerator,
@@ -76,6 +82,16 @@ def make_answer(
         hours_range=timing.hours_range if timing else None,
         cost_range=timing.cost_range if timing else None,
     )
+    return answer if recipe.is_launched else _with_tokens(recipe, answer)
+
+
+def _with_tokens(recipe: Recipe, answer: Answer) -> Answer:
+    counts = [token_count(recipe, course) for course in get_args(Course)]
+    answer = replace(answer, tokens=counts[1], most_tokens=counts[2])
+    if not (prices := answer.price and answer.price.per_million_tokens):
+        return answer
+    least, expected, most = (prices.of(one.input_tokens, one.output_tokens) for one in counts)
+    return replace(answer, cost=expected, cost_range=(least, most))
 
 
 def _room(recipe: Recipe) -> Room | None:
@@ -98,7 +114,7 @@ def _assumptions(
     assumptions = []
     if timing:
         assumptions.append("expected speeds")
-        if not recipe.server.endpoint:
+        if recipe.is_launched:
             loads = map(format_duration, Forecast(recipe).loads_s(len(recipe.arms)))
             assumptions.append(f"loads of {', '.join(dict.fromkeys(loads))}".replace(" 00 s", ""))
     if room:

@@ -64,7 +64,7 @@ class Plan:
 def make_plan(recipe: Recipe, prices: Sequence[str] = ()) -> Plan:
     """`prices` are as `--price` takes them."""
     hardware = [load_hardware(name) for name in shipped("hardware")]
-    gpus = [spec for spec in hardware if spec.vendor != "cpu"]
+    gpus = [spec for spec in hardware if spec.memory_gib]
     memory = memory_of(recipe)
     compared = memory.on_one_node_of(recipe.arm_order[-1], gpus)
     settings, price_list = list(_settings(recipe)), load_prices(prices)
@@ -79,7 +79,7 @@ def make_plan(recipe: Recipe, prices: Sequence[str] = ()) -> Plan:
             ArmPlan(
                 name=arm,
                 cells=len(list(Forecast(recipe).jobs(arm))),
-                commands=node_commands(recipe, arm),
+                commands=node_commands(recipe, arm) if recipe.environment.is_launchable else [],
                 memory=memory.plan(arm),
             )
             for arm in recipe.arm_order
@@ -88,7 +88,7 @@ def make_plan(recipe: Recipe, prices: Sequence[str] = ()) -> Plan:
         notes=list(_notes(recipe)),
         timing=None if answer.can_run is False else timing,
         answer=answer,
-        additions=[] if recipe.server.endpoint else launch_additions(recipe),
+        additions=launch_additions(recipe) if recipe.is_launched else [],
     )
 
 
@@ -153,6 +153,9 @@ def _notes(recipe: Recipe) -> Iterator[str]:
         )
     for name in filter(None, (loose_image(recipe), *map(loose_revision, recipe.models))):
         yield f"{name} can move. `k3repro lock` fixes it, and so does the first run."
+    if not recipe.environment.is_launchable:
+        yield "Give the server's URL to `k3repro doctor --endpoint`, and then to `k3repro run`."
+        return
     if recipe.environment.runtime == "host":
         yield "The host runtime cannot verify its software, so the run will be unpinned."
     yield "`k3repro run` starts these commands itself, on free ports and with a random name."

@@ -52,7 +52,7 @@ def plan_timing(recipe: Recipe, prices: Mapping[str, Price]) -> Timing | None:
     ]
     hours, least, most = allotment.total_s / 3600, min(each), max(each)
     gpus, price = gpu_count(recipe), price_of(recipe, prices)
-    rate = price.per_gpu_hour * gpus if price else None
+    rate = price.per_gpu_hour * gpus if price and not price.is_by_token else None
     return Timing(
         phases=[phase for phase in phases if phase.seconds],
         hours=hours,
@@ -66,9 +66,13 @@ def plan_timing(recipe: Recipe, prices: Mapping[str, Price]) -> Timing | None:
 
 
 def gpu_count(recipe: Recipe) -> int:
+    if not recipe.environment.is_launchable:
+        return recipe.server.gpus or 0
     on_gpus = recipe.hardware.vendor != "cpu"
     return max(recipe.topology(arm).gpus for arm in recipe.arms) if on_gpus else 0
 
 
 def price_of(recipe: Recipe, prices: Mapping[str, Price]) -> Price | None:
-    return prices.get(recipe.hardware.accelerator.upper()) if gpu_count(recipe) else None
+    price = prices.get(recipe.hardware.accelerator.upper())
+    is_due = not recipe.is_launched if price and price.is_by_token else gpu_count(recipe)
+    return price if is_due else None

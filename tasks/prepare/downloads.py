@@ -19,6 +19,7 @@ from k3repro.weights.model_view import view_of
 
 def prepare_recipe(recipe: Recipe) -> dict[str, str]:
     """Returns what is now on this machine, and where."""
+    kind = engine_kind(recipe.environment)
     if error := as_error(supply_findings(recipe, [Node()])):
         raise error
     recipe = lock_recipe(recipe)
@@ -32,7 +33,7 @@ def prepare_recipe(recipe: Recipe) -> dict[str, str]:
         view_of(Path(record.path))  # The commands that `plan` prints name it.
     fetched = zip(recipe.models, records, strict=False)
     return {
-        recipe.environment.name: engine_kind(recipe.environment).named(engine.built),
+        recipe.environment.name: kind.named(engine.built),
         **{model.name: record.path for model, record in fetched if record},
         **({corpus.name: str(fetch_corpus(corpus))} if corpus else {}),
         **({exam.name: str(exam.path)} if exam else {}),

@@ -9,6 +9,7 @@ from k3repro.core.errors import InfrastructureError
 from k3repro.core.records import EngineRecord
 from k3repro.core.specs import Environment, Recipe
 from k3repro.engines.registry import engine_kind
+from k3repro.machines.diagnosis import LogSigns
 from k3repro.machines.nodes import Node
 from k3repro.machines.use_notes import IMAGES, VOLUMES, keys_of, note_use
 from k3repro.runtimes.base import Runtime
@@ -32,7 +33,8 @@ def describe_engine(
         runtime = (VenvRuntime if environment.runtime == "venv" else HostRuntime)(environment)
     if probe:
         note_use(engine_keys(environment))
-    return Engine(environment, runtime, stage_plugin(), nodes, engine_kind(environment).signs)
+    signs = engine_kind(environment).signs if environment.is_launchable else LogSigns()
+    return Engine(environment, runtime, stage_plugin(), nodes, signs)
 
 
 def engine_keys(environment: Environment) -> set[str]:
@@ -74,6 +76,8 @@ def require_locked(engine: Engine, record: EngineRecord) -> None:
             f"the engine differs from its lock: {'; '.join(differences[:5])}. "
             f"To mend it, {engine.runtime.pins().repair}."
         )
+    if not engine.environment.is_launchable:  # It serves nothing, and only computes a reference.
+        return
     kind = engine_kind(engine.environment)
     if kind.package not in record.installed:
         raise InfrastructureError(

@@ -47,7 +47,7 @@ def latest_overrides(recipe: Recipe) -> list[str]:
 def why_no_latest(recipe: Recipe) -> str | None:
     """Why the recipe cannot be on the latest track. This asks no network."""
     environment = recipe.environment
-    if recipe.server.endpoint:
+    if not recipe.is_launched:
         return (
             "the latest track cannot change the engine of a server that you started; "
             "remove server.endpoint, or use the pinned track"

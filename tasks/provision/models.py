@@ -12,7 +12,7 @@ def fetch_models(recipe: Recipe) -> Models:
     if not recipe.needs_engine:
         target = model_files.fetch_description(recipe.model)
     else:
-        if len(recipe.models) > 1 and not recipe.server.endpoint:
+        if len(recipe.models) > 1 and recipe.is_launched:
             # It is small, so trouble with it shows before the long download.
             draft = model_files.fetch_weights(recipe.models[1], tokenizer=False)
         target = model_files.fetch_weights(recipe.model)

@@ -23,7 +23,7 @@ class Sizes:
 
 def local_models(recipe: Recipe) -> list[Model]:
     """The models whose weights must be on this machine."""
-    if recipe.server.endpoint:
+    if not recipe.is_launched:
         return [recipe.model] if recipe.needs_engine else []
     return recipe.models
 

@@ -58,6 +58,9 @@ class Server:
         if cap is not None and concurrency > cap:
             flag = flag_rules(self.engine).names.request_cap
             return f"the server runs at most {cap} requests at once; raise {flag}"
+        longest, context = workload.longest_input_tokens, self.resolved.context_tokens
+        if context and longest + workload.output_tokens > context:
+            return f"the server's context of {context:,} tokens cannot hold its longest request"
         if capacity is not None and workload.longest_input_tokens >= capacity:
             return f"the server's cache of {capacity:,} tokens cannot hold its longest prompt"
         if capacity is not None and concurrency * workload.held_tokens > capacity:
@@ -68,4 +71,4 @@ class Server:
         return None
 
     def require_alive(self) -> None:
-        self.api.server_info(timeout_s=min(DYING_S, self.api.timeout_s))
+        self.api.require_alive(min(DYING_S, self.api.timeout_s))

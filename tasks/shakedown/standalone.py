@@ -22,8 +22,8 @@ from k3repro.warehouse.folder import RunFolder
 
 def shake_down(recipe: Recipe) -> ShakedownReport:
     """Every arm is tried, whatever befalls the others."""
-    if recipe.server.endpoint:
-        raise BadInput("a shakedown launches its own servers; remove server.endpoint")
+    if not recipe.is_launched:
+        raise BadInput("a shakedown launches its own servers, and cannot try an endpoint")
     examined = examine_machine(recipe)
     require_no_problem([_unless_for_weights(finding) for finding in examined.findings])
     site = examined.site

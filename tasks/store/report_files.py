@@ -25,16 +25,16 @@ from k3repro.warehouse.nights import read_nights
 def reported_runs(
     home: Path, names: Sequence[str], publications: list[Publication]
 ) -> list[RunRecord]:
-    """Those that are named, or else the newest, with its peers on other systems."""
+    """Those that are named, or else the newest, with its peers on other systems and engines."""
     found = select_runs(home, names, imported=bool(names), claims=publications)
     if names or not (newest := _newest(home, publications)):
         return found if names else []
     peers = [run for run in found if run.recipe.model.name == newest.recipe.model.name]
     peers.sort(key=lambda run: (any(c.trusted for c in run.cells), run.started_at), reverse=True)
-    peers.sort(key=lambda run: run.recipe.environment.engine != newest.recipe.environment.engine)
-    by_system: dict[tuple[str, int | None], RunRecord] = {}
+    by_system: dict[tuple[object, ...], RunRecord] = {}
     for run in (newest, *(peers if newest.recipe.hardware.vendor != "cpu" else ())):
-        by_system.setdefault((run.machine.accelerator.upper(), run.machine.gpu_count), run)
+        machine = run.machine
+        by_system.setdefault((machine.accelerator.upper(), machine.gpu_count, run.engine_name), run)
     return list(by_system.values())
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from k3repro.engines.openai.spelling import Spelling
 from k3repro.tasks.traffic.prompt import Ids
 
 
@@ -32,3 +33,5 @@ class Material:
     vocab_size: int
     text: Text | None = field(default=None, repr=False)
     """Only for recipes with `prompts: text`."""
+    spelling: Spelling | None = field(default=None, repr=False)
+    """Only for a server that must be sent text in place of some token ids."""

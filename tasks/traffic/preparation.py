@@ -6,12 +6,15 @@ from k3repro.core.errors import BadInput
 from k3repro.core.progress import log
 from k3repro.core.specs import Recipe
 from k3repro.core.workloads import Workload
+from k3repro.engines.openai.spelling import Spelling
 from k3repro.engines.tokenizer import Tokenizer
 from k3repro.inputs.traces import loaded_shapes
 from k3repro.loadgen.random_prompts import is_plain_random, require_enough_tokens
 from k3repro.runtimes.engine import Engine
+from k3repro.tasks.serve.endpoint import any_server
 from k3repro.tasks.traffic.corpus import corpus_passages
 from k3repro.tasks.traffic.material import Material, Text
+from k3repro.tasks.traffic.requests import is_sent_as_text
 from k3repro.tasks.traffic.template import PROBES, template_from
 from k3repro.tasks.traffic.tokenizer import tokenizer_for
 from k3repro.weights import model_files
@@ -25,16 +28,21 @@ def prepare_material(recipe: Recipe, engine: Engine | None) -> Material:
     vocab_size = int(config["vocab_size"])
     for name, workload in recipe.workloads.items():
         _require_feasible(name, workload, vocab_size)
+    spelling = None if recipe.has_token_ids_of_text else Spelling(any_server(recipe))
+    for name, workload in recipe.workloads.items():
+        if spelling and not workload.trace and is_sent_as_text(recipe, workload):
+            shortest = min((s.input_tokens for s in workload.mix), default=workload.input_tokens)
+            spelling.require_room(shortest, f"workloads.{name}.input_tokens")
     if not recipe.uses_text:
-        return Material(vocab_size)
+        return Material(vocab_size, spelling=spelling)
     if recipe.corpus is None:
         raise BadInput(f"{recipe.name} has text workloads and no corpus; --set corpus=FILE")
-    text = tokenised(corpus_passages(recipe.corpus), tokenizer_for(recipe, engine))
+    text = tokenised(corpus_passages(recipe.corpus), spelling or tokenizer_for(recipe, engine))
     for name, workload in recipe.workloads.items():
         if workload.prompts == "text":
             _require_room(name, workload, text)
             _warn_of_repeats(name, workload, text)
-    return Material(vocab_size, text)
+    return Material(vocab_size, text, spelling)
 
 
 def tokenised(passages: list[str], tokenizer: Tokenizer) -> Text:

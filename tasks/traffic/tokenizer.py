@@ -10,10 +10,11 @@ from k3repro.core.errors import BadInput
 from k3repro.core.files import file_sha256, json_sha256, write_atomically
 from k3repro.core.paths import cache_dir
 from k3repro.core.specs import Recipe
+from k3repro.engines.openai.spelling import Spelling
 from k3repro.engines.tokenizer import Chat, Encoded, Tokenizer
 from k3repro.environments.loading.catalog import ROOT
 from k3repro.runtimes.engine import Engine
-from k3repro.tasks.serve.endpoint import endpoint_api
+from k3repro.tasks.serve.endpoint import any_server, endpoint_api
 from k3repro.weights import model_files, shards
 from k3repro.weights.model_view import folders_to_read, view_of
 
@@ -23,6 +24,8 @@ _TOKENIZER_SUFFIXES = (".json", ".jinja", ".model", ".tiktoken", ".txt", ".py")
 
 def tokenizer_for(recipe: Recipe, engine: Engine | None) -> Tokenizer:
     """It needs the model's small files, and no weights."""
+    if not recipe.has_token_ids_of_text:
+        return Spelling(any_server(recipe))
     if engine is None:
         return endpoint_api(recipe).tokenizer
     return EngineTokenizer(

@@ -7,6 +7,8 @@ from k3repro.analysis.compare import change_table, compare
 from k3repro.cli.main import cli
 from k3repro.core.errors import BadInput
 from k3repro.core.fallbacks import FallbackRecord
+from k3repro.core.identity import identify
+from k3repro.environments.loading.loader import load_recipe
 from tests.doubles import records
 from tests.doubles.k3_runs import store
 from tests.doubles.short_runs import short_run, with_cells
@@ -75,3 +77,16 @@ def test_without_a_fingerprint_the_recipes_are_compared():
     found = compare(records.run(), short_run())
     assert found.same_fingerprint is None
     assert "hardware.accelerator: CPU -> MI355X" in found.differences
+
+
+def test_two_engines_differ_in_precision_and_draft():
+    a = short_run()
+    b = a.model_copy(update={"recipe": load_recipe("vllm-mi355x")})
+    b = b.model_copy(update={"identity": identify(b.recipe, b.machine, b.engine, b.weights)})
+    found = compare(a, b)
+    engine, precision, draft, _ = found.serving_differences
+    assert engine.startswith("engine: SGLang 0.5.23 -> vLLM")
+    assert precision.endswith("-> KV cache fp8, experts' activations 8 bits")
+    assert draft.startswith("draft of tuned: dspark with kimi-k3-dspark -> dspark with ")
+    assert not any(line.startswith("arms.") for line in found.differences)
+    assert compare(a, a).serving_differences == []

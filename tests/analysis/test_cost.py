@@ -195,3 +195,31 @@ def test_the_manual_s_price_file_loads(home):
     saved(home, example("yaml", "currency: EUR"))
     assert {row["utilisation"] for row in rows()} == {0.6}
     assert {row["utilisation"] for row in rows("--utilisation", "50%")} == {0.5}
+
+
+def test_an_endpoint_is_priced_by_its_stated_gpus_or_by_its_tokens(home):
+    def endpoint(name, *overrides, seed):
+        run = short_run("mi355x", "server.endpoint=http://127.0.0.1:1", *overrides, seed=seed)
+        counts = {"input_tokens_total": 1024, "output_tokens_total": 400}
+        cells = [
+            c.model_copy(update={"metrics": c.metrics.model_copy(update=counts)}) for c in run.cells
+        ]
+        machine = MachineRecord(accelerator=name)
+        store(home, run.model_copy(update={"machine": machine, "cells": tuple(cells)}))
+
+    endpoint("MI355X", "server.gpus=8", seed=1)
+    endpoint("Acme", seed=2)
+    saved(
+        home,
+        "currency: USD\ndate: null\nsource: x\nper_million_tokens: {acme: {input: 1, output: 2}}",
+    )
+    refresh_warehouse(home)
+    printed = [row for row in rows() if (row["origin"], row["arm"]) == ("measured", "tuned")]
+    hosted, own = printed
+    assert hosted["per_million_tokens"] == pytest.approx(2 + 1024 / 400) and own["gpus_are_stated"]
+    assert hosted["per_gpu_hour"] is None
+    assert own["break_even"] == pytest.approx(2.5 * 4.56 / own["per_million_tokens"])
+    selected = [row for row in query(home, "cost_at_slo").as_dicts() if row["arm"] == "tuned"]
+    for one, other in zip(printed, selected, strict=True):
+        del other["hardware"]
+        assert {name: one[name] for name in other} == pytest.approx(other)

@@ -7,9 +7,12 @@ import threading
 
 import pytest
 
+from k3repro import api as k3
 from k3repro.cli import main
+from k3repro.core.errors import BadInput
 from k3repro.core.progress import log
 from k3repro.machines.ports import free_ports
+from tests.doubles import hosted_api
 from tests.doubles.scripted_server import HEAD, KEEP_OPEN, delta, events, generated, serving, usage
 from tests.support import BIN, wait_until
 
@@ -51,7 +54,7 @@ def test_exact_lengths_in_tokens_and_not_chunks(bench, fake_server, home):
 
 def test_tpot_is_a_third_of_the_gap_at_three_tokens_a_chunk(bench, fake_server):
     server = fake_server("--chunk-tokens", 3, "--gap-s", 0.02)
-    _, row, _ = bench(server.url, "--requests 1 --output-tokens 4")
+    _, row, _ = bench(server.url, "--requests 1 --output-tokens 6")
     assert row["tpot_p50_ms"] == pytest.approx(row["gap_p50_ms"] / 3)
 
 
@@ -176,3 +179,61 @@ def test_ctrl_c_prints_what_had_finished_and_nothing_heavy_was_imported():
     assert process.returncode == 130 and "80 in, 24 out" in out and "after 2 of 16" in out
     heavy = ("prefect", "pandas", "duckdb", "pyarrow", "great_expectations")
     assert "msgspec" in err and [name for name in heavy if f" {name}" in err] == []
+
+
+def test_a_buffered_stream_has_no_pace(bench):
+    def script(body):
+        yield from (HEAD, 0.2, events(*(generated(n) for n in range(1, 12))), whole())
+
+    with serving(script) as server:
+        _, row, said = bench(server.url, "--requests 1 --slo-tpot-ms 100")
+    unknown = ("tpot_p50_ms", "stream_tok_s", "gap_p50_ms", "prefill_tok_s")
+    assert [row[name] for name in unknown] == [None] * 4 and row["slo_attainment"] == 0
+    assert row["inexact"] == "buffered" and "the stream was buffered" in said
+
+
+@pytest.mark.parametrize("flags", ["", "--api chat", "--api openai"])
+def test_a_gateway_that_refuses_options_is_measured_without_them(bench, flags):
+    with hosted_api.serving(models=("m",), ends_after=7) as api:
+        code, row, said = bench(api.url, flags)
+    assert (code, row["failed_requests"], row["inexact"]) == (0, 0, "text, output-length")
+    assert (row["input_tokens"], row["output_tokens"], row["output_tokens_total"]) == (
+        40,
+        None,
+        112,
+    )
+    assert "refuses cache_prompt, cache_salt, continuous_usage_stats, ignore_eos" in said
+
+
+def test_an_engine_that_was_named_is_not_swapped(bench):
+    with hosted_api.serving(models=("m",)) as api:
+        assert bench(api.url, "--api sglang")[0] == 1 and not api.bodies
+
+
+def test_arrivals_are_not_waited_for_once_they_are_refused():
+    with hosted_api.serving(models=("m",), paths=()) as api:
+        flags = ["--rate", "50", "--requests", "5000", "--input-tokens", "9", "--json"]
+        done = subprocess.run([BIN / "k3repro", "bench", api.url, *flags], capture_output=True)
+    assert done.returncode == 1 and json.loads(done.stdout)["requests"] < 5000
+    assert b"completes nothing" in done.stderr
+
+
+def test_a_rate_limit_is_told_as_such(bench):
+    with hosted_api.serving(models=("m",), most_streams=2) as api:
+        code, row, said = bench(api.url, "--api openai")
+    assert code == 1 and row["rate_limited_requests"] == row["failed_requests"] > 0
+    assert "requests failed: rate limited: HTTP 429" in said
+
+
+def test_its_row_is_imported_unless_it_was_unfit_to_quote(bench, fake_server, tmp_path):
+    _, row, _ = bench(fake_server("--gap-s", 0.002).url)
+    path = tmp_path / "bench.json"
+    path.write_text(json.dumps(row | {"excluded_by": "the client lagged, so it was the limit"}))
+    with pytest.raises(BadInput, match="unfit to quote"):
+        k3.import_file(path)
+    path.write_text(json.dumps(row))
+    k3.import_file(path, model="toy", accelerator="B300", gpus=8)
+    (cell,) = k3.query("FROM cells").to_dict("records")
+    same = ("output_tok_s", "tpot_p50_ms", "concurrency", "input_tokens", "requests", "prompts")
+    assert {name: cell[name] for name in same} == pytest.approx({name: row[name] for name in same})
+    assert not cell["trusted"]

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from k3repro.core.cell_records import RequestRecord
 from k3repro.core.metrics import cell_metrics
 from k3repro.core.records import MachineRecord
 from k3repro.core.workloads import Slo
@@ -111,3 +112,27 @@ def test_rates_are_shared_out_over_what_was_counted_and_not_over_flags(gpus, nod
     (row,) = table_rows(run(recipe=tp1_dp8, machine=machine, cells=(cell(),)))["cells"]
     assert (row["output_tok_s_per_gpu"], row["output_tok_s_per_node"]) == expected
     assert row["joules_per_token"] is row["power_w"] is None
+
+
+def streamed(times_s, tokens):
+    return RequestRecord(0, 1, sum(tokens), 0, times_s[-1], None, 1, None, None, times_s, tokens)
+
+
+def test_tokens_that_were_held_back_do_not_shorten_the_tpot():
+    later = tuple(0.7 + 0.05 * step for step in range(1, 10))
+    assert streamed((0.7, *later), (11, *[1] * 9)).tpot_ms == pytest.approx(50)
+    assert streamed((*[0.7] * 11, *later), (1,) * 20).tpot_ms == pytest.approx(50)
+
+
+@pytest.mark.parametrize(
+    ("times_s", "tokens", "is_buffered"),
+    [
+        (tuple(1.15 + n / 19_000 for n in range(20)), (1,) * 20, True),
+        ((9.0,), (400,), True),
+        ((13.0, 13.008), (1, 1), False),  # After a long prefill.
+        (tuple(0.2 + n / 3000 for n in range(400)), (1,) * 400, False),  # A very fast server.
+        ((0.2,), (4,), False),  # One step of speculation.
+    ],
+)
+def test_a_buffered_answer_is_told_from_a_fast_one(times_s, tokens, is_buffered):
+    assert streamed(times_s, tokens).is_buffered == is_buffered

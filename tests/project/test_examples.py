@@ -31,6 +31,7 @@ from tests.tasks.test_importing import SGLANG
 NOT_RUN = {
     r"k3repro (run|doctor|prepare|reference capture) wafer-": "needs GPUs, or Kimi K3's weights",
     r"k3repro (run|reference capture) (cpu-|\S+\.yaml)": "needs real SGLang, as `engine` tests have",
+    r"k3repro (run openai-k3|doctor .*=openai)": "needs the hub and an API; see test_any_server.py",
     r"K3REPRO_HOME=\S+ k3repro ": "it needs a second home's run on real SGLang",
     r"k3repro run --resume ": "needs a stopped run, as in tests/flows/test_crashes.py",
     r"k3repro shakedown |\w+_DEVICES=0 k3repro run ": "needs real SGLang, or a GPU",

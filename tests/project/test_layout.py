@@ -11,17 +11,18 @@ from k3repro.engines.sglang.kind import KIND
 from tests.support import ROOT
 
 SOURCE = ("flows", "tasks", "environments", "expectations", "warehouse", "src/k3repro")
-# vLLM has some routes and flags of the same names.
+# vLLM, and any other server, has some routes and flags of the same names.
 MAY_KNOW_SGLANG = (
     "engines/sglang/",
     "engines/vllm/",
+    "engines/openai/",
     "environments/engine/",
     "analysis/importers/",
     "_released/",
 )
-# These name the parallel sizes as a file of claims does.
+# These name the parallel sizes as a file of claims does, and one flag that every engine has.
 SIZES = {"tp-size", "pp-size", "dp-size", "dcp-size", "ep-size"}
-OWN_WORDS = {"src/k3repro/core/engine_flags.py": SIZES}
+OWN_WORDS = {"src/k3repro/core/engine_flags.py": {*SIZES, "kv-cache-dtype"}}
 
 
 def python_files(*folders):
@@ -81,6 +82,10 @@ def test_only_its_own_folder_knows_sglangs_flags_routes_and_log_lines():
 )
 def test_a_leak_is_noticed(source, leaked):
     assert leaks(source, sglangs_words()) == leaked
+
+
+def test_no_step_names_vllm():
+    assert [path for path in python_files("tasks") if "vllm" in path.read_text().lower()] == []
 
 
 def old_imports(source):

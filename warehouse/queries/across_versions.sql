@@ -9,7 +9,7 @@ SELECT
         ORDER BY first_run_at, newest.run_id
     ) AS over_previous,
     ttft_p50_ms, accept_length, newest.runs, newest.run_id, degraded,
-    run.engine, engine_version
+    run.engine, engine_version, trusted_by, inexact
 FROM (
     SELECT *, min(started_at) OVER alike AS first_run_at, count(*) OVER alike AS runs
     FROM loads

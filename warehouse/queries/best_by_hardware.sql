@@ -5,7 +5,7 @@ SELECT
     output_tok_s / nullif(gpu_count, 0) AS output_tok_s_per_gpu,
     stream_tok_s, accept_length,
     count(DISTINCT run_id) OVER alike AS best_of_runs,
-    team, run_id, degraded, lower_bound, engine
+    team, run_id, degraded, lower_bound, engine, trusted_by, inexact, precision, draft
 FROM (
     SELECT *
     FROM loads

@@ -15,21 +15,23 @@ SELECT
     price_source, workload, run_id, degraded, lower_bound,
     CASE
         WHEN break_even IS NULL THEN NULL
-        WHEN first(lower_bound) OVER ranking THEN if(lower_bound, 'unknown', 'upper')
-        WHEN lower_bound THEN 'lower'
+        WHEN first(is_bound) OVER ranking THEN if(is_bound, 'unknown', 'upper')
+        WHEN is_bound THEN 'lower'
     END AS break_even_bound,
-    engine
+    engine, trusted_by, inexact
 FROM (
     SELECT
         chosen.*, currency, engineering_per_gpu_hour, source AS price_source,
-        per_gpu_hour + coalesce(power_w / gpu_count - gpu_power_w, 0) / 1000 * per_kwh AS hardware_price,
+        per_gpu_hour + coalesce(power_w / gpus - gpu_power_w, 0) / 1000 * per_kwh AS hardware_price,
         hardware_price + engineering_per_gpu_hour AS all_in,
-        utilisation / (gpu_count * all_in) AS scale,
-        output_tok_s * scale AS tok_s_per_price
+        utilisation / (nullif(gpus, 0) * all_in) AS scale,
+        per_million_output_tokens + per_million_input_tokens * input_per_output AS billed,
+        coalesce(1e6 / 3600 / billed, output_tok_s * scale) AS tok_s_per_price,
+        lower_bound AND billed IS NULL AS is_bound
     FROM (
-        SELECT *
+        SELECT *, coalesce(nullif(gpu_count, 0), stated_gpus, 0) AS gpus
         FROM loads
-        WHERE decodes AND gpu_count > 0 AND (origin = 'measured' OR $imported::BOOLEAN)
+        WHERE decodes AND (origin = 'measured' OR $imported::BOOLEAN)
             AND (contains(run_id, $run::VARCHAR)
                 OR $run::VARCHAR IS NULL AND run_id IN (SELECT run_id FROM newest_runs))
             AND ($max_ttft_ms::DOUBLE IS NULL OR ttft_p50_ms <= $max_ttft_ms::DOUBLE)
@@ -41,6 +43,7 @@ FROM (
     LEFT JOIN (
         SELECT * FROM prices WHERE list = lower(coalesce($price_list::VARCHAR, 'default'))
     ) AS listed ON listed.accelerator = upper(chosen.accelerator)
+    WHERE gpus > 0 OR per_million_output_tokens IS NOT NULL
 ) AS priced
 WINDOW ranking AS (
     PARTITION BY origin, model, shape, prompts ORDER BY tok_s_per_price DESC NULLS LAST, run_id

@@ -3,7 +3,8 @@ SELECT
     origin, model, shape, prompts, hardware, arm, concurrency, rate, scout, stream_tok_s,
     output_tok_s, output_tok_s_low, output_tok_s_high,
     output_tok_s / nullif(gpu_count, 0) AS output_tok_s_per_gpu,
-    ttft_p50_ms, accept_length, workload, run_id, degraded, lower_bound, engine
+    ttft_p50_ms, accept_length, workload, run_id, degraded, lower_bound, engine,
+    trusted_by, inexact
 FROM loads
 WHERE stream_tok_s IS NOT NULL AND (origin = 'measured' OR $imported::BOOLEAN)
     AND (contains(run_id, $run::VARCHAR)

@@ -17,7 +17,9 @@ SELECT
     max(mean) FILTER (metric = 'accept_length') AS accept_length,
     scout,
     degraded,
-    engine
+    engine,
+    trusted_by,
+    inexact
 FROM estimates
 JOIN runs USING (run_id)
 WHERE metric IN ('output_tok_s', 'ttft_p50_ms', 'tpot_p50_ms', 'accept_length')

@@ -2,20 +2,26 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import product
 
 from pydantic import JsonValue
 
 from k3repro.analysis.host_settings import host_differences, records_host
-from k3repro.analysis.notes import degraded_notes, doubts
+from k3repro.analysis.notes import degraded_notes, doubts, proof_notes
+from k3repro.analysis.summary import engine_title
 from k3repro.analysis.table import NOTHING, Table, figure, marked
 from k3repro.core.degradation import names
 from k3repro.core.estimates import Point
+from k3repro.core.exactness import as_column
 from k3repro.core.identity import differences, recipe_parts
 from k3repro.core.likeness import Change, changes, counted_points
 from k3repro.core.placeholders import known_prompts, known_shape
 from k3repro.core.records import RunRecord
+from k3repro.core.serving import UNKNOWN, draft, precision
+from k3repro.core.trust import weakest
 
 _METRICS = ("output_tok_s", "stream_tok_s", "ttft_p50_ms", "accept_length", "joules_per_token")
+_OF_ONE_ENGINE = ("arms", "engine", "plugin", "variables", "abilities", "unverified")
 _WITHIN_A_LAUNCH = (
     "The intervals come from repeats within a launch. Two launches of one recipe can differ by "
     "more, so repeat both runs before you believe a small change."
@@ -33,6 +39,11 @@ class CellChange(Change):
     """Both sides sent the same kind of requests to the same model."""
     degraded: str | None = None
     """The fallbacks that slowed the engine, on either side."""
+    arm_of_a: str | None = None
+    """If it is not `arm`, which is then B's."""
+    trusted_by: str | None = None
+    """The weaker of the two sides' proofs."""
+    inexact: str | None = None
 
 
 @dataclass(frozen=True)
@@ -50,13 +61,22 @@ class Comparison:
     warnings: list[str]
     host_differences: list[str] = field(default_factory=list)
     """In settings and variables that decide speed, and that no fingerprint holds."""
+    serving_differences: list[str] = field(default_factory=list)
+    """In the engine, and in the precision and the draft of the arms that are compared."""
 
 
 def compare(a: RunRecord, b: RunRecord) -> Comparison:
     old, new = _by_load(a), _by_load(b)
     found, unlike = [], []
-    for name in (name for name in old if name in new):
-        before, after = old[name], new[name]
+    arms = _paired_arms(a, b)
+    pairs = [
+        (before, after)
+        for before in old.values()
+        for after in new.values()
+        if (before.key.arm, after.key.arm) in arms
+        and (before.key.workload, before.key.load) == (after.key.workload, after.key.load)
+    ]
+    for before, after in pairs:
         kinds = _kind(a, before), _kind(b, after)
         if kinds[0] != kinds[1]:
             sides = f"A has {kinds[0]}; B has {kinds[1]}"
@@ -70,6 +90,11 @@ def compare(a: RunRecord, b: RunRecord) -> Comparison:
                 scout=before.is_scout_only or after.is_scout_only,
                 alike=kinds[0] == kinds[1],
                 degraded=names((*before.degradations, *after.degradations)),
+                arm_of_a=before.key.arm if before.key.arm != after.key.arm else None,
+                trusted_by=weakest((before.trusted_by, after.trusted_by)),
+                inexact=as_column(
+                    name for p in (before, after) if p.inexact for name in p.inexact.split(", ")
+                ),
             )
             for change in changes(before, after, _METRICS)
         ]
@@ -82,6 +107,9 @@ def compare(a: RunRecord, b: RunRecord) -> Comparison:
         lacking = b if records_host(a) else a
         warnings.append(f"Run {lacking.run_id} has no host settings, so they are not compared.")
     same, parts = _identities(a, b)
+    if a.engine_name != b.engine_name and a.engine_name and b.engine_name:
+        # Their flags and packages have other names, and would all be listed.
+        parts = [{k: v for k, v in one.items() if k not in _OF_ONE_ENGINE} for one in parts]
     hashed = list(differences(parts[0], parts[1]))
     return Comparison(
         a=a.run_id,
@@ -89,10 +117,11 @@ def compare(a: RunRecord, b: RunRecord) -> Comparison:
         same_fingerprint=same,
         differences=hashed,
         changes=found,
-        only_in_a=[name for name in old if name not in new],
-        only_in_b=[name for name in new if name not in old],
+        only_in_a=_unpaired(old, [before for before, _ in pairs]),
+        only_in_b=_unpaired(new, [after for _, after in pairs]),
         warnings=warnings,
         host_differences=[line for line in host_differences(a, b) if line not in hashed],
+        serving_differences=list(_serving_differences(a, b, arms)),
     )
 
 
@@ -106,14 +135,16 @@ def heading(comparison: Comparison) -> list[str]:
     if comparison.host_differences:
         lines += ["The hosts' settings differ (A -> B):"]
         lines += [f"  {line}" for line in comparison.host_differences]
-    return [f"A: {comparison.a}", f"B: {comparison.b}", state, *lines]
+    served = [f"  {line}" for line in comparison.serving_differences]
+    served = ["They serve the model differently (A -> B):", *served] if served else []
+    return [f"A: {comparison.a}", f"B: {comparison.b}", *served, state, *lines]
 
 
 def change_table(comparison: Comparison) -> Table:
     columns = ["arm", "workload", "load", "metric", "A", "B", "change", "95% interval", "note"]
     rows = [
         [
-            marked(one.arm, one.degraded),
+            marked(_pair_name(one.arm_of_a, one.arm), one.degraded, one.trusted_by, one.inexact),
             *(one.workload, one.load, one.metric, figure(one.before), figure(one.after)),
             f"{one.ratio - 1:+.1%}",
             f"{one.low - 1:+.1%} to {one.high - 1:+.1%}" if one.low and one.high else NOTHING,
@@ -138,6 +169,36 @@ def _note(change: CellChange) -> str:
     return "higher" if change.low > 1 else "lower" if change.high < 1 else NOTHING
 
 
+def _paired_arms(a: RunRecord, b: RunRecord) -> list[tuple[str, str]]:
+    """Those of one name. An endpoint's only arm need not have the name of any other."""
+    own, other = a.recipe.arm_order, b.recipe.arm_order
+    if named := [(arm, arm) for arm in own if arm in other]:
+        return named
+    is_open = a.recipe.server.abilities or b.recipe.server.abilities
+    return list(product(own, other)) if is_open else []
+
+
+def _pair_name(of_a: str | None, of_b: str) -> str:
+    return of_b if of_a in (None, of_b) else f"{of_a} -> {of_b}"
+
+
+def _unpaired(loads: dict[str, Point], paired: list[Point]) -> list[str]:
+    keys = {point.key for point in paired}
+    return [name for name, point in loads.items() if point.key not in keys]
+
+
+def _serving_differences(a: RunRecord, b: RunRecord, arms: list[tuple[str, str]]) -> Iterator[str]:
+    if a.origin == "imported" or b.origin == "imported":
+        return
+    if a.engine_name != b.engine_name:
+        yield f"engine: {engine_title(a)} -> {engine_title(b)}"
+    for own, other in arms:
+        for what in (precision, draft):
+            before, after = what(a, own), what(b, other)
+            if before != after or before == UNKNOWN:
+                yield f"{what.__name__} of {_pair_name(own, other)}: {before} -> {after}"
+
+
 def _by_load(run: RunRecord) -> dict[str, Point]:
     return {f"{p.key.arm}/{p.key.workload} {p.key.load}": p for p in counted_points(run)}
 
@@ -148,7 +209,7 @@ def _kind(run: RunRecord, point: Point) -> str:
 
 
 def _doubts(run: RunRecord) -> Iterator[str]:
-    yield from (f"Run {run.run_id}: {note}" for note in degraded_notes(run))
+    yield from (f"Run {run.run_id}: {note}" for note in (*degraded_notes(run), *proof_notes(run)))
     if run.origin == "imported":
         yield f"Run {run.run_id} is another tool's, and nothing checked it."
     elif excluded := sum(not cell.trusted for cell in run.cells):

@@ -12,6 +12,7 @@ from k3repro.analysis.verdicts.judging import own_verdicts, verdicts
 from k3repro.analysis.verdicts.publications import load_publications
 from k3repro.core.claims import Publication
 from k3repro.core.files import json_sha256
+from k3repro.core.prices import Price
 from k3repro.core.records import RunRecord
 from k3repro.environments.loading.price_lists import price_lists
 from k3repro.warehouse.database import Derived
@@ -27,7 +28,7 @@ class Conclusions(Derived):
         self._publications = load_publications(home, strict=False)
         self.run_stamp = json_sha256([one.model_dump(mode="json") for one in self._publications])
         self._prices: list[Row] = [
-            {"list": name, **price.model_dump()}
+            {"list": name, **price.model_dump(), **_token_prices(price)}
             for name, prices in price_lists(home).items()
             for price in prices.values()
         ]
@@ -63,6 +64,16 @@ def candidate_runs(
     models = [publication.model for publication in publications]
     found = db.execute(_CANDIDATES, [models, imported]).fetchall()
     return list(readable_runs(RunFolder(home / "runs" / run_id) for (run_id,) in found))
+
+
+def _token_prices(price: Price) -> Row:
+    if not (tokens := price.per_million_tokens):
+        return {}
+    return {
+        "per_gpu_hour": None,
+        "per_million_input_tokens": tokens.input,
+        "per_million_output_tokens": tokens.output,
+    }
 
 
 def _claim_rows(publication: Publication) -> Iterator[Row]:

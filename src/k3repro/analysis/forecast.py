@@ -78,7 +78,7 @@ class Forecast:
     def loads_s(self, count: int) -> list[float]:
         """Of the next launches. After the first, the weights are in the page cache."""
         expected, measured = self.recipe.expected, self._startups_s
-        if self.recipe.server.endpoint:
+        if not self.recipe.is_launched:
             return [0.0] * count
         cold_s = max(measured, default=expected.load_s if self.is_informed else 0)
         warm_s = fmean(measured[1:] or [min(cold_s, expected.warm_load_s)])

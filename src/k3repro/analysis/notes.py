@@ -11,7 +11,9 @@ from k3repro.core.check_records import EXPECTED_FAILURE
 from k3repro.core.check_specs import SELF_REFERENCE
 from k3repro.core.degradation import fallbacks_of
 from k3repro.core.estimates import Point, points
+from k3repro.core.exactness import MEANINGS
 from k3repro.core.metrics import dilution
+from k3repro.core.reasons import Exclusion
 from k3repro.core.records import ProbeRecord, RunRecord
 from k3repro.core.specs import Recipe
 from k3repro.core.trust import OWED_SINCE_RULES, failures, outstanding
@@ -20,6 +22,7 @@ from k3repro.core.workloads import CellKey
 # With DSpark, SGLang leaves up to three of its slots free.
 _NEARLY_ALL = 0.9
 _SHOWN_FAILURES = 12
+_SHOWN_CELLS = (None, Exclusion.UNCHECKED, Exclusion.OUTSTANDING)
 _NOTABLE_REPETITION = 0.1
 _WIDE, _WIDE_OF_TWO = 0.5, 0.2
 
@@ -31,6 +34,7 @@ def run_notes(run: RunRecord) -> list[str]:
         crash_notes,
         degraded_notes,
         _exclusions,
+        proof_notes,
         _proof,
         _fixes,
         _ending,
@@ -62,6 +66,27 @@ def degraded_notes(run: RunRecord) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
+def proof_notes(run: RunRecord) -> list[str]:
+    """What the marks `by accuracy` and `inexact` stand for."""
+    notes = []
+    found = [point for counted_if in _SHOWN_CELLS for point in points(run, counted_if)]
+    for arm in dict.fromkeys(p.key.arm for p in found if p.trusted_by == "accuracy"):
+        notes.append(
+            f"Arm {arm} is trusted BY ACCURACY alone, as its recipe allows: none of its logprobs "
+            "or tokens was checked, so a slight fault or a lower precision would not show."
+        )
+    for name, meaning in MEANINGS.items():
+        if among := {p.key.workload: p for p in found if name in (p.inexact or "").split(", ")}:
+            notes.append(f"INEXACT in {', '.join(among)}: {meaning}.")
+    for point in found:
+        if counted := point.other_lengths:
+            notes.append(
+                f"{point.key.workload} {point.key.load} had {counted[0]:,} tokens in and "
+                f"{counted[1]:,} out on average, and so is not the workload that was asked for."
+            )
+    return notes
+
+
 def _engine(run: RunRecord) -> Iterator[str]:
     for one in run.fallbacks:
         if one.kind == "routine":
@@ -73,6 +98,10 @@ def _engine(run: RunRecord) -> Iterator[str]:
             "The server never ran all of the streams at once, and queued the rest, so it had a "
             f"lighter load than the label says, in: {listing(queued)}"
         )
+    if buffered := [c.key for c in run.cells if c.metrics.is_buffered and not c.trusted]:
+        yield f"Something buffered the stream, so there is no TPOT, in: {listing(buffered)}"
+    if (able := run.recipe.server.abilities) and able.refused:
+        yield f"The server refuses {', '.join(able.refused)}, so requests went without."
     if run.recipe.server.endpoint:
         yield "An endpoint's log cannot be read, so a fallback that slowed it would not show."
 
@@ -175,9 +204,14 @@ def _proof(run: RunRecord) -> Iterator[str]:
             "This run is only SELF-CONSISTENT: its output was held to its own last arm, so an "
             "error that all of its arms share would not show. Name a checks.logits.reference."
         )
+    unchecked = any(cell.exclusion is Exclusion.UNCHECKED for cell in run.cells)
+    if unchecked and run.recipe.server.abilities and not run.recipe.checks.accuracy_is_enough:
+        yield "To trust it by its answers, give checks.accuracy a `floor` and `enough: true`."
     loaded = {check.arm for check in run.checks if check.concurrency and check.vouches}
+    checked = {check.arm for check in run.checks if check.vouches}
     for cell in run.cells:
-        if cell.trusted and (cell.metrics.max_concurrency or 0) > 1 and cell.key.arm not in loaded:
+        is_unloaded = (cell.metrics.max_concurrency or 0) > 1 and cell.key.arm not in loaded
+        if cell.trusted and is_unloaded and cell.key.arm in checked:
             yield f"Arm {cell.key.arm} was checked while idle, and not under load."
     yield from _missing_checks(run)
     for point in points(run):

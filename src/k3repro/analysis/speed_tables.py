@@ -47,7 +47,7 @@ def _what(point: Point) -> list[str]:
     mark = " (peak)" if point.is_peak else " (most within SLO)" if point.is_most_within_slo else ""
     if point.is_lower_bound and point.is_peak:
         mark = " (peak, a lower bound)"
-    arm = marked(point.key.arm, point.degraded)
+    arm = marked(point.key.arm, point.degraded, point.trusted_by, point.inexact)
     return [arm, point.key.workload, point.workload.prompts, point.key.load + mark]
 
 
@@ -77,7 +77,7 @@ def _speed(point: Point, gpus: int | None) -> dict[str, str]:
 
 def _prefill(point: Point) -> dict[str, str]:
     return {
-        "tokens": f"{point.workload.input_tokens:,}",
+        "tokens": f"{(point.other_lengths or (point.workload.input_tokens,))[0]:,}",
         "seconds": with_interval(point.estimate("ttft_p50_ms"), 1 / 1000),
         "tok/s": with_interval(point.estimate("prefill_tok_s")),
     }
@@ -103,7 +103,7 @@ def _attainment(point: Point) -> str:
 def _drift(soaks: Sequence[Point], warning: str) -> Table:
     rows = [
         [
-            marked(point.key.arm, point.degraded),
+            marked(point.key.arm, point.degraded, point.trusted_by, point.inexact),
             point.key.workload,
             drift.metric,
             figure(drift.first),

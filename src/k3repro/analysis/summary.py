@@ -54,15 +54,24 @@ def setting(run: RunRecord) -> str:
         return f"Imported from {run.provenance.tool}: {imported_system(run, run.provenance)}"
     machine = run.machine
     if not machine.nodes:
-        hardware = f"an endpoint, said to be {machine.accelerator}"
+        count = f"{gpus} x " if (gpus := run.recipe.server.gpus) else ""
+        hardware = f"an endpoint, said to be {count}{machine.accelerator}"
     elif machine.gpu_count:
         hardware = f"{machine.gpu_count} x {machine.accelerator}"
     else:
         hardware = f"{machine.nodes[0].cpu_cores} cores of {machine.nodes[0].cpu_model}"
     if len(machine.nodes) > 1:
         hardware += f", on {len(machine.nodes)} nodes"
-    engine = f", {engine_kind(run.recipe.environment).named(run.engine)}" if run.engine else ""
+    engine = f", {engine_title(run)}" if run.engine else ""
     return f"{run.recipe.name}: {run.recipe.model.name} on {hardware}{engine}"
+
+
+def engine_title(run: RunRecord) -> str:
+    """With its version, if that is known."""
+    environment = run.recipe.environment
+    if run.engine and environment.is_launchable:
+        return engine_kind(environment).named(run.engine)
+    return run.recipe.flag_rules.title
 
 
 def fixes_table(run: RunRecord) -> Table:

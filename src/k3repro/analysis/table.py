@@ -59,6 +59,10 @@ def _decimals(value: float) -> int:
     return min(6, max(1, 2 - math.floor(math.log10(abs(value)))))
 
 
-def marked(arm: str, degraded: str | None) -> str:
+def marked(
+    arm: str, degraded: str | None, trusted_by: str | None = None, inexact: str | None = None
+) -> str:
     """An arm's name, as it stands beside a figure."""
-    return f"{arm} (DEGRADED)" if degraded else arm
+    marks = {"DEGRADED": degraded, "by accuracy": trusted_by == "accuracy", "inexact": inexact}
+    shown = ", ".join(mark for mark, applies in marks.items() if applies)
+    return f"{arm} ({shown})" if shown else arm

@@ -39,8 +39,8 @@ _MILLISECONDS = _Number(0, 86_400_000, min_open=True)
 @click.option(
     "--api",
     type=click.Choice([*get_args(EngineName), "completions", "chat"], case_sensitive=False),
-    help="The API to call. The default is the one that URL's path names, or else vllm for a "
-    "server that says that it is vLLM, or else sglang.",
+    help="The API to call. With openai, it first finds out what the server can do. The default "
+    "is the one that URL's path names, or else that of the server's engine, or else openai.",
 )
 @click.option(
     "--concurrency", type=click.IntRange(1, 4096), help=f"Streams at once.  [default: {_STREAMS}]"
@@ -112,7 +112,7 @@ def bench(as_json: bool, **given: Any) -> int:
 def _order(given: dict[str, Any]) -> "BenchOrder":
     from k3repro.core.workloads import Sampling, Slo, Workload
     from k3repro.engines.registry import parse_address
-    from k3repro.tasks.benchmark.standalone_requests import BenchOrder, api_of
+    from k3repro.tasks.benchmark.standalone_requests import BenchOrder, api_in
 
     rate, streams = given["rate"], given["concurrency"] or _STREAMS
     if rate and given["concurrency"]:
@@ -123,7 +123,7 @@ def _order(given: dict[str, Any]) -> "BenchOrder":
     usual = math.ceil(rate * _ARRIVALS_S) if rate else streams * _REQUESTS_PER_STREAM
     return BenchOrder(
         address=address,
-        api=given["api"] or api_of(address, key),
+        api=given["api"] or api_in(address),
         workload=Workload(
             input_tokens=given["input_tokens"],
             output_tokens=given["output_tokens"],
@@ -139,6 +139,7 @@ def _order(given: dict[str, Any]) -> "BenchOrder":
         model=given["model"],
         vocab_size=given["vocab_size"],
         key=key,
+        api_is_a_guess=not given["api"],
     )
 
 

@@ -24,7 +24,8 @@ prices = click.option(
     "prices",
     multiple=True,
     metavar="GPU=PRICE",
-    help="A GPU-hour's price, such as MI355X=2.50 or B300=5.22EUR. May be repeated.",
+    help="A GPU-hour's price, such as MI355X=2.50 or B300=5.22EUR. For a hosted API, the prices "
+    "of a million tokens in and out, such as API=3/15. May be repeated.",
 )
 overrides = click.option(
     "--set",

@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator
 from k3repro.core.progress import format_duration, format_size
 from k3repro.tasks.plan.answer import Answer
 from k3repro.tasks.plan.plan import Plan
+from k3repro.tasks.plan.tokens import TokenCount
 
 _WIDTH = 100
 _LABEL_WIDTH = 10
 
 
 def answer_lines(plan: Plan, answer: Answer) -> list[str]:
-    machine = f"{answer.gpus} x {answer.accelerator}" if answer.gpus else "a CPU"
+    machine = "an endpoint" if answer.tokens else "a CPU"
+    machine = f"{answer.gpus} x {answer.accelerator}" if answer.gpus else machine
     served = f"{answer.model} on {machine}"
     if answer.can_run is False:
         heading, parts = f"{plan.recipe} cannot run: {served}.", _refusal(answer)
@@ -47,10 +49,14 @@ def _refusal(answer: Answer) -> Iterator[tuple[str, str]]:
 
 
 def _needs(plan: Plan, answer: Answer) -> Iterator[tuple[str, str]]:
-    yield from _memory(answer)
+    if not answer.tokens or answer.room:
+        yield from _memory(answer)
+    if answer.tokens and answer.most_tokens:
+        yield "Tokens", f"about {_tokens(answer.tokens)}"
+        yield "At most", f"{_tokens(answer.most_tokens)}, unless a sweep climbs on"
     yield "Download", _download(answer)
     yield "Time", _time(plan, answer)
-    if answer.gpus:
+    if answer.gpus or answer.tokens:
         yield "Cost", _cost(answer)
     if answer.assumptions:
         yield "Assumed", "; ".join(answer.assumptions)
@@ -99,12 +105,21 @@ def _time(plan: Plan, answer: Answer) -> str:
 def _cost(answer: Answer) -> str:
     price = answer.price
     if price is None:
-        return f"unknown; give --price {answer.accelerator}=PRICE"
+        form = "PRICE" if answer.gpus else "IN/OUT, the prices of a million tokens"
+        return f"unknown; give --price {answer.accelerator}={form}"
+    if price.is_by_token and answer.cost is not None:
+        cost = _ranged(answer.cost, answer.cost_range, lambda n: f"{n:,.2f} {price.currency}")
+        return f"{cost}, at {price}"
     rate = f"{price.per_gpu_hour:.2f} {price.currency} a GPU-hour"
     if answer.cost is None:
         return f"{price.per_gpu_hour * answer.gpus:,.2f} {price.currency} an hour, at {rate}"
     cost = _ranged(answer.cost, answer.cost_range, lambda money: f"{money:,.0f} {price.currency}")
     return f"{cost} for that time, at {rate}"
+
+
+def _tokens(count: TokenCount) -> str:
+    tokens = f"{count.input_tokens:,} in and {count.output_tokens:,} out"
+    return f"{tokens}, in {count.requests:,} requests"
 
 
 def _ranged(value: float, ends: tuple[float, float] | None, shown: Callable[[float], str]) -> str:

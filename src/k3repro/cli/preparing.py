@@ -8,6 +8,7 @@ from k3repro.cli import options
 @click.command()
 @options.recipe
 @options.overrides
+@options.endpoint
 @options.budget
 @options.prices
 @options.as_json
@@ -19,6 +20,7 @@ def plan(
     prices: tuple[str, ...],
     as_json: bool,
     settings: bool = False,
+    endpoint: str | None = None,
 ) -> int:
     """Say whether a recipe can run, and its memory, download, time, cost and commands.
 
@@ -29,7 +31,8 @@ def plan(
     from k3repro.tasks.plan.plan import make_plan
     from k3repro.tasks.run.order import read_order
 
-    made = make_plan(read_order(recipe, overrides, budget=budget).recipe, prices)
+    given = options.with_endpoint(overrides, endpoint) if endpoint else overrides
+    made = make_plan(read_order(recipe, given, budget=budget).recipe, prices)
     print_plan(made, as_json, settings)
     return BadInput.exit_code if made.answer and made.answer.can_run is False else 0
 

@@ -1,12 +1,12 @@
 """How `check` and `reference calibrate` reach a server."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from k3repro.cli import options
-from k3repro.core.engine_flags import EngineName
+from k3repro.core.engine_flags import ENGINES
 
 if TYPE_CHECKING:
     from k3repro.tasks.check.target import Access
@@ -19,7 +19,7 @@ _OPTIONS = (
     ),
     click.option(
         "--api",
-        type=click.Choice([*get_args(EngineName), "completions"], case_sensitive=False),
+        type=click.Choice([*ENGINES, "completions"], case_sensitive=False),
         help="The API to call. The default is the engine's own, if k3repro knows the engine.",
     ),
     click.option("--model", help="The model to ask for. The default is the first in /v1/models."),

@@ -123,7 +123,7 @@ def _sizes(
 def import_(files: tuple[Path, ...], as_json: bool, **said: Any) -> int:
     """Add bundles, or other tools' results.
 
-    It reads those of SGLang, vLLM, InferenceX, aiperf and guidellm.
+    It reads those of SGLang, vLLM, InferenceX, aiperf and guidellm, and `bench --json`.
     """
     from k3repro.analysis.importers.statement import Statement
     from k3repro.cli.output import print_json, print_text

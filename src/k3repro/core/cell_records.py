@@ -1,5 +1,6 @@
 """What a timed cell leaves behind."""
 
+import bisect
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -10,6 +11,14 @@ from k3repro.core.reasons import UNGATED, CellSkip, Exclusion, stored_cell_skip,
 from k3repro.core.record_base import Explained, Record
 from k3repro.core.schedule import Seen
 from k3repro.core.workloads import CellKey
+
+RATE_LIMITED = "rate limited"
+"""It begins the error of a request that the server refused for that reason."""
+
+# An answer was held back if its events came faster than a model steps, after a far longer wait.
+_LEAST_STEP_S = 0.001
+_LEAST_SHARE_OF_THE_WAIT = 0.05
+_MOST_TOKENS_A_STEP = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,11 +75,27 @@ class RequestRecord:
         return (self.chunk_times_s[0] - self.start_s) * 1000 if self.chunk_times_s else None
 
     @property
+    def is_rate_limited(self) -> bool:
+        return (self.error or "").startswith(RATE_LIMITED)
+
+    @property
+    def is_buffered(self) -> bool:
+        """Something held its tokens back until the last, so their times are not the model's."""
+        times_s = self.chunk_times_s
+        if len(times_s) < 2:
+            return self.output_tokens > _MOST_TOKENS_A_STEP
+        wait_s, steps = times_s[0] - self.sent_s, len(times_s) - 1
+        least_s = min(_LEAST_STEP_S * steps, _LEAST_SHARE_OF_THE_WAIT * wait_s)
+        return times_s[-1] - times_s[0] < least_s
+
+    @property
     def tpot_ms(self) -> float | None:
-        """None when every token came in one event, which says nothing about their pace."""
-        if len(self.chunk_times_s) < 2:
+        """Over the tokens that came after the first to arrive, however many came with that."""
+        times_s = self.chunk_times_s
+        if len(times_s) < 2 or self.is_buffered:
             return None
-        return (self.chunk_times_s[-1] - self.chunk_times_s[0]) * 1000 / (self.output_tokens - 1)
+        later = sum(self.chunk_tokens[bisect.bisect(times_s, times_s[0]) :])
+        return (times_s[-1] - times_s[0]) * 1000 / later if later else None
 
 
 @dataclass(frozen=True)
@@ -122,6 +147,16 @@ class CellMetrics(Record):
     goodput_tok_s: float | None = None
     mean_concurrency: float | None = None
     max_concurrency: int | None = None
+    rate_limited_requests: int | None = None
+    buffered_requests: int | None = None
+    inexact_inputs: int | None = None
+    """Successful requests whose prompt the server counted otherwise than was meant."""
+    short_outputs: int | None = None
+
+    @property
+    def is_buffered(self) -> bool:
+        """A busy client may find a short answer whole now and then, and so it takes half."""
+        return 2 * (self.buffered_requests or 0) >= max(1, self.requests - self.failed_requests)
 
 
 class PowerMetrics(Record):

@@ -3,7 +3,9 @@
 from dataclasses import asdict
 from datetime import UTC, datetime
 
+from k3repro.core.abilities import Leeway
 from k3repro.core.cell_records import CellRecord
+from k3repro.core.exactness import as_column, inexact
 from k3repro.core.records import MachineRecord
 from k3repro.core.workloads import Workload
 
@@ -12,7 +14,11 @@ _SHARED_OUT = ("output_tok_s", "total_tok_s", "steady_output_tok_s", "steady_tot
 
 
 def cell_row(
-    cell: CellRecord, workload: Workload, machine: MachineRecord | None = None
+    cell: CellRecord,
+    workload: Workload,
+    machine: MachineRecord | None = None,
+    leeway: Leeway | None = None,
+    proof: str | None = None,
 ) -> dict[str, object]:
     """GPUs and nodes are those that were counted on the machine, never those in a flag."""
     metrics = cell.metrics.model_dump()
@@ -42,6 +48,8 @@ def cell_row(
         "trusted": cell.trusted,
         "excluded_by": cell.excluded_by,
         "prompts_sha256": cell.prompts_sha256,
+        "trusted_by": proof if cell.trusted else None,
+        "inexact": as_column(inexact(cell.metrics, workload, leeway)),
     }
 
 

@@ -84,6 +84,10 @@ class AccuracyCheck(Spec):
     """The solved examples before each question."""
     answer_tokens: int = Field(512, ge=1, le=2**16)
     """The most tokens in an answer."""
+    enough: bool = False
+    """Whether reaching the floor is enough to trust a server whose tokens cannot be checked. Its
+    figures are then marked `by accuracy`.
+    """
 
 
 class RetrievalCheck(Spec):
@@ -108,9 +112,14 @@ class RetrievalCheck(Spec):
 
 class Checks(Spec):
     logits: LogitCheck | None = None
-    """Compares the server's logprobs and tokens with a reference. Without it, no cell is trusted.
+    """Compares the server's logprobs and tokens with a reference. Without it, no cell is trusted,
+    unless accuracy is `enough`.
     """
     accuracy: AccuracyCheck | None = None
     """Asks questions that have known answers."""
     retrieval: RetrievalCheck | None = None
     """Asks for codes that are hidden in a long prompt."""
+
+    @property
+    def accuracy_is_enough(self) -> bool:
+        return bool(self.accuracy and self.accuracy.enough)

@@ -13,8 +13,11 @@ from typing import TYPE_CHECKING, Literal, get_args
 if TYPE_CHECKING:  # `--help` imports this module, and must not wait for pydantic.
     from k3repro.core.workloads import Workload
 
-EngineName = Literal["sglang", "vllm"]
+EngineName = Literal["sglang", "vllm", "openai"]
 """Each is a folder in `engines/`."""
+ANY_SERVER: EngineName = "openai"
+"""It stands for whatever speaks that API, and so cannot be launched."""
+ENGINES: tuple[str, ...] = tuple(name for name in get_args(EngineName) if name != ANY_SERVER)
 DEFAULT_ENGINE: EngineName = "sglang"
 
 Scalar = bool | int | float | str
@@ -68,10 +71,18 @@ class FlagRules:
     """Of the variables that decide how it serves."""
     lost_all_reduce: Callable[[Flags, Mapping[str, str]], bool]
     """Whether a launch on ROCm with these variables went without its custom all-reduce."""
+    precision: Callable[[Flags, Mapping[str, str]], dict[str, object]]
+    """What its flags and variables choose for each part that has a number format, or None."""
     refused: Callable[[Flags], Iterable[tuple[str, str]]] = lambda flags: ()
     """Each flag whose value must not be measured, and why."""
     takes_fixes: bool = True
     why_only_loopback: str | None = None
+
+
+def formats_in(flags: Flags, state_flag: str) -> dict[str, object]:
+    """The part of `FlagRules.precision` that the engines spell alike."""
+    names = {"activations": "dtype", "weights": "quantization", "KV cache": "kv-cache-dtype"}
+    return {part: flags.get(name) for part, name in (names | {"state": state_flag}).items()}
 
 
 @functools.cache

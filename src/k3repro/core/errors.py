@@ -60,9 +60,11 @@ class Stalled(ServerError):
 class Refused(ServerError):
     """The server answered with an HTTP status other than 200."""
 
-    def __init__(self, message: str, status: int | None = None, body: str = "") -> None:
+    def __init__(
+        self, message: str, status: int | None = None, body: str = "", retry_after: str = ""
+    ) -> None:
         super().__init__(message)
-        self.status, self.body = status, body
+        self.status, self.body, self.retry_after = status, body, retry_after
 
 
 class Unreachable(ServerError):

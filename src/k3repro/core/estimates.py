@@ -8,12 +8,14 @@ from functools import cached_property
 
 from k3repro.core.cell_records import CellRecord
 from k3repro.core.degradation import degradations, names
+from k3repro.core.exactness import as_column, inexact, other_lengths
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.peak import Throughputs
 from k3repro.core.reasons import Exclusion
 from k3repro.core.records import RunRecord
 from k3repro.core.schedule import Schedule, Seen
 from k3repro.core.statistics import Interval, mean_interval, t_quantile
+from k3repro.core.trust import Proof, proofs, weakest
 from k3repro.core.workloads import PEAK, SCOUT, CellKey, Workload
 
 ESTIMATED = (
@@ -56,6 +58,15 @@ class Point:
     """It is its sweep's best, but throughput was still rising, or a rival level lacks figures."""
     best_of: int = 1
     """The levels among whose repeats it was picked as the peak, where the scout chose another."""
+    trusted_by: Proof | None = None
+    inexact: str | None = None
+    """What could not be held exact in its cells. See `core.exactness`."""
+
+    @property
+    def other_lengths(self) -> tuple[int, int] | None:
+        """Its requests' mean lengths, if they were too far from the workload's to pass for them."""
+        cells = [cell.metrics for cell in self.counted]
+        return other_lengths(cells, self.workload) if self.inexact else None
 
     @property
     def degraded(self) -> str | None:
@@ -107,7 +118,7 @@ def points(run: RunRecord, counted_if: Exclusion | str | None = None) -> list[Po
     groups: dict[CellKey, list[CellRecord]] = defaultdict(list)
     for cell in run.cells:
         groups[cell.key.model_copy(update={"repeat": SCOUT})].append(cell)
-    seen = run.seen
+    seen, proved = run.seen, proofs(run)
     sweeps: dict[tuple[str, str], list[Point]] = defaultdict(list)
     for key, group in groups.items():
         workload = run.recipe.workloads[key.workload]
@@ -117,6 +128,7 @@ def points(run: RunRecord, counted_if: Exclusion | str | None = None) -> list[Po
         counted = tuple(cell for cell in repeats or group if counts(cell))
         # A gate excludes a repeat with failed requests, which still tells against its level.
         confirmed = all(schedule.meets([c.seen for c in cells]) for cells in (repeats, counted))
+        leeway = run.recipe.leeway(workload)
         point = Point(
             key=key,
             workload=workload,
@@ -125,6 +137,8 @@ def points(run: RunRecord, counted_if: Exclusion | str | None = None) -> list[Po
             is_peak=False,
             is_most_within_slo=workload.search and confirmed,
             degradations=degradations(run, counted),
+            trusted_by=weakest(proved.get(cell.launch) for cell in counted if cell.trusted),
+            inexact=as_column(n for c in counted for n in inexact(c.metrics, workload, leeway)),
         )
         sweeps[key.arm, key.workload].append(point)
     return [

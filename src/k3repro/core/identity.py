@@ -26,6 +26,8 @@ def recipe_parts(recipe: Recipe, machine: MachineRecord) -> dict[str, JsonValue]
     }
     if recipe.hardware.vendor == "cpu" and machine.nodes:
         hardware |= machine.nodes[0].model_dump(include={"cpu_model", "cpu_cores"})
+    if recipe.server.gpus:
+        hardware["stated_gpus"] = recipe.server.gpus
     unhashed: dict[str, bool | set[str]] = {"sources": True, "trace": {"path"}}
     parts: dict[str, JsonValue] = {
         "hardware": hardware,
@@ -58,6 +60,8 @@ def identify(
     series = recipe_parts(recipe, machine) | {"weights": weights.sha256 or recipe.model.name}
     if draft:
         series["draft_weights"] = draft.sha256
+    if abilities := recipe.server.abilities:
+        series["abilities"] = abilities.model_dump(mode="json", exclude={"context_tokens"})
     if engine.unverified:
         series["unverified"] = list(engine.unverified)
     parts: dict[str, JsonValue] = series | {

@@ -56,6 +56,12 @@ def mean_of(point: Point, metric: str) -> float | None:
     return fmean(values) if values else None
 
 
+def input_per_output(point: Point) -> float | None:
+    """Prompt tokens for each output token, as the server counted them."""
+    inputs, outputs = (sum(point.values(f"{side}_tokens_total")) for side in ("input", "output"))
+    return inputs / outputs if inputs and outputs else None
+
+
 def changes(before: Point, after: Point, metrics: Sequence[str]) -> Iterator[Change]:
     for metric in metrics:
         old, new = before.values(metric), after.values(metric)

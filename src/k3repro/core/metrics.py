@@ -31,7 +31,8 @@ def cell_metrics(
     verify_steps = _total(request.verify_steps for request in good)
     verified = _total(request.verified_tokens for request in good)
     ttfts, tpots = _known(r.ttft_ms for r in good), _known(r.tpot_ms for r in good)
-    gaps = np.concatenate([[], *(np.diff(request.chunk_times_s) for request in good)]) * 1000
+    paced = [request for request in good if not request.is_buffered]
+    gaps = np.concatenate([[], *(np.diff(request.chunk_times_s) for request in paced)]) * 1000
     most_at_once = _most_at_once(requests)
 
     def per_second(count: int | None) -> float | None:
@@ -51,7 +52,7 @@ def cell_metrics(
         total_tok_s=per_second(input_tokens and input_tokens + output_tokens),
         **_steady_rates(requests, most_at_once or 1, turns),
         stream_tok_s=_ratio(1000, _mean(tpots)),
-        prefill_tok_s=_prefill_rate(good) if most_at_once == 1 else None,
+        prefill_tok_s=_prefill_rate(paced) if most_at_once == 1 else None,
         ttft_mean_ms=_mean(ttfts),
         tpot_mean_ms=_mean(tpots),
         gap_max_ms=float(gaps.max()) if gaps.size else None,
@@ -65,11 +66,17 @@ def cell_metrics(
         goodput_tok_s=per_second(sum(r.output_tokens for r in met)) if slo else None,
         mean_concurrency=_ratio(sum(r.finished_s - r.sent_s for r in requests), duration_s),
         max_concurrency=most_at_once,
+        rate_limited_requests=sum(request.is_rate_limited for request in requests),
+        buffered_requests=len(good) - len(paced),
+        inexact_inputs=sum(r.input_tokens != r.asked_input_tokens for r in good),
+        short_outputs=sum(r.output_tokens < r.asked_output_tokens for r in good),
     )
 
 
 def meets(request: RequestRecord, slo: Slo) -> bool:
-    """An answer that came in one event has no pace, and so cannot be too slow."""
+    """An answer of one step has no pace, and so cannot be too slow. A buffered one may be."""
+    if slo.tpot_ms and request.is_buffered:
+        return False
     pairs = (
         (request.ttft_ms, slo.ttft_ms),
         (request.tpot_ms, slo.tpot_ms),

@@ -17,6 +17,8 @@ def has_lengths(run: RunRecord, point: Point) -> bool:
 
 def known_shape(run: RunRecord, point: Point) -> str:
     """Unknown lengths are like no other run's."""
+    if counted := point.other_lengths:
+        return f"{shape(point.workload)}, but counted as {counted[0]} in, {counted[1]} out"
     if has_lengths(run, point):
         return shape(point.workload)
     return f"{point.key.workload} in {run.run_id}"

@@ -15,9 +15,19 @@ Currency = Annotated[str, Field(pattern=r"^[A-Za-z]{3}$")]
 Utilisation = Annotated[float, Field(ge=1e-6, le=1)]
 
 
+class TokenPrices(Spec):
+    input: float = Field(ge=0, le=1e12)
+    """The price of a million prompt tokens."""
+    output: Amount
+    """The price of a million output tokens."""
+
+    def of(self, input_tokens: float, output_tokens: float) -> float:
+        return (input_tokens * self.input + output_tokens * self.output) / 1e6
+
+
 class Price(Spec):
     accelerator: Accelerator
-    per_gpu_hour: float = Field(gt=0)
+    per_gpu_hour: float = Field(ge=0)
     """The rent. For owned hardware, the write-off and the electricity at `gpu_power_w`."""
     currency: str = Field(pattern=r"^[A-Z]{3}$")
     date: datetime.date | None = Field(None, strict=False)
@@ -28,6 +38,12 @@ class Price(Spec):
     """Of a kWh that reaches the hardware, so with the building's overhead."""
     engineering_per_gpu_hour: float = 0
     utilisation: Utilisation = 1
+    per_million_tokens: TokenPrices | None = None
+    """Of a hosted API, whose `per_gpu_hour` is 0."""
+
+    @property
+    def is_by_token(self) -> bool:
+        return self.per_million_tokens is not None
 
     def at_power(self, gpu_power_w: float | None) -> float:
         """A GPU-hour, with one GPU's measured power in place of the assumed."""
@@ -36,6 +52,9 @@ class Price(Spec):
 
     def __str__(self) -> str:
         when = f", {self.date}" if self.date else ""
+        if tokens := self.per_million_tokens:
+            both = f"{tokens.input:g} {self.currency} for a million tokens in and {tokens.output:g}"
+            return f"{both} for a million out ({self.source}{when})"
         return f"{self.per_gpu_hour:.2f} {self.currency} a GPU-hour ({self.source}{when})"
 
 
@@ -93,6 +112,8 @@ class PriceList(Spec):
     """The rent of a GPU-hour, by accelerator."""
     owned: dict[Accelerator, Owned] = {}
     """The costs of hardware that you own, by accelerator."""
+    per_million_tokens: dict[Accelerator, TokenPrices] = {}
+    """The prices of a hosted API, by the name that its runs have as their accelerator."""
     engineering: dict[Accelerator, Engineering] = {}
     """The work that an accelerator needs, which is added to its price."""
     utilisation: Utilisation = 1
@@ -113,6 +134,8 @@ class PriceList(Spec):
                 "gpu_power_w": one.gpu_power_w,
                 "per_kwh": one.per_kwh,
             }
+        for name, tokens in self.per_million_tokens.items():
+            terms[name] = {"per_gpu_hour": 0, "per_million_tokens": tokens, "utilisation": 1}
         work = {name.upper(): one.per_gpu_hour for name, one in self.engineering.items()}
         shared = self.model_dump(include={"date", "source", "utilisation"})
         return {

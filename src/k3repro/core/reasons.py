@@ -18,6 +18,8 @@ IN_THE_SCORING = "in the scoring, "
 class Exclusion(StrEnum):
     UNGATED = "ungated"
     GATE_FAILED = "gate_failed"
+    RATE_LIMITED = "rate_limited"
+    """A gate failed, and the server had refused some of its requests as too many."""
     CHECK_FAILED = "check_failed"
     UNCHECKED = "unchecked"
     OUTSTANDING = "outstanding"

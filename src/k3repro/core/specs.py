@@ -6,8 +6,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StringConstraints
 
+from k3repro.core.abilities import Abilities, Leeway
 from k3repro.core.check_specs import Checks
 from k3repro.core.engine_flags import (
+    ANY_SERVER,
     DEFAULT_ENGINE,
     EngineName,
     FlagRules,
@@ -22,7 +24,7 @@ from k3repro.core.workloads import CellKey, Corpus, Workload
 COMMIT_PATTERN = r"[0-9a-f]{40}"
 DIGEST_PATTERN = r"sha256:[0-9a-f]{64}"
 
-Vendor = Literal["cpu", "amd", "nvidia"]
+Vendor = Literal["cpu", "amd", "nvidia", "unknown"]
 FixName = Literal["top-k-renorm", "mla-head-pad"]
 
 
@@ -92,7 +94,9 @@ class Environment(Settings):
     description: str = Field("", max_length=2000)
     """Free text."""
     engine: EngineName = DEFAULT_ENGINE
-    """The serving software. The recipe's flags and variables are this engine's own."""
+    """The serving software. The recipe's flags and variables are this engine's own. `openai` is any
+    server that you name with `--endpoint`, and that speaks OpenAI's API.
+    """
     runtime: Literal["venv", "container", "host"]
     """How the engine is provided. A `venv` is built once in the cache, and a `container` runs an
     image. With `host` it is already installed, and is not pinned.
@@ -136,6 +140,10 @@ class Environment(Settings):
     to the next.
     """
 
+    @property
+    def is_launchable(self) -> bool:
+        return self.engine != ANY_SERVER
+
 
 class Hardware(Spec):
     name: Name
@@ -165,6 +173,14 @@ class ServerSpec(Settings):
     """The port to listen on. One that is taken is refused. Default: a free one."""
     endpoint: str | None = Field(None, pattern=r"^https?://[^/\s?#]+(/[^\s?#]*)?$")
     """The URL of a server that you started, as `--endpoint` sets it. Nothing is launched."""
+    gpus: int | None = Field(None, ge=1, le=100_000)
+    """How many GPUs you say that the endpoint has. It gives the run a cost, and nothing else."""
+    model: str | None = Field(None, min_length=1, max_length=500)
+    """With `engine: openai`, the name that requests ask for. Default: the server's only model, or
+    the one that has the recipe's model's name.
+    """
+    abilities: Abilities | None = None
+    """With `engine: openai`, what the server can do. Each run finds that out afresh."""
     interface: str | None = Field(None, pattern=r"^[\w.:-]+$")
     """The network interface between nodes. Default: the one that routes to the others."""
     startup_timeout_s: Seconds = 3600
@@ -299,7 +315,25 @@ class Recipe(Sourced):
     def needs_engine(self) -> bool:
         """A run on an endpoint needs one only if it computes its own reference."""
         logits = self.checks.logits
-        return not self.server.endpoint or (logits is not None and logits.is_computed)
+        return self.is_launched or (logits is not None and logits.is_computed)
+
+    @property
+    def is_launched(self) -> bool:
+        """Whether k3repro starts its servers."""
+        return self.environment.is_launchable and not self.server.endpoint
+
+    @property
+    def has_token_ids_of_text(self) -> bool:
+        """Whether text can be tokenised as the server would, and then be sent to it as ids."""
+        able = self.server.abilities
+        return not able or (able.token_ids and (able.tokenizer or self.needs_engine))
+
+    def leeway(self, workload: Workload) -> Leeway | None:
+        """None for an engine that k3repro knows, which is held to every request exactly."""
+        if not (able := self.server.abilities):
+            return None
+        as_ids = self.has_token_ids_of_text if workload.prompts == "text" else able.token_ids
+        return Leeway(not as_ids, frozenset(able.refused))
 
     @property
     def scoring_arm(self) -> str | None:

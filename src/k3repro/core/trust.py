@@ -1,13 +1,17 @@
 """Which cells may be believed, given a run's gates and checks."""
 
 from collections.abc import Iterable
+from typing import Literal, get_args
 
 from k3repro.core.cell_records import CellRecord
-from k3repro.core.check_records import UNDER_LOAD, CheckRecord
+from k3repro.core.check_records import ACCURACY, UNDER_LOAD, CheckRecord
 from k3repro.core.owed_checks import owed_by_arm, owed_checks, streams_to_check
 from k3repro.core.reasons import OUTSTANDING, UNCHECKED, CheckSkip, Exclusion
 from k3repro.core.records import GateRecord, RunRecord
 from k3repro.core.workloads import CellKey
+
+Proof = Literal["accuracy", "tokens", "logits"]
+"""What a server's output was shown to be right by, from the weakest to the strongest."""
 
 OWED_SINCE_RULES = 2
 SHORT_PROBE_REACH = 8
@@ -24,10 +28,31 @@ def with_trust(run: RunRecord) -> RunRecord:
     return run.model_copy(update={"cells": tuple(cells)})
 
 
+def proofs(run: RunRecord) -> dict[int, Proof]:
+    """The strongest of each launch that has any. Questions are put to an arm only once."""
+    passed = [check for check in run.checks if check.outcome == "passed"]
+    accurate = {
+        c.arm for c in passed if c.name == ACCURACY and run.recipe.checks.accuracy_is_enough
+    }
+    found: dict[int, Proof] = {
+        one.number: "accuracy" for one in run.launches if one.arm in accurate
+    }
+    for check in (check for check in passed if check.vouches):
+        if found.get(check.launch) != "logits":
+            found[check.launch] = "logits" if check.name.startswith("logits") else "tokens"
+    return found
+
+
+def weakest(found: Iterable[Proof | None]) -> Proof | None:
+    return min(filter(None, found), key=get_args(Proof).index, default=None)
+
+
 def _exclusion(run: RunRecord, cell: CellRecord) -> tuple[Exclusion | None, str | None]:
     """A run gate excludes the run, a check its arm or that arm's long cells, a gate its cell."""
     for gate in run.gates:
         if gate.outcome == "failed" and gate.cell in (None, cell.key):
+            if cell.metrics.rate_limited_requests:
+                return Exclusion.RATE_LIMITED, "the server limited the rate of their requests"
             return Exclusion.GATE_FAILED, f"gate {gate.name} failed"
     arm = cell.key.arm
     checks = [check for check in run.checks if check.arm == arm]
@@ -43,7 +68,7 @@ def _exclusion(run: RunRecord, cell: CellRecord) -> tuple[Exclusion | None, str 
     if not any(gate.cell == cell.key for gate in run.gates):
         return Exclusion.UNGATED, "it was never gated"
     doubts = [*(check for check in own if check.is_unjudged), *_scorers_failures(run, own)]
-    if not any(check.vouches for check in own) or any(map(bears_on_cell, doubts)):
+    if cell.launch not in proofs(run) or any(map(bears_on_cell, doubts)):
         return Exclusion.UNCHECKED, UNCHECKED
     if run.rules_version < OWED_SINCE_RULES:
         return None, None
@@ -114,8 +139,12 @@ def _request_tokens(run: RunRecord, key: CellKey) -> int:
 
 def failures(run: RunRecord) -> list[str]:
     """One line for each failed check and each broken expectation, with its value and limit."""
-    return [_describe_check(check) for check in run.checks if check.outcome == "failed"] + [
-        _describe_gate(gate) for gate in run.gates if gate.outcome == "failed"
+    limited = {cell.key: cell for cell in run.cells if cell.exclusion is Exclusion.RATE_LIMITED}
+    gates = (gate for gate in run.gates if gate.outcome == "failed" and gate.cell not in limited)
+    return [
+        *(_describe_check(check) for check in run.checks if check.outcome == "failed"),
+        *map(_describe_limit, limited.values()),
+        *map(_describe_gate, gates),
     ]
 
 
@@ -128,6 +157,13 @@ def _describe_check(check: CheckRecord) -> str:
     cause = check.reason or f"{check.metric} is {check.observed:.3g}, limit {check.limit:.3g}"
     length = f" at {check.context_tokens:,} tokens" if check.is_long else ""
     return f"check {check.name} failed on arm {check.arm}{length}: {cause}"
+
+
+def _describe_limit(cell: CellRecord) -> str:
+    return (
+        f"RATE LIMITED in {cell.key}: the server refused {cell.metrics.rate_limited_requests:,} of "
+        f"{cell.metrics.requests:,} requests as too many; lower the load, or have the limit raised"
+    )
 
 
 def _describe_gate(gate: GateRecord) -> str:

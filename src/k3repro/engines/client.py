@@ -11,7 +11,6 @@ from k3repro.core.reference import Setup
 from k3repro.core.workloads import Sampling
 from k3repro.engines.json_api import JsonApi
 from k3repro.engines.tokenizer import Tokenizer
-from k3repro.loadgen.address import split_url
 from k3repro.loadgen.dialect import Dialect, Request
 from k3repro.loadgen.load import Load
 
@@ -104,7 +103,7 @@ class Client(JsonApi, ABC):
 
     @abstractmethod
     def server_info(self, timeout_s: float | None = None) -> dict[str, Any]:
-        """Its settings in its own words. An answer also shows that it can still serve."""
+        """Its settings in its own words."""
 
     @abstractmethod
     def resolved(self, info: dict[str, Any]) -> Resolved: ...
@@ -139,10 +138,13 @@ class Client(JsonApi, ABC):
 
     def answers(self) -> bool:
         try:
-            self.server_info(timeout_s=2)
+            self.require_alive(2)
         except ServerError:
             return False
         return True
+
+    def require_alive(self, timeout_s: float) -> None:
+        self.server_info(timeout_s)
 
     def is_ready(self) -> bool:
         return self.answers()
@@ -157,7 +159,7 @@ class Client(JsonApi, ABC):
         keep_output: bool = False,
     ) -> Load:
         return Load(
-            split_url(self.url),
+            self.address,
             self.dialect,
             requests,
             concurrency,

@@ -31,6 +31,10 @@ class JsonApi:
     timeout_s: float
     key: str | None = field(default=None, repr=False)
 
+    @property
+    def address(self) -> Address:
+        return split_url(self.url)
+
     def ask(self, path: str, body: object = None, timeout_s: float | None = None) -> dict[str, Any]:
         """A POST if there is a body, and otherwise a GET."""
         answer = self.exchange("GET" if body is None else "POST", path, body, timeout_s)
@@ -47,7 +51,7 @@ class JsonApi:
         **query: object,
     ) -> Any:
         """The JSON of an answer with status 200, or None if it is no JSON."""
-        address, timeout_s = split_url(self.url), timeout_s or self.timeout_s
+        address, timeout_s = self.address, timeout_s or self.timeout_s
         target = address.target(path)
         if query:
             target += ("&" if address.query else "?") + urlencode(query)
@@ -66,7 +70,8 @@ class JsonApi:
                 raise ServerError(f"{path} failed: {error}") from None
         if response.status != 200:
             text = answer.decode(errors="replace")[:_SHOWN_CHARACTERS]
-            raise Refused(f"{path} answered {response.status}: {text}", response.status, text)
+            status, wait = response.status, response.getheader("Retry-After", "")
+            raise Refused(f"{path} answered {status}: {text}", status, text, wait)
         try:
             return json.loads(answer)
         except (ValueError, RecursionError):

@@ -1,9 +1,14 @@
-"""The engines by name. Each part is imported when it is asked for, so `bench` starts quickly."""
+"""The engines by name. Each part is imported when it is asked for, so `bench` starts quickly.
+
+The folder of each that can be launched has `RULES` in `flags.py`, `CLIENT` in `client.py` and
+`KIND` in `kind.py`.
+"""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
-from k3repro.core.engine_flags import EngineName
+from k3repro.core.engine_flags import ENGINES
+from k3repro.core.errors import BadInput
 from k3repro.engines.client import Client
 from k3repro.engines.openai.client import API_PATHS
 from k3repro.loadgen.address import Address, split_url
@@ -12,9 +17,6 @@ if TYPE_CHECKING:
     from k3repro.core.specs import Environment, Recipe
     from k3repro.engines.base import EngineKind
     from k3repro.engines.memory import MemoryPlanner
-
-ENGINES: tuple[str, ...] = get_args(EngineName)
-"""Each folder has `RULES` in `flags.py`, `CLIENT` in `client.py` and `KIND` in `kind.py`."""
 
 
 def kind_named(name: str) -> "EngineKind":
@@ -28,11 +30,23 @@ def client_named(name: str) -> type[Client]:
 
 
 def engine_kind(environment: "Environment") -> "EngineKind":
+    if not environment.is_launchable:
+        raise not_launchable(environment)
     return kind_named(environment.engine)
 
 
+def not_launchable(environment: "Environment") -> BadInput:
+    return BadInput(
+        f"k3repro cannot start a server of `engine: {environment.engine}`; start it yourself, and "
+        "give its URL to `run --endpoint`"
+    )
+
+
 def memory_of(recipe: "Recipe") -> "MemoryPlanner":
-    return engine_kind(recipe.environment).memory(recipe)
+    from k3repro.engines.memory import MemoryPlanner
+
+    environment = recipe.environment
+    return (engine_kind(environment).memory if environment.is_launchable else MemoryPlanner)(recipe)
 
 
 def parse_address(url: str) -> Address:

@@ -30,5 +30,9 @@ class Tokenizer(ABC):
         joined = [list(itertools.chain(*itertools.islice(pieces, len(parts)))) for parts in split]
         return joined, encoded_chats
 
+    def as_prompt(self, token_ids: list[int]) -> str | list[int]:
+        """What a server is sent for ids that came from here."""
+        return token_ids
+
     @abstractmethod
     def _encode(self, texts: list[str], chats: Sequence[Chat]) -> tuple[Encoded, Encoded]: ...

@@ -1,14 +1,16 @@
 """What the APIs share: a request, and the tally of its streamed answer."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from k3repro.core.cell_records import RequestRecord
+from k3repro.core.cell_records import RATE_LIMITED, RequestRecord
 from k3repro.core.secrets import redact_text
 
 CUT = "cut: the stream ended before the answer did"
 DONE = b"[DONE]"
+_RATE_LIMIT = re.compile(r"\b429\b|rate_limit")
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Request:
     follows: bool = False
     """It is the next turn of the request before it, and goes when that one has ended."""
     shared_tokens: int = 0
+    path: str | None = None
+    """If it is not the dialect's. The requests of one load all have the same."""
 
 
 class Tally(ABC):
@@ -56,8 +60,11 @@ class Tally(ABC):
         self.over = True
 
     def _fail_with(self, error: object) -> None:
-        detail = error.get("message") if isinstance(error, dict) else None
-        self.fail(f"error event: {detail or error}")
+        """A gateway that has already answered 200 can tell of a rate limit only here."""
+        parts = error if isinstance(error, dict) else {}
+        reason = f"error event: {parts.get('message') or error}"
+        is_limit = _RATE_LIMIT.search(f"{parts.get('code')} {parts.get('type')}")
+        self.fail(f"{RATE_LIMITED}: {reason}" if is_limit else reason)
 
     def _add_undecoded(self, data: bytes, error: Exception) -> None:
         if data.strip() == DONE:

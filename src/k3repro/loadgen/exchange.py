@@ -3,9 +3,11 @@
 import asyncio
 import zlib
 from collections.abc import Callable
+from http import HTTPStatus
 
 import httptools
 
+from k3repro.core.cell_records import RATE_LIMITED
 from k3repro.loadgen.dialect import CUT, Tally
 from k3repro.loadgen.sse import LONGEST_EVENT_BYTES, EventParser, EventTooLong, NamedEvent
 
@@ -164,7 +166,9 @@ class HttpExchange(asyncio.Protocol):
         if self._status not in (0, 200):
             if location := self._headers.get(b"location"):
                 return f"HTTP {self._status}: redirected to {_text(location)}; use that URL"
-            return f"HTTP {self._status}: {_text(self._body_start)}"
+            refusal = f"HTTP {self._status}: {_text(self._body_start)}"
+            is_limit = self._status == HTTPStatus.TOO_MANY_REQUESTS
+            return f"{RATE_LIMITED}: {refusal}" if is_limit else refusal
         if self._body_start.strip() and not self._is_sse() and not self.answer.chunk_times_s:
             return f"not a stream: {_text(self._body_start)}"
         return None

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -43,6 +43,7 @@ class Load:
         *,
         deadline_s: float | None = None,
         keep_output: bool = False,
+        gives_up: Callable[[list[RequestRecord]], bool] = lambda records: False,
     ) -> None:
         self.records: list[RequestRecord] = []
         self.stalled = self.timed_out = False
@@ -50,11 +51,12 @@ class Load:
         self.outputs: dict[int, list[int]] = {}
         """With `keep_output`, the token ids of each answer that succeeded, if it has any."""
         self._conversations = _conversations(requests)
-        self._concurrency, self._deadline_s = concurrency, deadline_s
+        self._concurrency, self._deadline_s, self._gives_up = concurrency, deadline_s, gives_up
         keeping = dialect.new_keeping_tally if keep_output else None
         self._new_tally, self._keeps = keeping or dialect.new_tally, keeping is not None
         self._kept: dict[int, Tally] = {}
-        self._pool = ConnectionPool(address, dialect.path, key, self._clock)
+        path = requests[0].path if requests else None
+        self._pool = ConnectionPool(address, path or dialect.path, key, self._clock)
         self._most_open = most_connections()
         self._watch = StallWatch(stall_timeout_s)
         self._stop = threading.Event()
@@ -99,7 +101,12 @@ class Load:
         looked_s = 0.0
         while not (await asyncio.wait([offer], timeout=_WATCH_INTERVAL_S))[0]:
             now_s = self._clock()
-            if self._stop.is_set() or self.stalled or self.timed_out:
+            if (
+                self._stop.is_set()
+                or self.stalled
+                or self.timed_out
+                or self._gives_up(self.records)
+            ):
                 offer.cancel()
             elif self._deadline_s is not None and now_s > self._deadline_s:
                 self.timed_out = True

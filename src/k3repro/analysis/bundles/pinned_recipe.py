@@ -38,6 +38,7 @@ def pinned_recipe(run: RunRecord) -> Recipe:
     """Scrubbed, and without the team, which is that of whoever runs it."""
     recipe = shareable(run, scrubber_for(run)).recipe
     update: dict[str, object] = {"team": None}
+    update["server"] = recipe.server.model_copy(update={"abilities": None})
     for key, weights in (("model", run.weights), ("draft", run.draft_weights)):
         if (model := getattr(recipe, key)) and model.repo and weights and weights.revision:
             update[key] = model.model_copy(update={"revision": weights.revision})

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,6 +21,22 @@ _COLUMNS_SINCE_FORMAT_2 = {"rate", "scheduled_s", "shared_tokens"}
 _LATER_COLUMNS = ((), ("verified_tokens",), ("verified_tokens", *_COLUMNS_SINCE_FORMAT_2))
 _CLOCK_SLACK_S = 0.05
 _MEAN_SLACK = 0.02
+_LATER_METRICS = ("rate_limited_requests", "buffered_requests", "inexact_inputs", "short_outputs")
+
+
+class _EarlierRequest(RequestRecord):
+    """As earlier releases timed it: they took the first event for one token, and any for paced."""
+
+    @property
+    def is_buffered(self) -> bool:
+        return False
+
+    @property
+    def tpot_ms(self) -> float | None:
+        times_s = self.chunk_times_s
+        if len(times_s) < 2:
+            return None
+        return (times_s[-1] - times_s[0]) * 1000 / (self.output_tokens - 1)
 
 
 def agree(stored: object, found: object, tolerance: float = 1e-9) -> bool:
@@ -62,11 +79,15 @@ def is_of_format_1(folder: RunFolder, cell: CellRecord) -> bool:
 def cell_problems(folder: RunFolder, run: RunRecord, cell: CellRecord) -> Iterator[str]:
     where, path = f"cell {cell.key}", folder.cell_path(cell.key)
     requests, workload = read_requests(path), run.recipe.workloads[cell.key.workload]
+    if is_earlier := cell.metrics.buffered_requests is None:
+        names = [field.name for field in fields(RequestRecord)]
+        requests = [_EarlierRequest(*(getattr(r, name) for name in names)) for r in requests]
     yield from table_problems(path, lambda again: write_cell(again, run.run_id, cell, requests))
     found = cell_metrics(requests, workload.slo, workload.turns).model_dump()
+    found |= dict.fromkeys(_LATER_METRICS if is_earlier else ())
     if is_of_format_1(folder, cell):
-        fields = CellMetrics.model_fields
-        found = {name: found[name] if fields[name].is_required() else None for name in found}
+        known = CellMetrics.model_fields
+        found = {name: found[name] if known[name].is_required() else None for name in found}
         found["steady_output_tok_s"] = _steady_rate_of_format_1(requests)
     yield from disagreements(where, cell.metrics.model_dump(), found)
     asked = {(request.asked_input_tokens, request.asked_output_tokens) for request in requests}

@@ -6,6 +6,7 @@ from typing import Any
 
 from k3repro.analysis.bundles.scrubbing import HOST, PUBLIC_HOSTS, Scrubber
 from k3repro.core.check_specs import is_url
+from k3repro.core.engine_flags import ENGINES
 from k3repro.core.identity import identify
 from k3repro.core.records import Identity, RunRecord
 from k3repro.core.specs import Recipe
@@ -22,7 +23,8 @@ _RECORD_TEXT = (
     *("skipped_cells.*.reason", "checks.*.reason", "checks.*.worst", "gates.*.reason"),
 )
 _RECIPE_TEXT = (
-    *("description", "server.endpoint", "corpus.url", "arms.*.expect_failure"),
+    *("description", "corpus.url", "arms.*.expect_failure"),
+    *(f"server.{key}" for key in ("endpoint", "model", "abilities.model")),
     *(f"environment.{key}" for key in ("description", "interpreter", "container_options")),
     *(
         f"{layer}.{group}"
@@ -42,7 +44,7 @@ def scrubber_for(
     recipe = run.recipe
     labels = [run.machine.accelerator, recipe.hardware.vendor, *recipe.arms, *recipe.workloads]
     record = run.model_dump(exclude={"cells", "gates", "identity"})
-    labels += [recipe.model.name, "sglang", "vllm", "aiter"]
+    labels += [recipe.model.name, *ENGINES, "aiter"]
     return Scrubber([str(record), *more_evidence], labels, known)
 
 

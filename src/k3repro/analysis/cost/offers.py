@@ -8,7 +8,7 @@ from k3repro.analysis.table import marked
 from k3repro.core.claims import Publication
 from k3repro.core.engine_flags import DEFAULT_ENGINE
 from k3repro.core.estimates import Point
-from k3repro.core.likeness import counted_points, mean_of, shape
+from k3repro.core.likeness import counted_points, input_per_output, mean_of, shape
 from k3repro.core.placeholders import has_lengths, known_prompts, known_shape
 from k3repro.core.records import RunRecord
 from k3repro.core.workloads import PEAK, Workload
@@ -47,6 +47,7 @@ class Offer:
     prompts: str | None = None
     accelerator: str
     gpus: int
+    """0 for an endpoint whose GPUs nobody has stated."""
     arm: str
     workload: str | None = None
     concurrency: int | None = None
@@ -68,11 +69,18 @@ class Offer:
     """Of the interval of its repeats, as a share of their mean."""
     engine: str | None = None
     """Known only of what k3repro measured."""
+    trusted_by: str | None = None
+    inexact: str | None = None
+    gpus_are_stated: bool = False
+    """They are the recipe's word, and were not counted."""
+    input_per_output: float | None = None
+    """Prompt tokens for each output token, as the server counted them."""
 
     @property
     def arm_label(self) -> str:
         usual = self.engine in (None, DEFAULT_ENGINE)
-        return marked(self.arm if usual else f"{self.arm} on {self.engine}", self.degraded)
+        name = self.arm if usual else f"{self.arm} on {self.engine}"
+        return marked(name, self.degraded, self.trusted_by, self.inexact)
 
     @property
     def kind(self) -> tuple[str, ...]:
@@ -102,13 +110,13 @@ def published_offers(publications: Sequence[Publication]) -> Iterator[Offer]:
             )
 
 
-def measured_offers(run: RunRecord, target: CostTarget) -> Iterator[Offer | str]:
+def measured_offers(
+    run: RunRecord, target: CostTarget, by_token: bool = False
+) -> Iterator[Offer | str]:
     """For each arm and workload an offer, or the reason why there is none."""
-    if run.recipe.hardware.vendor == "cpu" and not run.machine.gpu_count:
-        yield f"Run {run.run_id} ran on a CPU, and prices are for GPU-hours."
-        return
-    if not run.machine.gpu_count:
-        yield f"Run {run.run_id} does not know how many GPUs served it, so it has no cost."
+    gpus = run.machine.gpu_count or run.recipe.server.gpus or 0
+    if not gpus and not by_token:
+        yield _why_no_gpus(run)
         return
     sweeps: dict[tuple[str, str], list[Point]] = defaultdict(list)
     for point in counted_points(run):
@@ -121,9 +129,19 @@ def measured_offers(run: RunRecord, target: CostTarget) -> Iterator[Offer | str]
         if fitting := [point for point in sweep if target.is_met_by(point)]:
             # Taking the fastest repeats, where they do not refute the peak, would flatter it.
             chosen = max(fitting, key=lambda p: (p.is_peak, mean_of(p, "output_tok_s")))
-            yield _offer(run, run.machine.gpu_count, chosen)
+            yield _offer(run, gpus, chosen)
         else:
             yield f"No measured load of {arm}/{workload} in run {run.run_id} meets the SLO."
+
+
+def _why_no_gpus(run: RunRecord) -> str:
+    if run.recipe.hardware.vendor == "cpu":
+        return f"Run {run.run_id} ran on a CPU, and prices are for GPU-hours."
+    reason = f"Run {run.run_id} does not know how many GPUs served it, so it has no cost."
+    if run.origin == "imported":
+        return reason
+    name = run.machine.accelerator
+    return f"{reason} Run it with server.gpus, or give the tokens' prices: --price {name}=IN/OUT"
 
 
 def _offer(run: RunRecord, gpus: int, point: Point) -> Offer:
@@ -150,4 +168,8 @@ def _offer(run: RunRecord, gpus: int, point: Point) -> Offer:
         degraded=point.degraded,
         lower_bound=point.is_lower_bound,
         least_reach=point.least_reach("output_tok_s"),
+        trusted_by=point.trusted_by,
+        inexact=point.inexact,
+        gpus_are_stated=bool(gpus) and not run.machine.gpu_count,
+        input_per_output=input_per_output(point),
     )

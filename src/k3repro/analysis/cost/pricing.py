@@ -27,7 +27,8 @@ class Cost(Offer):
     output_tok_s_low: float | None
     output_tok_s_high: float | None
     currency: str
-    per_gpu_hour: float
+    per_gpu_hour: float | None
+    """None where tokens are paid for."""
     engineering_per_gpu_hour: float
     utilisation: float
     price_source: str
@@ -74,7 +75,12 @@ def costs(
     currencies = sorted({price.currency for price in prices.values()})
     if len(currencies) != 1:
         raise BadInput(f"costs need prices in one currency, and these are in {currencies}")
-    found = [offer for run in runs for offer in measured_offers(run, target)]
+    by_token = {name for name, price in prices.items() if price.is_by_token}
+    found = [
+        offer
+        for run in runs
+        for offer in measured_offers(run, target, run.machine.accelerator.upper() in by_token)
+    ]
     if not target:
         found += published_offers(publications)
     elif publications:
@@ -84,6 +90,8 @@ def costs(
     for offer in found:
         if isinstance(offer, str):
             left_out.append(offer)
+        elif offer.accelerator in by_token and offer.input_per_output is None:
+            left_out.append(f"{offer.accelerator} is left out where its tokens were not counted.")
         elif offer.accelerator in prices:
             kinds[offer.kind].append(_Priced(offer, prices[offer.accelerator]))
         else:
@@ -112,9 +120,15 @@ class _Priced:
 
     @property
     def repeats(self) -> list[float]:
-        """Of tok/s for each unit of hourly price."""
+        """Of tok/s for each unit of hourly price. No speed changes it where tokens are billed."""
+        if tokens := self.price.per_million_tokens:
+            return [1 / _SECONDS_AN_HOUR / tokens.of(self.offer.input_per_output or 0, 1)]
         scale = self.price.utilisation / (self.offer.gpus * self.all_in_per_gpu_hour)
         return [tok_s * scale for tok_s in self.offer.repeats_tok_s]
+
+    @property
+    def is_lower_bound(self) -> bool:
+        return self.offer.lower_bound and not self.price.is_by_token
 
     def is_named(self, name: str) -> bool:
         if name.upper() == self.offer.accelerator:
@@ -138,7 +152,7 @@ def _cost(one: _Priced, rank: int, rival: _Priced | None) -> Cost:
     ratio = rival and ratio_interval(one.repeats, rival.repeats, (reach, rival.offer.least_reach))
 
     def break_even(share: float | None) -> float | None:
-        if share is None:
+        if share is None or price.is_by_token:
             return None
         return share * one.all_in_per_gpu_hour - price.engineering_per_gpu_hour
 
@@ -149,7 +163,7 @@ def _cost(one: _Priced, rank: int, rival: _Priced | None) -> Cost:
         output_tok_s_low=speed.low,
         output_tok_s_high=speed.high,
         currency=price.currency,
-        per_gpu_hour=one.per_gpu_hour,
+        per_gpu_hour=None if price.is_by_token else one.per_gpu_hour,
         engineering_per_gpu_hour=price.engineering_per_gpu_hour,
         utilisation=price.utilisation,
         price_source=price.source,
@@ -164,7 +178,7 @@ def _cost(one: _Priced, rank: int, rival: _Priced | None) -> Cost:
         break_even_low=break_even(ratio.low if ratio else None),
         break_even_high=break_even(ratio.high if ratio else None),
         against=_name(rival.offer) if rival else None,
-        break_even_bound=ratio_bound(offer.lower_bound, rival.offer.lower_bound) if rival else None,
+        break_even_bound=ratio_bound(one.is_lower_bound, rival.is_lower_bound) if rival else None,
     )
 
 

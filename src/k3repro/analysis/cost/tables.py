@@ -16,6 +16,10 @@ def cost_notes(found: Costs) -> list[str]:
         notes.append(f"Each row is a measured load with {found.target}. None is interpolated.")
     if any(cost.scout for cost in found.rows):
         notes.append("A load that was only scouted has one measurement, and so no interval.")
+    if any(cost.per_gpu_hour is None for cost in found.rows):
+        notes.append("A price by the token includes the prompts, none of them at a cached rate.")
+    if any(cost.trusted_by == "accuracy" for cost in found.rows):
+        notes.append("`by accuracy`: none of that server's logprobs or tokens was checked.")
     if any(cost.lower_bound for cost in found.rows):
         notes.append(
             "A sweep whose peak was not reached gives a lower bound: its tokens may be cheaper, "
@@ -40,9 +44,10 @@ def title(cost: Cost) -> str:
 
 def bounds(cost: Cost) -> dict[str, Bound | None]:
     """Which of its figures are only bounds, since a peak was not reached."""
+    is_bound = cost.lower_bound and cost.per_gpu_hour is not None
     return {
-        "tok_s_per_price": ratio_bound(cost.lower_bound, False),
-        "per_million_tokens": ratio_bound(False, cost.lower_bound),
+        "tok_s_per_price": ratio_bound(is_bound, False),
+        "per_million_tokens": ratio_bound(False, is_bound),
         "break_even": cost.break_even_bound,
     }
 
@@ -59,11 +64,11 @@ def _table(ranking: list[Cost]) -> Table:
     columns += [f"break-even with {rival}", "run"]
     rows = [
         [
-            f"{cost.gpus} x {cost.accelerator}",
+            _system(cost),
             cost.arm_label,
             _load(cost),
             figure(cost.accept_length),
-            SIGNS[bounds(cost)["tok_s_per_price"]] + figure(cost.output_tok_s),
+            SIGNS[ratio_bound(cost.lower_bound, False)] + figure(cost.output_tok_s),
             figure(cost.per_gpu_hour),
             *(
                 with_bounds(getattr(cost, name), *_ends(cost, name), bound)
@@ -74,6 +79,12 @@ def _table(ranking: list[Cost]) -> Table:
         for cost in ranking
     ]
     return Table(title(ranking[0]), columns, rows).without_empty_columns()
+
+
+def _system(cost: Cost) -> str:
+    if cost.per_gpu_hour is None:
+        return f"{cost.accelerator}, by the token"
+    return f"{cost.gpus} x {cost.accelerator}" + (", as stated" if cost.gpus_are_stated else "")
 
 
 def _load(cost: Cost) -> str:
@@ -93,6 +104,7 @@ def _terms(price: Price) -> str:
         f"plus {figure(price.engineering_per_gpu_hour)} for engineering": (
             price.engineering_per_gpu_hour
         ),
-        f"in use {price.utilisation * 100:g}% of the time": price.utilisation < 1,
+        f"in use {price.utilisation * 100:g}% of the time": price.utilisation < 1
+        and not price.is_by_token,
     }
     return "; ".join([str(price), *(text for text, applies in extras.items() if applies)])

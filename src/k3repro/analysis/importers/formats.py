@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from k3repro.analysis.importers.aiperf import aiperf_results, csv_entry
+from k3repro.analysis.importers.bench import bench_results
 from k3repro.analysis.importers.bench_serving import sglang_results, vllm_results
 from k3repro.analysis.importers.guidellm import guidellm_results
 from k3repro.analysis.importers.inferencex import inferencex_results
@@ -26,6 +27,7 @@ _TOOLS: dict[str, tuple[set[str], Callable[[dict[str, Any]], list[ForeignResult]
     "sglang": ({"dataset_name", "completed", "output_throughput"}, sglang_results),
     "aiperf": ({"benchmark_duration", "request_latency"}, aiperf_results),
     "guidellm": ({"benchmarks", "metadata"}, guidellm_results),
+    "bench": ({"prompts_sha256", "client_cpu_share", "excluded_by"}, bench_results),
 }
 
 
@@ -37,13 +39,15 @@ def read_results(path: Path) -> tuple[str, list[ForeignResult]]:
     if tool is None:
         raise BadInput(
             f"{path}: this is neither a bundle nor a result file of SGLang, vLLM, InferenceX, "
-            "aiperf or guidellm; give the file that one of those tools wrote"
+            "aiperf, guidellm or `k3repro bench --json`; give the file that one of those wrote"
         )
     results: list[ForeignResult] = []
     for number, entry in enumerate(entries, start=1):
         where = f"{path}: result {number} is not as {tool} writes it"
         try:
             results += _TOOLS[tool][1](entry)
+        except BadInput as error:
+            raise BadInput(f"{path}: {error}") from None
         except KeyError as error:
             raise BadInput(f"{where}: it lacks {error}") from None
         except (TypeError, ValueError, AttributeError, OverflowError, OSError) as error:

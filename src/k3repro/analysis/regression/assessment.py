@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from k3repro.analysis.notes import degraded_notes
+from k3repro.analysis.notes import degraded_notes, proof_notes
 from k3repro.analysis.regression import messages
 from k3repro.analysis.regression.detector import Detector
 from k3repro.analysis.regression.metrics import followed, kind_of, watched_metrics
@@ -60,7 +60,7 @@ def assess(
         first_bad_run=bad,
         differences=_differences(home, good, bad),
     )
-    causes = [*causes, *(degraded_notes(run) if run else ())]
+    causes = [*causes, *([*degraded_notes(run), *proof_notes(run)] if run else ())]
     message = redact_text(messages.message(judged, causes, past))
     judged = judged.model_copy(update={"message": message})
     write_outcome(home, judged)

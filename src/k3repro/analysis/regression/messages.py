@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from k3repro.analysis.table import figure
+from k3repro.core.engine_flags import ENGINES
 from k3repro.core.nightly import FEWEST_NIGHTS, EntryOutcome, MetricFinding
 
 _SHOWN = 6
@@ -49,15 +50,7 @@ def _between(judged: EntryOutcome) -> Iterator[str]:
 
 def _is_a_minor_package(difference: str) -> bool:
     group, _, name = difference.partition(":")[0].partition(".")
-    return group == "engine" and name not in (
-        "sglang",
-        "vllm",
-        "torch",
-        "aiter",
-        "rocm",
-        "cuda",
-        "triton",
-    )
+    return group == "engine" and name not in (*ENGINES, "torch", "aiter", "rocm", "cuda", "triton")
 
 
 def _fix_news(judged: EntryOutcome, past: Sequence[EntryOutcome]) -> Iterator[str]:

@@ -15,6 +15,7 @@ from k3repro.core.records import RunRecord
 
 SECTIONS: dict[str, Callable[[Subject], Iterable[Block]]] = {
     "Verdicts": verdict_blocks,
+    "What was served": run_sections.serving_blocks,
     "Throughput and stream speed": speed_sections.frontier_blocks,
     "Concurrency": speed_sections.concurrency_blocks,
     "Prefill": speed_sections.prefill_blocks,

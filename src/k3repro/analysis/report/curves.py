@@ -10,7 +10,9 @@ from k3repro.analysis.report.subject import Subject
 from k3repro.analysis.table import figure, marked
 from k3repro.analysis.verdicts.readings import Source
 from k3repro.core.estimates import Point
+from k3repro.core.serving import UNKNOWN, draft
 from k3repro.core.statistics import Interval
+from k3repro.core.trust import weakest
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,13 @@ class Curve:
         accepted = [one.mean for p in self.points if (one := p.estimate("accept_length"))]
         span = " to ".join(dict.fromkeys(map(figure, sorted(accepted)[:1] + sorted(accepted)[-1:])))
         drafts = "no accept length" if run.recipe.speculates(first.key.arm) else "no draft"
-        arm = marked(first.key.arm, next((p.degraded for p in self.points if p.degraded), None))
+        drafts = "draft unknown" if draft(run, first.key.arm) == UNKNOWN else drafts
+        arm = marked(
+            first.key.arm,
+            next((point.degraded for point in self.points if point.degraded), None),
+            weakest(point.trusted_by for point in self.points),
+            next((point.inexact for point in self.points if point.inexact), None),
+        )
         name = f"{subject.name(run)}, {arm}, {first.workload.prompts} prompts, "
         marks = [
             Mark(across, up, _note(point), hollow=point.is_scout_only)
@@ -121,7 +129,8 @@ def _sweep_title(point: Point) -> str:
 
 
 def _value(point: Point, name: str) -> Interval | int | None:
-    settings = {"concurrency": point.key.concurrency, "input_tokens": point.workload.input_tokens}
+    input_tokens = (point.other_lengths or (point.workload.input_tokens,))[0]
+    settings = {"concurrency": point.key.concurrency, "input_tokens": input_tokens}
     return settings.get(name) or point.estimate(name)
 
 
@@ -131,4 +140,5 @@ def _note(point: Point) -> str:
     parts = [point.key.load, "scout" if point.is_scout_only else count]
     parts += ["peak"] * point.is_peak + ["a lower bound on the peak"] * point.is_lower_bound
     parts += [f"accept length {figure(accept.mean)}"] if accept else []
+    parts += [f"{n[0]:,} in and {n[1]:,} out"] if (n := point.other_lengths) else []
     return ", ".join(parts)

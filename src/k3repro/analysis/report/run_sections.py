@@ -7,17 +7,50 @@ from k3repro.analysis.bundles.command import repeat_command
 from k3repro.analysis.bundles.pinned_recipe import RECIPE, repeatable_recipe
 from k3repro.analysis.check_tables import checks_table
 from k3repro.analysis.cost.pricing import costs
-from k3repro.analysis.cost.tables import cost_notes
+from k3repro.analysis.cost.tables import cost_notes, cost_tables
 from k3repro.analysis.notes import run_notes
 from k3repro.analysis.report.blocks import Block, Code, Detail, Notes, Prices
 from k3repro.analysis.report.subject import Subject
-from k3repro.analysis.summary import fixes_table, gates_table
-from k3repro.analysis.table import Table
+from k3repro.analysis.summary import engine_title, fixes_table, gates_table
+from k3repro.analysis.table import NOTHING, Table
 from k3repro.core.records import RunRecord
+from k3repro.core.serving import draft, precision
+from k3repro.core.trust import proofs, weakest
+
+
+def serving_blocks(subject: Subject) -> Iterator[Block]:
+    rows = [
+        [subject.name(run), engine_title(run), arm, precision(run, arm), draft(run, arm), proof]
+        for run in (source.run for source in subject.sources)
+        for arm, proof in _proof_by_arm(run).items()
+    ]
+    if rows:
+        yield Table("", ["run", "engine", "arm", "precision", "draft", "trusted by"], rows)
+    if len({source.run.engine_name for source in subject.sources}) > 1:
+        yield "Speeds differ by precision and by draft as well as by engine. Compare like arms."
+
+
+def _proof_by_arm(run: RunRecord) -> dict[str, str]:
+    proved = proofs(run)
+    return {
+        arm: weakest(proved.get(c.launch) for c in run.cells if c.trusted and c.key.arm == arm)
+        or NOTHING
+        for arm in run.recipe.arm_order
+    }
 
 
 def cost_blocks(subject: Subject) -> Iterator[Block]:
-    found = costs([source.run for source in subject.sources], subject.publications, subject.prices)
+    """A field sets the price of a GPU-hour, so what is paid by the token has tables of its own."""
+    runs: list[RunRecord] = []
+    billed: list[RunRecord] = []
+    for run in (source.run for source in subject.sources):
+        price = subject.prices.get(run.machine.accelerator.upper())
+        (billed if price and price.is_by_token else runs).append(run)
+    if billed:
+        paid = costs(billed, [], subject.prices)
+        yield from cost_tables(paid)
+        yield Notes("Prices of tokens", cost_notes(paid))
+    found = costs(runs, subject.publications, subject.prices)
     yield from found.left_out
     if found.rankings:
         yield "The cheapest comes first. Brackets hold 95% intervals, and tokens are output tokens."

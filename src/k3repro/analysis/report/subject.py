@@ -33,12 +33,18 @@ class Subject:
     @cached_property
     def sources(self) -> list[Source]:
         """Another tool's results are not trusted, so they give no figure."""
-        return [Source(run) for run in self.runs if run.origin != "imported"]
+        return [Source(run, any_engine=True) for run in self.runs if run.origin != "imported"]
 
     def name(self, run: RunRecord) -> str:
-        """Its hardware, and its id if another run has the same."""
-        shared = Counter(map(_hardware, self.runs))[_hardware(run)] > 1
-        return f"{_hardware(run)} ({run.run_id})" if shared else _hardware(run)
+        """Its hardware, with its engine and then its id where they tell it from another run."""
+        has_engines = len({one.engine_name for one in self.runs} - {None}) > 1
+
+        def system(one: RunRecord) -> str:
+            named = has_engines and one.engine_name
+            return _hardware(one) + (f", {one.recipe.flag_rules.title}" if named else "")
+
+        shared = Counter(map(system, self.runs))[system(run)] > 1
+        return f"{system(run)} ({run.run_id})" if shared else system(run)
 
     def titled(self, table: Table, run: RunRecord) -> Table:
         return replace(table, title=f"{table.title}: {self.name(run)}")

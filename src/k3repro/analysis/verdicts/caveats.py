@@ -76,6 +76,12 @@ def caveats(publication: Publication, claim: Claim, readings: Sequence[Reading])
             yield "it was imported, and nothing checked its output"
         elif run.recipe.server.endpoint:
             yield "its hardware and weights were not verified"
+        if run.recipe.server.abilities:
+            yield "its parallelism and its draft are the recipe's word"
+        if reading.point.trusted_by == "accuracy":
+            yield "it is trusted by accuracy alone"
+        if reading.point.inexact:
+            yield f"it is inexact in: {reading.point.inexact}"
         if degraded := reading.point.degraded:
             yield f"arm {arm} on {run.machine.accelerator} was DEGRADED ({degraded})"
         if run.shared:

@@ -75,7 +75,7 @@ class Source:
         if machine.accelerator.upper() != system.accelerator.upper():
             return f"it ran on {machine.accelerator}, not on {system.accelerator}"
         counts = {
-            "GPUs": (machine.gpu_count, system.gpus),
+            "GPUs": (machine.gpu_count or recipe.server.gpus, system.gpus),
             "nodes": (machine.node_count, system.nodes),
         }
         for what, (found, claimed) in counts.items():
@@ -106,6 +106,9 @@ class Source:
         for arm in alike:
             for name in fitting:
                 own = [p for p in self.points if (p.key.arm, p.key.workload) == (arm, name)]
+                if other := next((p.other_lengths for p in own if p.other_lengths), None):
+                    counted = f"{other[0]:,} tokens in and {other[1]:,} out"
+                    return self._missing("not_comparable", f"its server counted {counted}")
                 sweep = [point for point in own if point.values(measure.metric)]
                 if point := _point(sweep, measure):
                     scale = measure.scale / divisor[measure.per]

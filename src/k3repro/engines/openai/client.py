@@ -21,7 +21,6 @@ from k3repro.engines.json_api import no_server
 from k3repro.engines.openai.logprobs import PATH, entries_of
 from k3repro.engines.openai.stream import COMPLETIONS, encode_completion
 from k3repro.engines.openai.tokenizer import ServerTokenizer
-from k3repro.loadgen.address import split_url
 from k3repro.loadgen.dialect import Dialect, Request
 
 FALLBACK_MODEL = "default"
@@ -62,7 +61,7 @@ class OpenAiClient(Client):
         try:
             listed = self.ask("/v1/models")
         except Unreachable as error:
-            raise no_server(split_url(self.url), error.cause) from None
+            raise no_server(self.address, error.cause) from None
         except ServerError:
             listed = {}
         match listed:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import get_args
 
-from k3repro.core.engine_flags import FlagNames, FlagRules, Flags, Parallelism, Topology
+from k3repro.core.engine_flags import FlagNames, FlagRules, Flags, Parallelism, Topology, formats_in
 from k3repro.core.workloads import Workload
 
 # SGLang cuts an answer short unless prompt and answer leave this much of a limit free
@@ -85,6 +85,13 @@ def _lost_all_reduce(flags: Flags, env: Mapping[str, str]) -> bool:
     return is_wanted and RENDEZVOUS_VARIABLE in env
 
 
+def _precision(flags: Flags, env: Mapping[str, str]) -> dict[str, object]:
+    chosen = (bits for bits in (8, 4) if env.get(f"AITER_SITUV2_A{bits}W4") == "1")
+    return formats_in(flags, "mamba-ssm-dtype") | {
+        "experts' activations": next((f"{bits} bits" for bits in chosen), None)
+    }
+
+
 RULES = FlagRules(
     title="SGLang",
     topology=topology,
@@ -94,4 +101,5 @@ RULES = FlagRules(
     why_forbidden=simulation_problem,
     variable_prefixes=("SGLANG_", "AITER_"),
     lost_all_reduce=_lost_all_reduce,
+    precision=_precision,
 )

@@ -27,12 +27,8 @@ class VllmClient(OpenAiClient):
     model: str = ""
     """vLLM takes an empty name for the model that it serves."""
 
-    def answers(self) -> bool:
-        try:
-            self.exchange("GET", "/health", timeout_s=2)
-        except ServerError:
-            return False
-        return True
+    def require_alive(self, timeout_s: float) -> None:
+        self.exchange("GET", "/health", timeout_s=timeout_s)
 
     def server_info(self, timeout_s: float | None = None) -> dict[str, Any]:
         """Only `/health` asks the engine, and only `/v1` wants the key. The host is left out."""

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from k3repro.core.engine_flags import FlagNames, FlagRules, Flags, Parallelism, Topology
+from k3repro.core.engine_flags import FlagNames, FlagRules, Flags, Parallelism, Topology, formats_in
 from k3repro.core.workloads import Workload
 
 SPECULATION = "speculative-config"
@@ -16,6 +16,7 @@ SIZE_FLAGS: dict[Parallelism, str] = {
     "dcp-size": "decode-context-parallel-size",
 }
 
+_EXPERT_BITS = {"auto": 4, "1": 4, "a4w4": 4, "a8w4": 8, "0": 16, "a16w4": 16}
 _NAMES = FlagNames(
     tensor_parallel=SIZE_FLAGS["tp-size"],
     request_cap="max-num-seqs",
@@ -52,7 +53,7 @@ def fakes_acceptance(speculation: Mapping[str, Any]) -> bool:
 def topology(flags: Flags) -> Topology:
     def number(name: str) -> int | None:
         value = flags.get(name)
-        return value if isinstance(value, int) and value > 0 else None  # -1 lets vLLM choose.
+        return value if isinstance(value, int) and value != -1 else None  # That lets vLLM choose.
 
     sizes = {name: number(flag) or 1 for name, flag in SIZE_FLAGS.items()}
     replica = sizes["tp-size"] * (number("prefill-context-parallel-size") or 1)
@@ -93,6 +94,14 @@ def _context_needed(workload: Workload) -> int:
     return workload.longest_input_tokens + workload.output_tokens
 
 
+def _precision(flags: Flags, env: Mapping[str, str]) -> dict[str, object]:
+    chosen = env.get("VLLM_ROCM_USE_AITER_MOE_SITUV2", "auto").lower()
+    bits = _EXPERT_BITS.get(chosen) if env.get("VLLM_ROCM_USE_AITER") == "1" else None
+    return formats_in(flags, "mamba-ssm-cache-dtype") | {
+        "experts' activations": bits and f"{bits} bits"
+    }
+
+
 RULES = FlagRules(
     title="vLLM",
     topology=topology,
@@ -102,6 +111,7 @@ RULES = FlagRules(
     why_forbidden=_simulation_problem,
     variable_prefixes=("VLLM_", "AITER_"),
     lost_all_reduce=lambda flags, env: False,
+    precision=_precision,
     refused=_refused,
     takes_fixes=False,
     why_only_loopback=(

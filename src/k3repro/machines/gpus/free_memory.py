@@ -30,7 +30,7 @@ def await_free_memory(vendor: Vendor, node: NodeRecord, abandoned: threading.Eve
 
 def _held_gib(vendor: Vendor, node: NodeRecord) -> float:
     lost = [0.0]
-    if vendor != "cpu":
+    if vendor in ("amd", "nvidia"):
         with suppress(InfrastructureError):  # The launch will show what has become of them.
             lost += [
                 before.free_memory_gib - now.free_memory_gib

@@ -1,4 +1,4 @@
-"""`k3repro bench` and SGLang's own benchmark, in turn on a running SGLang.
+"""`k3repro bench` and an engine's own benchmark, in turn on a running server of that engine.
 
 It exits with 1 if their 95% intervals of throughput or TPOT do not overlap. See
 docs/method/metrics.md.
@@ -6,6 +6,7 @@ docs/method/metrics.md.
 
 import argparse
 import json
+import os
 import secrets
 import subprocess
 import sys
@@ -26,17 +27,33 @@ def ours(options):
     return {"output tok/s": row["output_tok_s"], "mean TPOT ms": row["tpot_mean_ms"]}
 
 
+def sglang(options, result):
+    flags = (
+        "--backend sglang --dataset-name random-ids --tokenize-prompt --random-range-ratio 1 "
+        "--warmup-requests 0"
+    )
+    return [options.module, *flags.split(), "--model", options.tokenizer, "--output-file", result]
+
+
+def vllm(options, result):
+    flags = "bench serve --backend vllm --dataset-name random --ignore-eos --temperature 0"
+    files = ["--tokenizer", options.tokenizer, "--save-result", "--result-filename", result]
+    return ["vllm.entrypoints.cli.main", *flags.split(), *files]
+
+
+PEERS = {"sglang": sglang, "vllm": vllm}
+
+
 def theirs(options):
     flags = (
-        f"--backend sglang --base-url {options.url} --dataset-name random-ids --tokenize-prompt "
-        f"--max-concurrency {STREAMS} --num-prompts {REQUESTS} --random-input-len {INPUT_TOKENS} "
-        f"--random-output-len {OUTPUT_TOKENS} --random-range-ratio 1 --warmup-requests 0 "
+        f"--base-url {options.url} --max-concurrency {STREAMS} --num-prompts {REQUESTS} "
+        f"--random-input-len {INPUT_TOKENS} --random-output-len {OUTPUT_TOKENS} "
         f"--seed {secrets.randbits(31)}"
     )
+    env = os.environ | {"HF_HUB_OFFLINE": "1", "VLLM_TARGET_DEVICE": "cpu", "DO_NOT_TRACK": "1"}
     with tempfile.NamedTemporaryFile("r") as output:
-        files = ["--model", options.tokenizer, "--output-file", output.name]
-        command = [options.python, "-m", options.module, *flags.split(), *files]
-        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        command = [options.python, "-m", *PEERS[options.engine](options, output.name)]
+        subprocess.run([*command, *flags.split()], stdout=subprocess.DEVNULL, env=env, check=True)
         result = json.load(output)
     return {"output tok/s": result["output_throughput"], "mean TPOT ms": result["mean_tpot_ms"]}
 
@@ -44,7 +61,8 @@ def theirs(options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("url")
-    parser.add_argument("--python", required=True, help="an interpreter that has SGLang")
+    parser.add_argument("--engine", choices=PEERS, default="sglang")
+    parser.add_argument("--python", required=True, help="an interpreter that has the engine")
     parser.add_argument("--module", default="sglang.benchmark.rust_client")
     parser.add_argument("--tokenizer", required=True, help="the served model's folder")
     parser.add_argument("--repeats", type=int, default=6)
@@ -57,7 +75,7 @@ def main():
     agree = True
     for name in samples[ours][0]:
         mine, other = (mean_interval([run[name] for run in runs]) for runs in samples.values())
-        for who, found in (("k3repro", mine), ("SGLang", other)):
+        for who, found in (("k3repro", mine), (options.engine, other)):
             print(f"{name}, {who}: {found.mean:.2f} ({found.low:.2f} to {found.high:.2f})")
         agree &= mine.low <= other.high and other.low <= mine.high
     return not agree

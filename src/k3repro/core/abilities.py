@@ -1,0 +1,33 @@
+"""What a server that is known only by its OpenAI API can do, and what that leaves inexact."""
+
+from dataclasses import dataclass
+
+from k3repro.core.spec_base import Spec, Tokens
+
+
+class Abilities(Spec):
+    model: str
+    """The name that requests ask for."""
+    token_ids: bool
+    """Whether its completions take a prompt as token ids."""
+    text: bool
+    """Whether its completions take text."""
+    chat: bool
+    """Whether it has chat completions."""
+    tokenizer: bool = False
+    """Whether its `/tokenize` gives the ids of a chat."""
+    names_tokens: bool = False
+    """Whether it gives the ids of what it generates, which the logit and token checks need."""
+    refused: list[str] = []
+    """The options that it refuses, which are left out."""
+    context_tokens: Tokens | None = None
+    """The longest request that it says that it takes."""
+
+
+@dataclass(frozen=True)
+class Leeway:
+    """What such a server is not held to in one workload. What it makes of that is marked."""
+
+    as_text: bool
+    """Its prompts go as text, so their lengths may be off."""
+    refused: frozenset[str]

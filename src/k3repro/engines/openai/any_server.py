@@ -1,0 +1,150 @@
+"""The client for a server that is known only by what it was found able to do."""
+
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+
+from k3repro.core.abilities import Abilities
+from k3repro.core.cell_records import RATE_LIMITED
+from k3repro.core.errors import Refused, ServerError
+from k3repro.core.workloads import Sampling
+from k3repro.engines.client import GREEDY, Completion, Resolved, TextOrIds
+from k3repro.engines.openai.client import API_PATHS, FALLBACK_MODEL, OpenAiClient
+from k3repro.engines.openai.stream import CHAT, COMPLETIONS, messages
+from k3repro.engines.openai.words import WORDS
+from k3repro.engines.tokenizer import Chat
+from k3repro.loadgen.address import Address, split_url
+from k3repro.loadgen.dialect import Request
+
+USAGE, RUNNING_USAGE = "include_usage", "continuous_usage_stats"
+PROBE_TOKENS = 16
+"""Some servers refuse to give fewer."""
+
+_TAG_WORDS = 4
+_RATE_LIMIT_WAITS_S = (1, 2, 4, 8, 16, 30, 60)
+_LONGEST_WAIT_S = 60
+_OF_AN_ANSWER = ("temperature", "repetition_penalty")
+_UNTRIED = Abilities(model=FALLBACK_MODEL, token_ids=True, text=True, chat=True)
+
+
+@dataclass(frozen=True)
+class AnyServer(OpenAiClient):
+    able: Abilities = field(default=_UNTRIED)
+
+    @classmethod
+    def of(cls, url: str, timeout_s: float, key: str | None, able: Abilities) -> "AnyServer":
+        return cls(url, timeout_s, key, able.model, able=able)
+
+    @property
+    def address(self) -> Address:
+        return split_url(self.url, API_PATHS)
+
+    def exchange(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        timeout_s: float | None = None,
+        **query: object,
+    ) -> Any:
+        """These requests are not timed, so a rate limit is waited out."""
+        waits_s = iter(_RATE_LIMIT_WAITS_S if method == "POST" else ())
+        while True:
+            try:
+                return super().exchange(method, path, body, timeout_s, **query)
+            except Refused as error:
+                if error.status != HTTPStatus.TOO_MANY_REQUESTS:
+                    raise
+                if (wait_s := next(waits_s, None)) is None:
+                    raise Refused(f"{RATE_LIMITED}: {error}", error.status, error.body) from None
+                asked = error.retry_after.strip()
+                time.sleep(min(int(asked), _LONGEST_WAIT_S) if asked.isdecimal() else wait_s)
+
+    def server_info(self, timeout_s: float | None = None) -> dict[str, Any]:
+        """A server that refuses to list its models is still there."""
+        try:
+            self.exchange("GET", "/v1/models", timeout_s=timeout_s)
+        except Refused as error:
+            if (error.status or 0) > HTTPStatus.NOT_IMPLEMENTED:
+                raise
+        return self.able.model_dump()
+
+    def resolved(self, info: dict[str, Any]) -> Resolved:
+        return Resolved(
+            served_name=self.model, context_tokens=self.able.context_tokens, spare_tokens=0
+        )
+
+    def options(self, sampling: Sampling) -> dict[str, object]:
+        """All that a timed request has beyond its prompt and its length, if the server takes it."""
+        return {
+            USAGE: True,
+            RUNNING_USAGE: True,
+            **sampling.model_dump(),
+            # What a request leaves out, a server may take from the model's own defaults.
+            "top_k": sampling.top_k or -1,
+            "min_p": 0,
+            "repetition_penalty": 1,
+            "skip_special_tokens": False,
+            "cache_salt": self.session.salt,
+            "cache_prompt": False,
+        }
+
+    def body(
+        self, prompt: TextOrIds | Chat, most_tokens: int, options: dict[str, object]
+    ) -> tuple[str, dict[str, object]]:
+        """With its path."""
+        body = {name: value for name, value in options.items() if name not in self.able.refused}
+        if usage := {name: body.pop(name) for name in (USAGE, RUNNING_USAGE) if name in body}:
+            body["stream_options"] = usage
+        body["model"] = self.model
+        if isinstance(prompt, str) or isinstance(prompt[0], int):
+            return COMPLETIONS.path, body | {"prompt": prompt, "max_tokens": most_tokens}
+        limit = "max_completion_tokens" if "max_tokens" in self.able.refused else "max_tokens"
+        return CHAT.path, body | {"messages": prompt, limit: most_tokens}
+
+    def request(self, token_ids: list[int], output_tokens: int, sampling: Sampling) -> Request:
+        return self._streamed(token_ids, len(token_ids), output_tokens, sampling)
+
+    def text_request(
+        self, chat: Chat, input_tokens: int, output_tokens: int, sampling: Sampling
+    ) -> Request:
+        return self._streamed(self.tagged(chat), input_tokens, output_tokens, sampling)
+
+    def tagged(self, chat: Chat) -> str | Chat:
+        """Nothing may empty its prefix cache, so after each `forget` the prompts begin anew."""
+        tag = "".join(random.Random(self.session.salt).choices(WORDS, k=_TAG_WORDS))
+        first, *later = chat
+        chat = [{**first, "content": f"Tag{tag}. {first['content'].lstrip()}"}, *later]
+        return chat if self.able.chat else "\n\n".join(message["content"] for message in chat)
+
+    def count(self, prompt: TextOrIds | Chat) -> int | None:
+        """Its length, by the server's count. That takes a short generation."""
+        path, body = self.body(prompt, PROBE_TOKENS, {})
+        match self.ask(path, body):
+            case {"usage": {"prompt_tokens": int(tokens)}}:
+                return tokens
+        return None
+
+    def complete(self, prompt: TextOrIds, most_tokens: int, stop: Sequence[str]) -> Completion:
+        """As a chat, if there is no other way. A stop string would cut the thinking there."""
+        as_chat = isinstance(prompt, str) and not self.able.text
+        options = {k: v for k, v in self.options(GREEDY).items() if k in _OF_AN_ANSWER}
+        options |= {"stop": [*stop]} if stop and not as_chat else {}
+        path, body = self.body(messages(str(prompt)) if as_chat else prompt, most_tokens, options)
+        match answer := self.ask(path, body, self._whole_answer_s(most_tokens)):
+            case {"choices": [{"text": str(text), "finish_reason": end}, *_]} if not as_chat:
+                return Completion.of(path, text, end, answer.get("usage"))
+            case {"choices": [{"message": dict(message), "finish_reason": end}, *_]}:
+                return Completion.of(path, message.get("content") or "", end, answer.get("usage"))
+        raise ServerError(f"{path} did not answer with a text and why it ended")
+
+    def _streamed(
+        self, prompt: TextOrIds | Chat, input_tokens: int, output_tokens: int, sampling: Sampling
+    ) -> Request:
+        path, body = self.body(prompt, output_tokens, self.options(sampling) | {"stream": True})
+        return Request(input_tokens, output_tokens, msgspec.json.encode(body), path=path)

@@ -1,0 +1,89 @@
+import re
+import time
+
+import pytest
+
+from k3repro.core.errors import BadInput, InfrastructureError, Refused, ServerError
+from k3repro.engines.openai.any_server import AnyServer
+from k3repro.engines.openai.discovery import discover
+from k3repro.engines.openai.spelling import Spelling
+from k3repro.machines.ports import free_ports
+from tests.doubles.hosted_api import BEYOND_OPENAI, serving
+
+TEXT = ("/v1/completions",)
+
+
+def found(url, model=None, likely=("toy",)):
+    return discover(AnyServer(url, 10), model, likely)
+
+
+def connected(api):
+    return AnyServer.of(api.url, 10, None, found(api.url))
+
+
+def test_a_strict_chat_api_is_sent_only_what_it_takes():
+    with serving(refuses=(*BEYOND_OPENAI, "max_tokens", "temperature")) as api:
+        able = found(api.url)
+    assert (able.model, able.token_ids, able.text, able.chat) == ("maker/Toy", False, False, True)
+    assert set(able.refused) == set(api.refuses)
+    assert api.bodies[-1]["stream_options"] == {"include_usage": True}
+    assert sum(api.tokens) < 500
+
+
+def test_a_server_of_text_completions_that_ignores_unknown_options():
+    with serving(paths=TEXT, refuses=()) as api:
+        able = found(api.url)
+    assert (able.token_ids, able.text, able.chat, able.refused) == (False, True, False, [])
+
+
+def test_a_gateway_keeps_its_own_spelling_of_the_path():
+    with serving(paths=("/v4/chat/completions",)) as api:
+        assert found(f"{api.url}/v4/chat/completions", "maker/Toy").chat
+
+
+@pytest.mark.parametrize(
+    ("traits", "model", "error", "words"),
+    [
+        ({"models": ("a", "b")}, None, BadInput, "has 2 models, so set server.model"),
+        ({}, "misspelt", ServerError, "completes nothing of model misspelt"),
+        ({"counts": False}, None, ServerError, "no stream that can be timed: no usage"),
+        ({"key": "sesame"}, None, Refused, "401"),
+        ({"most_streams": 0}, None, Refused, "^rate limited"),
+    ],
+)
+def test_what_cannot_be_measured_is_named(traits, model, error, words):
+    with serving(**traits) as api, pytest.raises(error, match=words):
+        found(api.url, model)
+
+
+def test_no_server():
+    with pytest.raises(InfrastructureError, match="no server answers"):
+        found(f"http://127.0.0.1:{free_ports(1)[0]}")
+
+
+def test_an_untimed_request_waits_a_rate_limit_out(monkeypatch):
+    with serving() as api:
+        server, api.most_streams = connected(api), 0
+        monkeypatch.setattr(time, "sleep", lambda _: setattr(api, "most_streams", 1))
+        assert server.complete("Al has 2 maps and buys 3 more.", 9, []).text == "#### 5"
+
+
+def test_random_words_have_their_exact_length_and_begin_anew_after_forget():
+    with serving() as api:
+        server = connected(api)
+        chat = Spelling(server).words(range(1000, 1300))
+        before = server.tagged(chat)
+        server.forget()
+        assert server.count(before) == server.count(server.tagged(chat)) == 300
+        assert before[0]["content"][:40] != server.tagged(chat)[0]["content"][:40]
+
+
+def test_text_is_cut_into_pieces_as_long_as_the_servers_tokens():
+    text = " ".join(f"Harbour number {n} holds thirteen extraordinary barrels." for n in range(900))
+    with serving() as api:
+        spelling = Spelling(connected(api))
+        (ids,) = spelling.encode([text])
+        chat = [{"role": role, "content": text[:99]} for role in ("user", "assistant", "user")]
+        assert spelling.chat(spelling.encode_chats([chat])[0]) == chat
+    assert spelling.as_prompt(ids) == text
+    assert len(ids) == pytest.approx(len(re.findall(r"\w+|\S", text)), rel=0.12)
