@@ -8,11 +8,14 @@ import pytest
 
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.benchmark.sweep import Sweep
+from k3repro.tasks.provision.engine import provision_engine
 from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import query
+from tests.doubles import podman_image, slurm_cluster
+from tests.flows.test_container import containers, image_of, in_container
 from tests.flows.test_real_engine import flip_one_sign
 from tests.real_engines import ONE_THREAD, provision_with_reference
-from tests.support import BIN, alive, background, descendants, sets, wait_until
+from tests.support import BIN, alive, background, descendants, k3repro, sets, wait_until
 
 pytestmark = pytest.mark.engine
 
@@ -93,5 +96,58 @@ def test_each_engines_reference_passes_the_other(run_flow, user_cache, home):
     assert "vLLM" in from_vllm.read_text() and "SGLang" in from_sglang.read_text()
     checked("cpu-smoke", against=from_vllm)
     checked("cpu-vllm", PLAIN, against=from_sglang)
-    sql = "SELECT engine, count(output_tok_s) FROM loads GROUP BY ALL"
-    assert sorted(query(home, sql).rows) == [("sglang", 2), ("vllm", 2)]
+    sql = "SELECT engine, precision, draft, trusted_by FROM across_engines ORDER BY engine"
+    assert query(home, sql).rows == [
+        (engine, "activations float32", "none", "logits") for engine in ("sglang", "vllm")
+    ]
+
+
+@pytest.mark.long
+@pytest.mark.skipif(bool(podman_image.why_unavailable()), reason="Podman cannot run here")
+def test_in_a_container(run_flow, user_cache, tmp_path, monkeypatch):
+    venv = provision_engine(load_recipe("cpu-vllm").environment).runtime.folder
+    with image_of(next(venv.glob("lib/*/site-packages")), tmp_path, monkeypatch) as image:
+        record = run_flow("cpu-vllm", PLAIN, in_container(image), *ONE_CELL)
+        assert containers(image) == []
+    assert (record.status, record.engine.image) == ("valid", image.pinned), record.error
+    assert record.cells[0].trusted
+
+
+@pytest.mark.long
+def test_on_the_host_with_text_questions_and_a_long_probe(run_flow, user_cache):
+    venv = provision_engine(load_recipe("cpu-vllm").environment).runtime.folder
+    record = run_flow(
+        "cpu-vllm",
+        PLAIN,
+        *ONE_CELL,
+        f"environment={{runtime: host, interpreter: {venv}/bin/python}}",
+        "server.flags.max-num-batched-tokens=128",
+        "workloads.sweep={prompts: text, input_tokens: 128}",
+        "corpus=generated-sentences",
+        "checks.logits.long_tokens=300",
+        "checks.accuracy={dataset: generated-sums, questions: 4, shots: 2, answer_tokens: 24}",
+        "checks.retrieval={context_tokens: 300, needles: 1, floor: false}",
+    )
+    assert (record.status, record.engine.pinned) == ("valid", False), record.error
+    checks = {check.name: check for check in record.checks}
+    assert checks["logits-long"].outcome == "passed" and checks["logits-long"].observed < 1e-3
+    assert (checks["accuracy"].positions, checks["retrieval"].observed) == (4, 1)
+
+
+@pytest.mark.long
+@pytest.mark.skipif(bool(slurm_cluster.why_unavailable()), reason="Slurm cannot run here")
+def test_on_two_nodes(user_cache, tmp_path, home):
+    """The model's nine heads cannot be halved, but its layers can."""
+    assert k3repro("prepare", "cpu-vllm").returncode == 0
+    two = ("nodes=2", "server.flags.pipeline-parallel-size=2")
+    argv, log = (
+        [BIN / "k3repro", "run", "cpu-vllm", *sets(PLAIN, *ONE_CELL, *two)],
+        tmp_path / "log",
+    )
+    with (
+        slurm_cluster.two_nodes(tmp_path) as cluster,
+        background(cluster.allocated(argv), log) as run,
+    ):
+        assert run.wait(900) == 0, log.read_text()
+    record = find_run(home, "latest").read()
+    assert record.machine.node_count == 2 and record.cells[0].trusted
