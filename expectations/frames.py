@@ -51,7 +51,10 @@ def cell_subject(
         columns = {name: [getattr(r, name) for r in chosen] for name in _REQUEST_COLUMNS}
         if leeway:  # Many a server tells of its cache only after a hit.
             columns["cached_tokens"] = [r.cached_tokens or 0 for r in chosen]
-            columns["input_share"] = [(r.input_tokens or 0) / r.asked_input_tokens for r in chosen]
+        if as_text:
+            columns["input_share"] = shares = [_input_share(request) for request in chosen]
+            shared = zip(columns["shared_tokens"], shares, strict=True)
+            columns["shared_tokens"] = [round(tokens * max(1, share)) for tokens, share in shared]
         return pd.DataFrame(columns)
 
     as_text = bool(leeway and leeway.as_text)
@@ -85,6 +88,12 @@ def cell_subject(
             "most_cpu_share": headroom.MOST_CPU_SHARE,
         },
     )
+
+
+def _input_share(request: RequestRecord) -> float:
+    """Of what was meant. A trace's row may be shorter than the template that all share."""
+    counted = request.input_tokens or 0
+    return counted / max(request.asked_input_tokens, min(request.shared_tokens, counted))
 
 
 def run_subject(run: RunRecord, ran_to_its_end: bool) -> GateSubject:

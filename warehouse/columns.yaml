@@ -24,6 +24,7 @@ shared:
   engine: The serving software, `sglang` or `vllm`, or `openai` for a server that is known only by that API. Null for another tool's results.
   engine_version: That engine's version.
   stated_gpus: The GPUs that the recipe says that its endpoint has, in `server.gpus`.
+  served_by: With `engine` `openai`, the owner that the server lists for its model, such as `llamacpp`.
   trusted_by: What showed the server's output to be right. One of `logits`, `tokens` and, if the recipe allows it, `accuracy`. Null if it is not trusted.
   inexact: What could not be held exact, out of `text`, `input-length`, `output-length`, `cache`, `sampling` and `buffered`. Null if all was.
   sglang_version: The installed version of SGLang.

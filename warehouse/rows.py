@@ -18,7 +18,7 @@ def table_rows(run: RunRecord) -> dict[str, list[Row]]:
     counted = counted_points(run) if run.origin == "imported" else trusted
     tables: dict[str, list[Row]] = {
         "runs": [_run_row(run)],
-        "cells": list(_cell_rows(run)),
+        "cells": list(cell_rows(run)),
         "estimates": list(_estimate_rows(trusted)),
         "loads": list(load_rows(run, counted)),
         "gains": list(gain_rows(run, counted)),
@@ -81,11 +81,12 @@ def _run_row(run: RunRecord) -> Row:
         "rules_version": run.rules_version,
         "engine": run.engine_name,
         "engine_version": run.engine_name and installed.get(run.engine_name),
-        "stated_gpus": run.recipe.server.gpus,
+        "stated_gpus": run.recipe.stated_gpus,
+        "served_by": run.recipe.served_by,
     }
 
 
-def _cell_rows(run: RunRecord) -> Iterator[Row]:
+def cell_rows(run: RunRecord) -> Iterator[Row]:
     proved = proofs(run)
     for cell in run.cells:
         workload = run.recipe.workloads[cell.key.workload]

@@ -35,7 +35,8 @@ CREATE TABLE store.runs (
     rules_version INTEGER,
     engine VARCHAR,
     engine_version VARCHAR,
-    stated_gpus INTEGER
+    stated_gpus INTEGER,
+    served_by VARCHAR
 );
 
 CREATE TABLE store.cells (
@@ -392,8 +393,17 @@ CREATE TABLE store.verdicts (
     tolerance DOUBLE,
     reason VARCHAR,
     degraded VARCHAR,
-    bound VARCHAR
+    bound VARCHAR,
+    trusted_by VARCHAR
 );
+
+-- The weakest proof of each run's trusted cells.
+CREATE VIEW store.proofs AS
+SELECT
+    run_id,
+    arg_min(trusted_by, list_position(['accuracy', 'tokens', 'logits'], trusted_by)) AS trusted_by
+FROM store.cells
+GROUP BY run_id;
 
 -- What belongs to no one run.
 CREATE SCHEMA home;

@@ -15,8 +15,9 @@ CREATE VIEW host_settings AS SELECT * FROM store.host_settings;
 CREATE VIEW claims AS SELECT * FROM home.claims;
 CREATE VIEW prices AS SELECT * FROM home.prices;
 CREATE VIEW verdicts AS SELECT * FROM store.verdicts UNION ALL SELECT * FROM home.verdicts;
-CREATE VIEW regressions AS SELECT * FROM home.regressions;
-CREATE VIEW regression_metrics AS SELECT * FROM home.regression_metrics;
+CREATE VIEW regressions AS SELECT * FROM home.regressions LEFT JOIN store.proofs USING (run_id);
+CREATE VIEW regression_metrics AS
+SELECT * FROM home.regression_metrics LEFT JOIN store.proofs USING (run_id);
 CREATE VIEW damaged_runs AS SELECT * FROM store.damaged_runs;
 
 CREATE VIEW requests AS
@@ -32,10 +33,11 @@ SELECT
     origin, started_at, recipe, team, model, accelerator, gpu_count,
     CASE
         WHEN gpu_count > 0 THEN concat(gpu_count, ' x ', accelerator)
+        WHEN stated_gpus > 0 THEN concat(stated_gpus, ' x ', accelerator, ', as stated')
         ELSE concat_ws(', ', accelerator, cpu_model)
     END AS hardware,
     series, fingerprint, degraded, lower_bound, engine, trusted_by, inexact, precision, draft,
-    input_per_output, stated_gpus
+    input_per_output, stated_gpus, served_by
 FROM store.loads
 JOIN store.runs USING (run_id);
 
@@ -43,6 +45,7 @@ CREATE VIEW newest_runs AS
 SELECT run_id, origin
 FROM store.runs
 QUALIFY row_number() OVER (
-    PARTITION BY model, accelerator, gpu_count, node_count, recipe, team, origin, engine
+    PARTITION BY model, accelerator, gpu_count, node_count, recipe, team, origin, engine,
+        stated_gpus, served_by
     ORDER BY run_id IN (SELECT run_id FROM store.loads) DESC, started_at DESC, run_id DESC
 ) = 1;

@@ -31,7 +31,12 @@ def without_launch(lower: YamlNode, upper: YamlNode) -> YamlNode:
     """Nothing says which of several arms such a server runs, so they make way for one."""
 
     def bare(part: YamlNode) -> YamlNode:
-        return part.with_children({k: v for k, v in part.children.items() if k not in _OF_A_LAUNCH})
+        """Only what a `--set` gave stays."""
+        kept = {k: v for k, v in part.children.items() if k != "fixes"}
+        for key in kept.keys() & _OF_A_LAUNCH:
+            own = {name: one for name, one in kept[key].children.items() if one.layer > 0}
+            kept[key] = kept[key].with_children(own)
+        return part.with_children(kept)
 
     children = {key: part for key, part in lower.children.items() if key not in ("draft", "arms")}
     own = ("server",) if is_any_server(lower) else ("server", "environment")
@@ -40,8 +45,8 @@ def without_launch(lower: YamlNode, upper: YamlNode) -> YamlNode:
     arms = lower.children["arms"].children if "arms" in lower.children else {}
     if not any(arm.value is not None for arm in removed.values()):
         names = [name for name in arms if name not in removed]
-        name = names[0] if len(names) == 1 else _ONLY_ARM
-        children["arms"] = lower.with_children({name: lower.with_children({})})
+        only = {names[0]: bare(arms[names[0]])} if len(names) == 1 else None
+        children["arms"] = lower.with_children(only or {_ONLY_ARM: lower.with_children({})})
     return lower.with_children(children)
 
 

@@ -53,7 +53,7 @@ def comparable_prices(
     prices = _in_currency(listed, currency)
     for price in given:
         # A new rent changes neither how busy the hardware is nor the work that it needs.
-        old = prices.get(price.accelerator, price)
+        old = price if price.is_by_token else prices.get(price.accelerator, price)
         kept = old.model_dump(include={"utilisation", "engineering_per_gpu_hour"})
         prices[price.accelerator] = price.model_copy(update=kept)
     if not prices:

@@ -8,7 +8,7 @@ from pathlib import Path
 from k3repro.core.check_specs import SELF_REFERENCE, is_url
 from k3repro.core.engine_flags import FlagRules
 from k3repro.core.recipe_secrets import layers
-from k3repro.core.specs import Recipe, Settings
+from k3repro.core.specs import Environment, Hardware, Recipe, Settings
 from k3repro.core.workloads import MOST_PROMPT_TOKENS_IN_A_CELL, Workload
 from k3repro.environments.loading.credentials import credential_problems
 
@@ -51,25 +51,8 @@ def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
             yield _conflict("give a Hugging Face `repo` or a local `path`", (key,))
         if model and model.path is not None and not Path(model.path).is_dir():
             yield _conflict(f"there is no folder {model.path}", (key, "path"))
-    if not environment.is_launchable:
-        pass  # Its software at most computes a reference, here and not on that hardware.
-    elif "unknown" in (environment.vendor, hardware.vendor):
-        message = "only an endpoint with `engine: openai` may have a vendor that is unknown"
-        yield _conflict(message, ("environment",), ("hardware",))
-    elif environment.vendor != hardware.vendor:
-        yield _conflict(
-            f"environment {environment.name} is built for {environment.vendor}, "
-            f"but hardware {hardware.name} is {hardware.vendor}",
-            ("environment",),
-            ("hardware",),
-        )
-    elif environment.architectures and hardware.architecture not in environment.architectures:
-        yield _conflict(
-            f"environment {environment.name} is built for {', '.join(environment.architectures)}, "
-            f"but hardware {hardware.name} is {hardware.architecture}; choose another environment",
-            ("environment",),
-            ("hardware",),
-        )
+    if environment.is_launchable:  # Otherwise it at most computes a reference, and not there.
+        yield from _hardware_conflicts(environment, hardware)
     needed = {"venv": "lock", "container": "image"}.get(environment.runtime)
     if needed and getattr(environment, needed) is None:
         yield _conflict(f"this runtime needs environment.{needed}", ("environment", "runtime"))
@@ -100,6 +83,26 @@ def _part_conflicts(recipe: Recipe) -> Iterator[Conflict]:
         path = ("checks", "logits", "reference")
         if not logits.reference_sha256:
             yield _conflict("a URL needs the file's hash beside it, as reference_sha256", path)
+
+
+def _hardware_conflicts(environment: Environment, hardware: Hardware) -> Iterator[Conflict]:
+    if "unknown" in (environment.vendor, hardware.vendor):
+        message = "only an endpoint with `engine: openai` may have a vendor that is unknown"
+        yield _conflict(message, ("environment",), ("hardware",))
+    elif environment.vendor != hardware.vendor:
+        yield _conflict(
+            f"environment {environment.name} is built for {environment.vendor}, "
+            f"but hardware {hardware.name} is {hardware.vendor}",
+            ("environment",),
+            ("hardware",),
+        )
+    elif environment.architectures and hardware.architecture not in environment.architectures:
+        yield _conflict(
+            f"environment {environment.name} is built for {', '.join(environment.architectures)}, "
+            f"but hardware {hardware.name} is {hardware.architecture}; choose another environment",
+            ("environment",),
+            ("hardware",),
+        )
 
 
 def _deployment_conflicts(recipe: Recipe) -> Iterator[Conflict]:

@@ -14,7 +14,4 @@ workloads:
   sweep-text: *levels
 
 checks:
-  accuracy:
-    enough: true
-    # Through a chat API, the model thinks before it answers.
-    answer_tokens: 4096
+  accuracy: {enough: true}

@@ -6,9 +6,10 @@ from k3repro.core.agenda import checks_at_once, fatal_check
 from k3repro.core.check_records import ACCURACY, PAIRED, RETRIEVAL, CheckRecord
 from k3repro.core.check_work import longest_prompt_tokens
 from k3repro.core.crashes import during
-from k3repro.core.errors import BadInput
+from k3repro.core.errors import BadInput, Refused
 from k3repro.core.reasons import CheckSkip
 from k3repro.core.specs import Recipe
+from k3repro.engines.openai.any_server import BAD_REQUESTS
 from k3repro.runtimes.engine import Engine
 from k3repro.tasks.accuracy.exam import Exam, load_exam, measure_accuracy
 from k3repro.tasks.accuracy.retrieval import Haystack, build_haystack, measure_retrieval
@@ -55,8 +56,13 @@ def put_questions(run: Run, server: Server, questions: Questions) -> None:
     elif crash := fatal_check(run.record, arm, RETRIEVAL):
         run.fail_check(server.launch, crash, len(haystack.token_ids))
     else:
-        with during(check=RETRIEVAL):
-            run.add_check(*measure_retrieval(server.api, haystack, arm, launch))
+        try:
+            with during(check=RETRIEVAL):
+                run.add_check(*measure_retrieval(server.api, haystack, arm, launch))
+        except Refused as error:
+            if not run.recipe.server.abilities or error.status not in BAD_REQUESTS:
+                raise
+            run.add_check(blank.skipped(CheckSkip.NO_ROOM, f"the server refuses it: {error}"))
 
 
 def _why_settled(run: Run, arm: str, tokens: int) -> str | None:

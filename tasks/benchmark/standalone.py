@@ -101,7 +101,7 @@ def _judged(order: BenchOrder, sent: _Pass) -> BenchResult:
     batch, load, interrupted, records = sent.batch, sent.load, sent.interrupted, sent.load.records
     metrics = cell_metrics(records, order.workload.slo)
     good = [record for record in records if record.ok]
-    problems = [*_failures(records, order.key), *_wrong_lengths(good, batch)]
+    problems = list(_wrong_lengths(good, batch))
     if load.stalled:
         problems.append(
             f"the server sent no token for {order.stall_timeout_s:g} s with requests in flight, so "
@@ -112,6 +112,9 @@ def _judged(order: BenchOrder, sent: _Pass) -> BenchResult:
         problems.append(f"{limit}, so it was the limit; give it an idle core, or lower the load")
     if interrupted:
         problems.insert(0, f"interrupted after {len(records):,} of {order.requests:,} requests")
+    # The row has only one problem, and failed requests show in it anyway.
+    failures = list(_failures(records, order.key))
+    excluded_by = next(iter([*problems, *failures]), UNCHECKED)
     cell = CellRecord(
         key=sent.key,
         launch=1,
@@ -119,7 +122,7 @@ def _judged(order: BenchOrder, sent: _Pass) -> BenchResult:
         prompts_sha256=batch.sha256,
         metrics=metrics,
         client=load.usage,
-        excluded_by=problems[0] if problems else UNCHECKED,
+        excluded_by=excluded_by,
     )
     row = cell_row(cell, order.workload, leeway=batch.leeway)
     counted = {record.input_tokens for record in good}
@@ -131,7 +134,7 @@ def _judged(order: BenchOrder, sent: _Pass) -> BenchResult:
         row["output_tokens"] = None
     loose = [MEANINGS[name] for name in inexact(metrics, order.workload, batch.leeway)]
     warnings = filter(None, (dilution(metrics), *_warnings(order, batch, good), *loose))
-    return BenchResult(row, problems, list(warnings), interrupted)
+    return BenchResult(row, [*failures, *problems], list(warnings), interrupted)
 
 
 def _load(

@@ -12,7 +12,7 @@ from k3repro.core.errors import BadInput
 from k3repro.core.progress import log, step
 from k3repro.core.workloads import Workload
 from k3repro.engines.openai.any_server import AnyServer
-from k3repro.engines.openai.client import FALLBACK_MODEL, OpenAiClient
+from k3repro.engines.openai.client import FALLBACK_MODEL, ListedModel, OpenAiClient
 from k3repro.engines.openai.discovery import discover
 from k3repro.engines.openai.spelling import Spelling
 from k3repro.engines.openai.stream import (
@@ -108,7 +108,7 @@ def prepare(order: BenchOrder) -> Batch:
     timeout_s = min(order.stall_timeout_s, _DISCOVERY_TIMEOUT_S)
     listed = OpenAiClient(url, timeout_s, order.key).listed_model()
     order = replace(order, api=_api_of(order, listed.owner))
-    model = order.model or listed.name or FALLBACK_MODEL
+    model = _model(order, listed) or FALLBACK_MODEL
     openai = OpenAiClient(url, timeout_s, order.key, model)
     if order.api not in ENGINES and not (order.model or listed.name):
         log.warning('/v1/models names no model, so "%s" is asked for; --model sets it', model)
@@ -141,7 +141,7 @@ def fitted(order: BenchOrder) -> Batch:
     """Requests that this server takes, within the API that `order` names if that is OpenAI's."""
     workload, count = order.workload, order.requests + order.warmup_requests
     reach = (order.url, order.stall_timeout_s, order.key)
-    model = order.model or AnyServer(*reach).listed_model().name
+    model = _model(order, AnyServer(*reach).listed_model())
     api = order.api if order.api in ("chat", "completions") else None
     with step("Finding out what the server can do"):
         server = AnyServer.of(*reach, discover(AnyServer(*reach), model, api=api))
@@ -166,6 +166,12 @@ def fitted(order: BenchOrder) -> Batch:
         api=api or ANY_SERVER,
         leeway=Leeway(bool(spelling), frozenset(server.able.refused)),
     )
+
+
+def _model(order: BenchOrder, listed: ListedModel) -> str | None:
+    if listed.others and not order.model:
+        log.warning('Of several models, "%s" is asked for; --model names another', listed.name)
+    return order.model or listed.name
 
 
 def _split(order: BenchOrder, requests: list[Request]) -> tuple[list[Request], list[Request]]:

@@ -18,6 +18,7 @@ from k3repro.core.repetition import repeated_share
 from k3repro.core.telemetry import power_metrics
 from k3repro.core.trust import why_never_trusted
 from k3repro.core.workloads import CellKey, Workload
+from k3repro.engines.openai.any_server import BAD_REQUESTS
 from k3repro.loadgen.load import Load
 from k3repro.loadgen.random_prompts import is_plain_random, ordinary_tokens
 from k3repro.machines.telemetry.sampler import Sampler
@@ -27,6 +28,8 @@ from k3repro.tasks.traffic.cells import cell_prompts, longest_prompt
 from k3repro.tasks.traffic.material import Material
 from k3repro.tasks.traffic.prompt import Prompt
 from k3repro.tasks.traffic.requests import requests_for, sent_sha256
+
+_NOT_SERVED = ("empty", *(f"HTTP {status}" for status in BAD_REQUESTS))
 
 
 class _OutOfTime(Exception):
@@ -64,7 +67,14 @@ class Sweep:
             return
         try:
             with during(cell=key, alone=True):
-                self._try_full_length(key)
+                refusal = self._try_full_length(key)
+            if refusal:
+                run.skip_cells(
+                    key.arm,
+                    CellSkip.NO_ROOM,
+                    lambda k: refusal if k.workload == key.workload else None,
+                )
+                return
             with during(cell=key):
                 try:
                     self._warm_up(key)
@@ -98,13 +108,14 @@ class Sweep:
             return f"the model has only {available:,} tokens for its prompts to begin with"
         return None
 
-    def _try_full_length(self, key: CellKey) -> None:
+    def _try_full_length(self, key: CellKey) -> str | None:
         """One request before a workload's cells. A server can be ready, and die of its first.
 
-        A longer workload's comes only when its turn does, so that it cannot cost earlier ones.
+        A longer workload's comes only when its turn does, so that it cannot cost earlier ones. Of
+        a server whose limits are unknown, a refusal is returned, and costs only that workload.
         """
         if key.workload in self._tried:
-            return
+            return None
         self._tried.add(key.workload)
         prompt = longest_prompt(self._material, self._workload(key), self._seed(key, "full length"))
         what = f"one request of {len(prompt.token_ids):,} in and {prompt.output_tokens:,} out"
@@ -112,8 +123,11 @@ class Sweep:
             (record,) = self._send(f"Sending {what}", self._load(key, [prompt], 1))
         except ServerError as error:
             raise type(error)(f"on {what}, {error}") from error
-        if record.error and not record.is_rate_limited:  # The cell will tell of that.
-            raise ServerError(f"{what} failed: {record.error}")
+        if not record.error or record.is_rate_limited:  # The cell will tell of that.
+            return None
+        if self._run.recipe.server.abilities and record.error.startswith(_NOT_SERVED):
+            return f"the server does not serve {what} ({record.error})"
+        raise ServerError(f"{what} failed: {record.error}")
 
     def _warm_up(self, key: CellKey) -> None:
         """One short wave at full concurrency, once a launch, for kernels compiled on first use."""

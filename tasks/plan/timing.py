@@ -66,8 +66,8 @@ def plan_timing(recipe: Recipe, prices: Mapping[str, Price]) -> Timing | None:
 
 
 def gpu_count(recipe: Recipe) -> int:
-    if not recipe.environment.is_launchable:
-        return recipe.server.gpus or 0
+    if recipe.stated_gpus or not recipe.environment.is_launchable:
+        return recipe.stated_gpus or 0
     on_gpus = recipe.hardware.vendor != "cpu"
     return max(recipe.topology(arm).gpus for arm in recipe.arms) if on_gpus else 0
 

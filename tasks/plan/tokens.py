@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from k3repro.analysis.forecast import Course, Forecast
 from k3repro.core.check_work import Work, expected_work, idle_work, loaded_work
 from k3repro.core.specs import Recipe
+from k3repro.engines.openai.any_server import THINKING_TOKENS
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ def _checks(forecast: Forecast, arm: str) -> list[Work]:
     recipe = forecast.recipe
     questions = expected_work(recipe)
     if (accuracy := recipe.checks.accuracy) and forecast.course == "longest":
-        questions[0] = questions[0]._replace(output_tokens=accuracy.answer_tokens)
+        thinking = 0 if recipe.environment.is_launchable else THINKING_TOKENS
+        questions[0] = questions[0]._replace(output_tokens=accuracy.answer_tokens + thinking)
     return [*idle_work(recipe, arm), *loaded_work(recipe, arm), *questions]
 
 

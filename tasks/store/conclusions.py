@@ -38,7 +38,8 @@ def price_runs(
     imported: bool = False,
 ) -> Costs:
     if utilisation:
-        prices = {n: p.model_copy(update={"utilisation": utilisation}) for n, p in prices.items()}
+        update = {"utilisation": utilisation}
+        prices = {n: p if p.is_by_token else p.model_copy(update=update) for n, p in prices.items()}
     publications = load_publications(home)
     # Without `against`, since a mistake in that is no run's fault.
     runs, found = from_usable(

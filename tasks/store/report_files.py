@@ -34,7 +34,8 @@ def reported_runs(
     by_system: dict[tuple[object, ...], RunRecord] = {}
     for run in (newest, *(peers if newest.recipe.hardware.vendor != "cpu" else ())):
         machine = run.machine
-        by_system.setdefault((machine.accelerator.upper(), machine.gpu_count, run.engine_name), run)
+        gpus, engine = machine.gpu_count or run.recipe.stated_gpus, run.engine_name
+        by_system.setdefault((machine.accelerator.upper(), gpus, engine, run.recipe.served_by), run)
     return list(by_system.values())
 
 
@@ -77,7 +78,7 @@ def write_report(subject: Subject, path: Path, *, named: bool = True) -> Path:
         raise BadInput(f"the summary would replace {summary}, which is none; name another file")
 
     def written(runs: list[RunRecord]) -> dict[Path, str]:
-        report = compose(replace(subject, stored=runs))
+        report = compose(replace(subject, stored=runs, any_engine=named))
         shown = {run.run_id for run in runs}
         missing = (run.run_id for run in subject.stored if run.run_id not in shown)
         lines = (f"Run {run_id} is LEFT OUT, since it cannot be reported." for run_id in missing)

@@ -28,16 +28,19 @@ def prepare_material(recipe: Recipe, engine: Engine | None) -> Material:
     vocab_size = int(config["vocab_size"])
     for name, workload in recipe.workloads.items():
         _require_feasible(name, workload, vocab_size)
-    spelling = None if recipe.has_token_ids_of_text else Spelling(any_server(recipe))
-    for name, workload in recipe.workloads.items():
-        if spelling and not workload.trace and is_sent_as_text(recipe, workload):
+    as_text = {name: one for name, one in recipe.workloads.items() if is_sent_as_text(recipe, one)}
+    spelling = Spelling(any_server(recipe)) if as_text else None
+    for name, workload in as_text.items():
+        if spelling and not workload.trace:
             shortest = min((s.input_tokens for s in workload.mix), default=workload.input_tokens)
             spelling.require_room(shortest, f"workloads.{name}.input_tokens")
     if not recipe.uses_text:
         return Material(vocab_size, spelling=spelling)
     if recipe.corpus is None:
         raise BadInput(f"{recipe.name} has text workloads and no corpus; --set corpus=FILE")
-    text = tokenised(corpus_passages(recipe.corpus), spelling or tokenizer_for(recipe, engine))
+    passages = corpus_passages(recipe.corpus)
+    is_spelt = any(workload.prompts == "text" for workload in as_text.values())
+    text = tokenised(passages, spelling if spelling and is_spelt else tokenizer_for(recipe, engine))
     for name, workload in recipe.workloads.items():
         if workload.prompts == "text":
             _require_room(name, workload, text)

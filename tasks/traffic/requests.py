@@ -33,8 +33,9 @@ def requests_for(
             assert isinstance(api, AnyServer)
             chat = spelling.chat(ids) if workload.prompts == "text" else spelling.words(ids)
             request = api.text_request(chat, len(ids), *answer)
-            # The server may count up to twice what was meant.
-            shared = 2 * shared + spelling.framing_tokens + _ALIKE_BY_CHANCE_TOKENS
+            # The shared start may be denser in tokens than the rest, but cannot become all of it.
+            shared = max(spelling.framing_tokens, min(2 * shared, (shared + len(ids)) // 2))
+            shared += _ALIKE_BY_CHANCE_TOKENS
         else:
             request = api.request(ids, *answer)
         request = replace(request, arrival_s=prompt.arrival_s, follows=prompt.follows)

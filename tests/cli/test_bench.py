@@ -237,3 +237,14 @@ def test_its_row_is_imported_unless_it_was_unfit_to_quote(bench, fake_server, tm
     same = ("output_tok_s", "tpot_p50_ms", "concurrency", "input_tokens", "requests", "prompts")
     assert {name: cell[name] for name in same} == pytest.approx({name: row[name] for name in same})
     assert not cell["trusted"]
+
+
+def test_reasoning_that_is_never_streamed_is_not_of_the_pace(bench):
+    def script(body):
+        yield from (HEAD, events(delta(content="a")), 0.02, events(delta("length", content="b")))
+        yield events(usage(12, completion_tokens_details={"reasoning_tokens": 10}), "[DONE]")
+
+    with serving(script, {"data": [{"id": "first"}, {"id": "second"}]}) as server:
+        _, row, said = bench(server.url, "--api chat --requests 1")
+    assert row["tpot_p50_ms"] == pytest.approx(row["gap_p50_ms"])
+    assert row["output_tokens_total"] == 12 and '"first" is asked for' in said

@@ -36,8 +36,16 @@ class Api:
     counts: bool = True
     cuts_prompts_to: int = 10**6
     caches_whole_prompts: bool = False
+    errs_every: int = 10**6
+    thinking_tokens: int = 0
+    """Before a whole answer, which is empty if they use up its limit."""
+    context_tokens: int = 10**9
+    takes_ids: bool = False
+    faults: list = field(default_factory=list)
+    """The statuses of its next answers."""
     gap_s: float = 0.003
     url: str = ""
+    sums: int = 0
     bodies: list = field(default_factory=list)
     """Of the requests that it answered."""
     prompts: list = field(default_factory=list)
@@ -47,7 +55,9 @@ class Api:
 
     def answer(self, text):
         if sums := re.findall(r"has (\d+) \w+ and buys (\d+) more", text):
-            return f"#### {sum(map(int, sums[-1])) + self.is_wrong}"
+            self.sums += 1
+            errs = self.is_wrong or self.sums % self.errs_every == 0
+            return f"#### {sum(map(int, sums[-1])) + errs}"
         return "\n".join(map(": ".join, re.findall(r"the (\w+ \w+) vault is (\d+)", text)))
 
 
@@ -77,8 +87,12 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply({"error": {"message": refusal[1]}}, refusal[0])
         api.bodies.append(body)
         chat = body.get("messages") or [{"content": body["prompt"]}]
-        text = "\n".join(message["content"] for message in chat)
+        text = "\n".join(str(message["content"]) for message in chat)
         prompt = ["template"] * TEMPLATE_TOKENS + re.findall(r"\w+|\S", text)
+        if isinstance(body.get("prompt"), list):
+            prompt = list(map(str, body["prompt"]))
+        if len(prompt) > api.context_tokens:
+            return self.reply({"error": {"message": "too long"}}, 400)
         prompt = prompt[: api.cuts_prompts_to]
         shared = (common_start(np.array(prompt), np.array(other)) for other in api.prompts[-200:])
         cached = len(prompt) if api.caches_whole_prompts else max(shared, default=0)
@@ -91,19 +105,23 @@ class Handler(BaseHTTPRequestHandler):
         counted = usage(count, **counts) if api.counts else {}
         if body.get("stream"):
             return self.stream(api, count, counted)
-        said = api.answer(text)
+        said, end = (api.answer(text), "stop") if asked > api.thinking_tokens else ("", "length")
         choice = {"message": {"content": said}} if "messages" in body else {"text": said}
-        return self.reply(counted | {"choices": [choice | {"finish_reason": "stop"}]})
+        if body.get("return_token_ids"):
+            choice, end = choice | {"token_ids": [5] * count}, "length"
+        return self.reply(counted | {"choices": [choice | {"finish_reason": end}]})
 
     def refusal(self, api, body):
         unknown = (body.keys() | body.get("stream_options", {}).keys()) & set(api.refuses)
+        if api.faults:
+            return api.faults.pop(0), "not now"
         if self.path not in api.paths:
             return 404, "no such path"
         if api.key and self.headers["Authorization"] != f"Bearer {api.key}":
             return 401, "wrong key"
         if body["model"] not in api.models:
             return 404, "no such model"
-        if unknown or isinstance(body.get("prompt"), list):
+        if unknown or (isinstance(body.get("prompt"), list) and not api.takes_ids):
             return 400, f"not allowed: {sorted(unknown) or 'token ids'}"
         return (429, "slow down") if len(api.streams) >= api.most_streams else None
 

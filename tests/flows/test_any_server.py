@@ -1,5 +1,7 @@
 """Whole runs with `engine: openai`."""
 
+import json
+
 import pytest
 
 from k3repro import api as k3
@@ -44,7 +46,7 @@ def test_a_hosted_api_is_stored_compared_priced_and_watched(
     monkeypatch.setenv("K3REPRO_API_KEY", key := "sesame-0123456789")
     text = "workloads.text={prompts: text, input_tokens: 200, output_tokens: 8, concurrency: 2}"
     more = (text, "corpus=generated-sentences", "checks.retrieval={context_tokens: 600}", ENOUGH)
-    with serving(key=key) as api:
+    with serving(key=key, thinking_tokens=500) as api:
         run = run_on(api, *more)
 
     assert run.status == "valid", run.error
@@ -54,6 +56,8 @@ def test_a_hosted_api_is_stored_compared_priced_and_watched(
     assert cells.values.tolist() == [["accuracy", "text", 64]]
     assert run.prompts_sha256 != own.prompts_sha256 and run.identity.series != own.identity.series
     assert "baseline (by accuracy, inexact)" in summary(run, home)
+    shown = json.loads(k3repro("show", run.run_id, "--json").stdout)
+    assert {cell["trusted_by"] for cell in shown["cells"]} == {"accuracy"}
 
     compared = compare(own, run)
     assert {(one.trusted_by, one.alike) for one in compared.changes} == {("accuracy", True)}
@@ -78,6 +82,7 @@ def test_a_hosted_api_is_stored_compared_priced_and_watched(
 
     night = assess(home, "night", "api", Entry(recipe=str(toy)), run)
     assert night.outcome == "fine" and "BY ACCURACY" in night.message and night.findings
+    assert set(k3.query("FROM regression_metrics").trusted_by) == {"accuracy"}
     assert k3repro("verify", k3.export_run(run.run_id, home / "run.zip")).returncode == 0
     assert not any(key.encode() in p.read_bytes() for p in home.rglob("*") if p.is_file())
 
@@ -95,6 +100,28 @@ def test_accuracy_gives_no_trust_unless_the_recipe_says_so(run_on, home):
         run = run_on(api)
     assert run.status == "valid" and not any(cell.trusted for cell in run.cells)
     assert "NOT TRUSTED" in (text := summary(run, home)) and "enough: true" in text
+
+
+def test_a_score_below_the_floor_is_not_enough_although_it_passes(run_on):
+    with serving(errs_every=5) as api:
+        run = run_on(api, ENOUGH)
+    assert [(c.outcome, c.observed) for c in run.checks if c.name == "accuracy"] == [
+        ("passed", 0.8)
+    ]
+    assert not any(cell.trusted for cell in run.cells)
+
+
+def test_what_the_server_cannot_hold_costs_only_itself(run_on, toy):
+    trace = toy.with_name("trace.csv")
+    trace.write_text("input_tokens,output_tokens\n5,4\n90,4\n")
+    long = "workloads.long={input_tokens: 900, output_tokens: 1, concurrency: 1, headline: 1}"
+    short = f"workloads.traced={{trace: {trace}, concurrency: 1}}"
+    with serving(context_tokens=500) as api:
+        run = run_on(api, ENOUGH, long, short, "checks.retrieval={}")
+    assert run.status == "valid", run.error
+    assert {(c.key.workload, c.trusted) for c in run.cells} == {("sweep", True), ("traced", True)}
+    assert {c.key.workload for c in run.skipped_cells if "too long" in c.reason} == {"long"}
+    assert [c.skip for c in run.checks if c.name == "retrieval"] == ["no_room"]
 
 
 def test_short_answers_and_a_buffered_stream_are_marked(run_on, home):

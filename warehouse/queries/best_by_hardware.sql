@@ -5,7 +5,8 @@ SELECT
     output_tok_s / nullif(gpu_count, 0) AS output_tok_s_per_gpu,
     stream_tok_s, accept_length,
     count(DISTINCT run_id) OVER alike AS best_of_runs,
-    team, run_id, degraded, lower_bound, engine, trusted_by, inexact, precision, draft
+    team, run_id, degraded, lower_bound, engine, trusted_by, inexact, precision, draft,
+    served_by
 FROM (
     SELECT *
     FROM loads
@@ -14,6 +15,6 @@ FROM (
         PARTITION BY run_id, arm, workload ORDER BY peak DESC, output_tok_s DESC
     ) = 1
 ) AS peaks
-WINDOW alike AS (PARTITION BY origin, model, shape, prompts, hardware, engine, arm)
+WINDOW alike AS (PARTITION BY origin, model, shape, prompts, hardware, engine, served_by, arm)
 QUALIFY row_number() OVER (alike ORDER BY peak DESC, scout, output_tok_s DESC, run_id) = 1
 ORDER BY origin DESC, model, shape, prompts, output_tok_s DESC;

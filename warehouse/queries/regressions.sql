@@ -1,4 +1,6 @@
 -- Every night's outcome, newest first, with its largest change.
-SELECT night, entry, track, outcome, run_id, metric, change, low, high, first_bad_run, accepted
+SELECT
+    night, entry, track, outcome, run_id, metric, change, low, high, first_bad_run, accepted,
+    trusted_by
 FROM regressions
 ORDER BY judged_at DESC;

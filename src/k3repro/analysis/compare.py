@@ -17,11 +17,11 @@ from k3repro.core.identity import differences, recipe_parts
 from k3repro.core.likeness import Change, changes, counted_points
 from k3repro.core.placeholders import known_prompts, known_shape
 from k3repro.core.records import RunRecord
-from k3repro.core.serving import UNKNOWN, draft, precision
+from k3repro.core.serving import draft, parallelism, precision
 from k3repro.core.trust import weakest
 
 _METRICS = ("output_tok_s", "stream_tok_s", "ttft_p50_ms", "accept_length", "joules_per_token")
-_OF_ONE_ENGINE = ("arms", "engine", "plugin", "variables", "abilities", "unverified")
+_OF_ONE_ENGINE = ("arms", "engine", "plugin", "variables", "abilities", "name", "unverified")
 _WITHIN_A_LAUNCH = (
     "The intervals come from repeats within a launch. Two launches of one recipe can differ by "
     "more, so repeat both runs before you believe a small change."
@@ -62,7 +62,7 @@ class Comparison:
     host_differences: list[str] = field(default_factory=list)
     """In settings and variables that decide speed, and that no fingerprint holds."""
     serving_differences: list[str] = field(default_factory=list)
-    """In the engine, and in the precision and the draft of the arms that are compared."""
+    """In the engine, and in the precision, draft and parallelism of the arms that are compared."""
 
 
 def compare(a: RunRecord, b: RunRecord) -> Comparison:
@@ -92,9 +92,7 @@ def compare(a: RunRecord, b: RunRecord) -> Comparison:
                 degraded=names((*before.degradations, *after.degradations)),
                 arm_of_a=before.key.arm if before.key.arm != after.key.arm else None,
                 trusted_by=weakest((before.trusted_by, after.trusted_by)),
-                inexact=as_column(
-                    name for p in (before, after) if p.inexact for name in p.inexact.split(", ")
-                ),
+                inexact=as_column(before.inexactness | after.inexactness),
             )
             for change in changes(before, after, _METRICS)
         ]
@@ -190,12 +188,12 @@ def _unpaired(loads: dict[str, Point], paired: list[Point]) -> list[str]:
 def _serving_differences(a: RunRecord, b: RunRecord, arms: list[tuple[str, str]]) -> Iterator[str]:
     if a.origin == "imported" or b.origin == "imported":
         return
-    if a.engine_name != b.engine_name:
+    if (a.engine_name, a.recipe.served_by) != (b.engine_name, b.recipe.served_by):
         yield f"engine: {engine_title(a)} -> {engine_title(b)}"
     for own, other in arms:
-        for what in (precision, draft):
+        for what in (precision, draft, parallelism):
             before, after = what(a, own), what(b, other)
-            if before != after or before == UNKNOWN:
+            if before != after:
                 yield f"{what.__name__} of {_pair_name(own, other)}: {before} -> {after}"
 
 

@@ -76,7 +76,7 @@ def proof_notes(run: RunRecord) -> list[str]:
             "or tokens was checked, so a slight fault or a lower precision would not show."
         )
     for name, meaning in MEANINGS.items():
-        if among := {p.key.workload: p for p in found if name in (p.inexact or "").split(", ")}:
+        if among := {p.key.workload: p for p in found if name in p.inexactness}:
             notes.append(f"INEXACT in {', '.join(among)}: {meaning}.")
     for point in found:
         if counted := point.other_lengths:
@@ -205,7 +205,9 @@ def _proof(run: RunRecord) -> Iterator[str]:
             "error that all of its arms share would not show. Name a checks.logits.reference."
         )
     unchecked = any(cell.exclusion is Exclusion.UNCHECKED for cell in run.cells)
-    if unchecked and run.recipe.server.abilities and not run.recipe.checks.accuracy_is_enough:
+    if unchecked and run.recipe.checks.accuracy_is_enough:
+        yield "Accuracy is enough only where the score itself reaches a floor that could fail it."
+    elif unchecked and run.recipe.server.abilities:
         yield "To trust it by its answers, give checks.accuracy a `floor` and `enough: true`."
     loaded = {check.arm for check in run.checks if check.concurrency and check.vouches}
     checked = {check.arm for check in run.checks if check.vouches}

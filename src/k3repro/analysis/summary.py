@@ -54,7 +54,7 @@ def setting(run: RunRecord) -> str:
         return f"Imported from {run.provenance.tool}: {imported_system(run, run.provenance)}"
     machine = run.machine
     if not machine.nodes:
-        count = f"{gpus} x " if (gpus := run.recipe.server.gpus) else ""
+        count = f"{gpus} x " if (gpus := run.recipe.stated_gpus) else ""
         hardware = f"an endpoint, said to be {count}{machine.accelerator}"
     elif machine.gpu_count:
         hardware = f"{machine.gpu_count} x {machine.accelerator}"
@@ -71,7 +71,8 @@ def engine_title(run: RunRecord) -> str:
     environment = run.recipe.environment
     if run.engine and environment.is_launchable:
         return engine_kind(environment).named(run.engine)
-    return run.recipe.flag_rules.title
+    owner = run.recipe.served_by
+    return run.recipe.flag_rules.title + (f" of {owner}" if owner else "")
 
 
 def fixes_table(run: RunRecord) -> Table:

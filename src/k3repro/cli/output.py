@@ -24,6 +24,7 @@ from k3repro.core.records import RunRecord
 from k3repro.tasks.run.tracker import read_progress
 from k3repro.warehouse.folder import RunFolder
 from k3repro.warehouse.query import QueryResult
+from k3repro.warehouse.rows import cell_rows
 
 _NUMBER = re.compile(r"-|-?[\d,.]+(e[-+]?\d+)?( ± [\d,.]+)?|")
 _WRAPPED_FROM = 40
@@ -32,7 +33,10 @@ _WRAPPED_FROM = 40
 def print_run(record: RunRecord, folder: Path, as_json: bool) -> None:
     progress = read_progress(RunFolder(folder)) if record.status == "running" else None
     if as_json:
-        print_json(record.model_dump(mode="json") | {"path": str(folder), "progress": progress})
+        document = record.model_dump(mode="json")
+        for cell, row in zip(document["cells"], cell_rows(record), strict=True):
+            cell |= {name: row[name] for name in ("trusted_by", "inexact")}
+        print_json(document | {"path": str(folder), "progress": progress})
         return
     summary = running_summary(record, progress, folder) if progress else summarise(record, folder)
     print_text("\n" + "\n".join(summary.heading) + "\n")

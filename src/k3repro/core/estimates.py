@@ -59,14 +59,18 @@ class Point:
     best_of: int = 1
     """The levels among whose repeats it was picked as the peak, where the scout chose another."""
     trusted_by: Proof | None = None
-    inexact: str | None = None
+    inexactness: frozenset[str] = frozenset()
     """What could not be held exact in its cells. See `core.exactness`."""
+
+    @property
+    def inexact(self) -> str | None:
+        return as_column(self.inexactness)
 
     @property
     def other_lengths(self) -> tuple[int, int] | None:
         """Its requests' mean lengths, if they were too far from the workload's to pass for them."""
         cells = [cell.metrics for cell in self.counted]
-        return other_lengths(cells, self.workload) if self.inexact else None
+        return other_lengths(cells, self.workload) if self.inexactness else None
 
     @property
     def degraded(self) -> str | None:
@@ -138,7 +142,7 @@ def points(run: RunRecord, counted_if: Exclusion | str | None = None) -> list[Po
             is_most_within_slo=workload.search and confirmed,
             degradations=degradations(run, counted),
             trusted_by=weakest(proved.get(cell.launch) for cell in counted if cell.trusted),
-            inexact=as_column(n for c in counted for n in inexact(c.metrics, workload, leeway)),
+            inexactness=frozenset(n for c in counted for n in inexact(c.metrics, workload, leeway)),
         )
         sweeps[key.arm, key.workload].append(point)
     return [

@@ -26,8 +26,8 @@ def recipe_parts(recipe: Recipe, machine: MachineRecord) -> dict[str, JsonValue]
     }
     if recipe.hardware.vendor == "cpu" and machine.nodes:
         hardware |= machine.nodes[0].model_dump(include={"cpu_model", "cpu_cores"})
-    if recipe.server.gpus:
-        hardware["stated_gpus"] = recipe.server.gpus
+    if recipe.stated_gpus:
+        hardware["stated_gpus"] = recipe.stated_gpus
     unhashed: dict[str, bool | set[str]] = {"sources": True, "trace": {"path"}}
     parts: dict[str, JsonValue] = {
         "hardware": hardware,
@@ -61,6 +61,8 @@ def identify(
     if draft:
         series["draft_weights"] = draft.sha256
     if abilities := recipe.server.abilities:
+        # Nothing else that may be hashed tells two such servers on like hardware apart.
+        series["name"] = recipe.name
         series["abilities"] = abilities.model_dump(mode="json", exclude={"context_tokens"})
     if engine.unverified:
         series["unverified"] = list(engine.unverified)

@@ -19,7 +19,7 @@ class Exclusion(StrEnum):
     UNGATED = "ungated"
     GATE_FAILED = "gate_failed"
     RATE_LIMITED = "rate_limited"
-    """A gate failed, and the server had refused some of its requests as too many."""
+    """A gate failed, and the server had refused as too many every request that failed."""
     CHECK_FAILED = "check_failed"
     UNCHECKED = "unchecked"
     OUTSTANDING = "outstanding"

@@ -1,4 +1,4 @@
-"""An arm's precision and draft in words, which must match before two engines' speeds compare."""
+"""An arm's precision, draft and parallelism in words that are the same for every engine."""
 
 from k3repro.core.records import RunRecord
 
@@ -13,7 +13,15 @@ def precision(run: RunRecord, arm: str) -> str:
     chosen = run.recipe.flag_rules.precision(settings.flags, settings.env)
     formats = {part: str(one).lower() for part, one in chosen.items() if one not in (None, "auto")}
     words = ", ".join(f"{part} {_SPELLINGS.get(one, one)}" for part, one in formats.items())
-    return words or ("the model's own" if _is_known(run) else UNKNOWN)
+    if _is_known(run) and run.recipe.is_launched:
+        return words or "the model's own"
+    return f"said to be {words}" if words else UNKNOWN
+
+
+def parallelism(run: RunRecord, arm: str) -> str:
+    sizes = run.recipe.topology(arm).sizes
+    words = ", ".join(f"{name} {size}" for name, size in sizes.items() if size != 1)
+    return words or ("none" if _is_known(run) else UNKNOWN)
 
 
 def draft(run: RunRecord, arm: str) -> str:

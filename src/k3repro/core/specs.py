@@ -174,7 +174,7 @@ class ServerSpec(Settings):
     endpoint: str | None = Field(None, pattern=r"^https?://[^/\s?#]+(/[^\s?#]*)?$")
     """The URL of a server that you started, as `--endpoint` sets it. Nothing is launched."""
     gpus: int | None = Field(None, ge=1, le=100_000)
-    """How many GPUs you say that the endpoint has. It gives the run a cost, and nothing else."""
+    """How many GPUs you say that the endpoint has. Costs, verdicts and the series go by it."""
     model: str | None = Field(None, min_length=1, max_length=500)
     """With `engine: openai`, the name that requests ask for. Default: the server's only model, or
     the one that has the recipe's model's name.
@@ -323,6 +323,15 @@ class Recipe(Sourced):
         return self.environment.is_launchable and not self.server.endpoint
 
     @property
+    def served_by(self) -> str | None:
+        """What a server that is known only by its API calls itself."""
+        return self.server.abilities.owner if self.server.abilities else None
+
+    @property
+    def stated_gpus(self) -> int | None:
+        return None if self.is_launched else self.server.gpus
+
+    @property
     def has_token_ids_of_text(self) -> bool:
         """Whether text can be tokenised as the server would, and then be sent to it as ids."""
         able = self.server.abilities
@@ -332,7 +341,13 @@ class Recipe(Sourced):
         """None for an engine that k3repro knows, which is held to every request exactly."""
         if not (able := self.server.abilities):
             return None
-        as_ids = self.has_token_ids_of_text if workload.prompts == "text" else able.token_ids
+        # The corpus is cut into tokens or pieces only once, so all text workloads go alike.
+        is_text = workload.prompts == "text"
+        alike = (
+            [w for w in self.workloads.values() if w.prompts == "text"] if is_text else [workload]
+        )
+        as_ids = able.may_time_ids(any(w.turns > 1 or w.shared_prefix_tokens for w in alike))
+        as_ids &= not is_text or self.has_token_ids_of_text
         return Leeway(not as_ids, frozenset(able.refused))
 
     @property

@@ -31,16 +31,20 @@ def with_trust(run: RunRecord) -> RunRecord:
 def proofs(run: RunRecord) -> dict[int, Proof]:
     """The strongest of each launch that has any. Questions are put to an arm only once."""
     passed = [check for check in run.checks if check.outcome == "passed"]
-    accurate = {
-        c.arm for c in passed if c.name == ACCURACY and run.recipe.checks.accuracy_is_enough
-    }
+    accurate = {check.arm for check in passed if _is_enough(run, check)}
     found: dict[int, Proof] = {
-        one.number: "accuracy" for one in run.launches if one.arm in accurate
+        launch.number: "accuracy" for launch in run.launches if launch.arm in accurate
     }
     for check in (check for check in passed if check.vouches):
         if found.get(check.launch) != "logits":
             found[check.launch] = "logits" if check.name.startswith("logits") else "tokens"
     return found
+
+
+def _is_enough(run: RunRecord, check: CheckRecord) -> bool:
+    """A score passes unless it is surely below the floor. As the only proof, it must reach it."""
+    is_allowed = check.name == ACCURACY and run.recipe.checks.accuracy_is_enough
+    return is_allowed and (check.observed or 0) >= (check.limit or 1)
 
 
 def weakest(found: Iterable[Proof | None]) -> Proof | None:
@@ -51,7 +55,7 @@ def _exclusion(run: RunRecord, cell: CellRecord) -> tuple[Exclusion | None, str 
     """A run gate excludes the run, a check its arm or that arm's long cells, a gate its cell."""
     for gate in run.gates:
         if gate.outcome == "failed" and gate.cell in (None, cell.key):
-            if cell.metrics.rate_limited_requests:
+            if 0 < cell.metrics.failed_requests == cell.metrics.rate_limited_requests:
                 return Exclusion.RATE_LIMITED, "the server limited the rate of their requests"
             return Exclusion.GATE_FAILED, f"gate {gate.name} failed"
     arm = cell.key.arm
@@ -139,11 +143,12 @@ def _request_tokens(run: RunRecord, key: CellKey) -> int:
 
 def failures(run: RunRecord) -> list[str]:
     """One line for each failed check and each broken expectation, with its value and limit."""
-    limited = {cell.key: cell for cell in run.cells if cell.exclusion is Exclusion.RATE_LIMITED}
-    gates = (gate for gate in run.gates if gate.outcome == "failed" and gate.cell not in limited)
+    limited = [cell for cell in run.cells if cell.metrics.rate_limited_requests]
+    told = {("error-rate", c.key) for c in limited if c.exclusion is Exclusion.RATE_LIMITED}
+    gates = (g for g in run.gates if g.outcome == "failed" and (g.name, g.cell) not in told)
     return [
         *(_describe_check(check) for check in run.checks if check.outcome == "failed"),
-        *map(_describe_limit, limited.values()),
+        *map(_describe_limit, limited),
         *map(_describe_gate, gates),
     ]
 

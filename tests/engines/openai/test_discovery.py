@@ -87,3 +87,27 @@ def test_text_is_cut_into_pieces_as_long_as_the_servers_tokens():
         assert spelling.chat(spelling.encode_chats([chat])[0]) == chat
     assert spelling.as_prompt(ids) == text
     assert len(ids) == pytest.approx(len(re.findall(r"\w+|\S", text)), rel=0.12)
+
+
+@pytest.mark.parametrize("faults", [[500], [503, 429], [403, 403]])
+def test_a_passing_fault_or_a_forbidden_route_hides_no_other(faults):
+    with serving(paths=("/v1/chat/completions", *TEXT), faults=[*faults]) as api:
+        able = found(api.url)
+    assert (able.chat, able.text) == (True, 403 not in faults)
+
+
+@pytest.mark.parametrize("refuses", [(), ("cache_salt", "min_p")])
+def test_ids_are_checked_but_not_timed_where_the_cache_would_know_them(refuses):
+    with serving(paths=TEXT, takes_ids=True, refuses=refuses) as api:
+        able = found(api.url)
+    assert (able.token_ids, able.names_tokens, able.cold_by) == (True, True, None)
+    assert not able.may_time_ids(shares_prefixes=False)
+
+
+def test_a_shared_prefix_leaves_each_prompt_its_own_end():
+    with serving() as api:
+        spelling = Spelling(connected(api))
+        one, other = (
+            spelling.words([*range(190), *[n] * 10])[0]["content"].split() for n in (1, 2)
+        )
+    assert one[:-10] == other[:-10] and all(map(str.__ne__, one[-10:], other[-10:]))

@@ -1,11 +1,19 @@
 import pytest
 
+from k3repro import api as k3
+from k3repro.analysis.verdicts.judging import own_verdicts
+from k3repro.analysis.verdicts.publications import shipped_publications
 from k3repro.cli.plan_answer import answer_lines
+from k3repro.core.abilities import Abilities
 from k3repro.core.errors import BadInput
+from k3repro.core.identity import identify
+from k3repro.core.records import MachineRecord
 from k3repro.environments.loading.loader import load_recipe, with_overrides
 from k3repro.tasks.doctor.preflight import examine_machine
 from k3repro.tasks.plan.plan import make_plan
 from tests.doubles.hosted_api import serving
+from tests.doubles.k3_runs import store
+from tests.doubles.short_runs import short_run
 
 OPENAI = "environment.engine=openai"
 
@@ -19,6 +27,7 @@ def test_another_engines_launch_is_not_inherited_and_the_owners_word_is_kept():
     }
     assert recipe.workloads.keys() == load_recipe("wafer-mi355x").workloads.keys()
     assert with_overrides(recipe, []) == recipe
+    assert load_recipe("wafer-mi355x", ["server.flags.tp-size=4", OPENAI]) == recipe
     assert [*load_recipe("cpu-smoke", [OPENAI]).arms] == ["baseline"]
 
 
@@ -71,3 +80,45 @@ def test_the_doctor_names_the_option_and_then_what_the_server_lacks(toy):
     assert "problem" not in text and "it refuses continuous_usage_stats" in text
     assert "none is made: the server takes no prompt as token ids" in text
     assert "no cell will be trusted, unless" in text
+
+
+def served_by(owner, *overrides, **options):
+    run = short_run(**options)
+    stated = ("server.gpus=8", "arms.tuned.flags.speculation=dspark", *overrides)
+    recipe = with_overrides(run.recipe, ["arms.baseline=null", OPENAI, *stated])
+    able = Abilities(model="k3", owner=owner, token_ids=False, text=True, chat=True)
+    recipe = recipe.model_copy(
+        update={"server": recipe.server.model_copy(update={"abilities": able})}
+    )
+    machine, cells = (
+        MachineRecord(accelerator="MI355X"),
+        [c for c in run.cells if c.key.arm == "tuned"],
+    )
+    identity = identify(recipe, machine, run.engine, run.weights)
+    update = {"recipe": recipe, "machine": machine, "cells": tuple(cells), "identity": identity}
+    return run.model_copy(update=update)
+
+
+def test_servers_are_told_apart_by_owner_name_and_gpus(home):
+    runs = [
+        served_by("atom"),
+        served_by("other", seed=1),
+        served_by("atom", "name=mine", seed=2),
+        served_by("atom", "server.gpus=16", seed=3),
+    ]
+    for run in runs:
+        store(home, run)
+    assert len({run.identity.series for run in runs}) == 4
+    assert set(k3.query("across_engines").run_id) == {run.run_id for run in runs}
+
+
+def test_a_named_run_gets_a_verdict_that_says_what_it_rests_on():
+    def peak(run):
+        return next(
+            v for v in own_verdicts(run, shipped_publications()) if v.claim == "mi355x-peak"
+        )
+
+    verdict = peak(served_by("atom"))
+    assert verdict.measured and "on MI355X, it ran on openai" in verdict.reason
+    assert "tp-size 1, not 8" in verdict.reason and "inexact in: text" in verdict.reason
+    assert peak(served_by("atom", "server.gpus=null")).verdict == "not_comparable"

@@ -24,7 +24,7 @@ _RECORD_TEXT = (
 )
 _RECIPE_TEXT = (
     *("description", "corpus.url", "arms.*.expect_failure"),
-    *(f"server.{key}" for key in ("endpoint", "model", "abilities.model")),
+    *(f"server.{key}" for key in ("endpoint", "model", "abilities.model", "abilities.owner")),
     *(f"environment.{key}" for key in ("description", "interpreter", "container_options")),
     *(
         f"{layer}.{group}"

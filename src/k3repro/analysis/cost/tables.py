@@ -20,7 +20,7 @@ def cost_notes(found: Costs) -> list[str]:
         notes.append("A price by the token includes the prompts, none of them at a cached rate.")
     if any(cost.trusted_by == "accuracy" for cost in found.rows):
         notes.append("`by accuracy`: none of that server's logprobs or tokens was checked.")
-    if any(cost.lower_bound for cost in found.rows):
+    if any(cost.lower_bound and cost.per_gpu_hour is not None for cost in found.rows):
         notes.append(
             "A sweep whose peak was not reached gives a lower bound: its tokens may be cheaper, "
             "and its rank better. A break-even between two such is marked ?, as it bounds nothing."
@@ -104,7 +104,6 @@ def _terms(price: Price) -> str:
         f"plus {figure(price.engineering_per_gpu_hour)} for engineering": (
             price.engineering_per_gpu_hour
         ),
-        f"in use {price.utilisation * 100:g}% of the time": price.utilisation < 1
-        and not price.is_by_token,
+        f"in use {price.utilisation * 100:g}% of the time": price.utilisation < 1,
     }
     return "; ".join([str(price), *(text for text, applies in extras.items() if applies)])

@@ -60,8 +60,8 @@ def assess(
         first_bad_run=bad,
         differences=_differences(home, good, bad),
     )
-    causes = [*causes, *([*degraded_notes(run), *proof_notes(run)] if run else ())]
-    message = redact_text(messages.message(judged, causes, past))
+    causes = [*causes, *(degraded_notes(run) if run else ())]
+    message = redact_text(messages.message(judged, causes, past, proof_notes(run) if run else ()))
     judged = judged.model_copy(update={"message": message})
     write_outcome(home, judged)
     return judged

@@ -15,13 +15,19 @@ _FIX_NEWS = {
 }
 
 
-def message(judged: EntryOutcome, causes: Sequence[str], past: Sequence[EntryOutcome]) -> str:
+def message(
+    judged: EntryOutcome,
+    causes: Sequence[str],
+    past: Sequence[EntryOutcome],
+    marks: Sequence[str] = (),
+) -> str:
     ending = judged.outcome.replace("_", " ")
     run = f", run {judged.run_id}" if judged.run_id else ""
     lines = [
         f"{judged.entry} ({judged.track}{run}): {ending}",
         *_some(causes),
         *(change(finding) for finding in judged.findings if finding.alarm),
+        *_some(marks),
         *_between(judged),
         *_fix_news(judged, past),
         *_short_history(judged, past),

@@ -65,7 +65,7 @@ class Panel:
             if one.of.concurrency == concurrency
             and all(one.publication in subject.comparable(curve.source) for curve in self.curves)
             and any(
-                point.key.workload in curve.source.workloads(one.of)
+                point.key.workload in curve.source.workloads(one.of) and not point.other_lengths
                 for curve in self.curves
                 for point in curve.points
             )
@@ -122,6 +122,7 @@ def _sweep_title(point: Point) -> str:
     parts = [
         f"{point.key.workload}: {one.prompts} prompts",
         lengths if one.is_uniform else f"up to {lengths}",
+        "but counted otherwise" if point.other_lengths else "",
         f"{one.shared_prefix_tokens:,} shared" if one.shared_prefix_tokens else "",
         f"temperature {one.sampling.temperature:g}" if one.sampling.temperature else "",
     ]

@@ -21,6 +21,8 @@ class Subject:
     publications: Sequence[Publication]
     prices: Mapping[str, Price]
     nights: Sequence[EntryOutcome] = ()
+    any_engine: bool = False
+    """Whether its runs were named, and so may speak for a claim about another engine."""
 
     @cached_property
     def runs(self) -> list[RunRecord]:
@@ -33,7 +35,7 @@ class Subject:
     @cached_property
     def sources(self) -> list[Source]:
         """Another tool's results are not trusted, so they give no figure."""
-        return [Source(run, any_engine=True) for run in self.runs if run.origin != "imported"]
+        return [Source(run, self.any_engine) for run in self.runs if run.origin != "imported"]
 
     def name(self, run: RunRecord) -> str:
         """Its hardware, with its engine and then its id where they tell it from another run."""
@@ -77,6 +79,5 @@ class Subject:
 
 def _hardware(run: RunRecord) -> str:
     machine = run.machine
-    return (
-        f"{machine.gpu_count} x {machine.accelerator}" if machine.gpu_count else machine.accelerator
-    )
+    gpus = machine.gpu_count or run.recipe.stated_gpus
+    return f"{gpus} x {machine.accelerator}" if gpus else machine.accelerator

@@ -23,7 +23,7 @@ def verdict_blocks(subject: Subject) -> Iterator[Block]:
             judged.append(run)
     if subject.runs and not judged:
         return
-    found = verdicts(judged, subject.publications, any_engine=True)
+    found = verdicts(judged, subject.publications, any_engine=subject.any_engine)
     if not subject.runs:
         yield Lead("Nothing was measured. Every figure here is published, and has no verdict.")
         yield Cards(_table("", found))

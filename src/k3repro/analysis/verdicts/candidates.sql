@@ -3,6 +3,7 @@ SELECT run_id
 FROM runs
 WHERE list_contains($1, model) AND accelerator <> 'CPU' AND (origin = 'measured' OR $2)
 QUALIFY row_number() OVER (
-    PARTITION BY model, accelerator, gpu_count, node_count, recipe, team, origin, engine
+    PARTITION BY model, accelerator, gpu_count, node_count, recipe, team, origin, engine,
+        stated_gpus, served_by
     ORDER BY run_id IN (SELECT run_id FROM cells WHERE trusted) DESC, started_at DESC
 ) <= 3;

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import compress
 
-from k3repro.analysis.verdicts.readings import Reading, other_engine
+from k3repro.analysis.verdicts.readings import Reading, other_engine, other_sizes
 from k3repro.core.claims import Claim, Measure, Publication
 from k3repro.core.degradation import names, work_timed
 from k3repro.core.statistics import Bound, ratio_bound
@@ -71,7 +71,9 @@ def caveats(publication: Publication, claim: Claim, readings: Sequence[Reading])
     for measure, reading in zip(claim.measures, readings, strict=True):
         run, arm = reading.run, reading.point.key.arm
         if engines := other_engine(run, publication):
-            yield engines
+            yield f"on {run.machine.accelerator}, {engines}"
+            if layout := "; ".join(other_sizes(run, arm, publication.systems[measure.system])):
+                yield layout
         if run.origin == "imported":
             yield "it was imported, and nothing checked its output"
         elif run.recipe.server.endpoint:

@@ -12,6 +12,7 @@ from k3repro.core.degradation import names
 from k3repro.core.records import RunRecord
 from k3repro.core.statistics import Bound, Interval, mean_interval, ratio_interval
 from k3repro.core.stopping import TOLERANCE, band
+from k3repro.core.trust import weakest
 from k3repro.core.workloads import PEAK
 
 Finding = Literal["reproduced", "higher", "lower", "inconclusive", "not_comparable", "not_measured"]
@@ -42,6 +43,8 @@ class Verdict:
     """The fallbacks that slowed an engine whose figure it rests on."""
     bound: Bound | None = None
     """If it rests on a peak that was not reached. Its interval is then open on that side."""
+    trusted_by: str | None = None
+    """The weakest proof of a server whose figure it rests on."""
 
 
 def verdicts(
@@ -141,7 +144,7 @@ def _readings(
         by_system.setdefault(measure.system, []).append(measure)
     readings: list[Reading] = []
     for measures in by_system.values():
-        gaps: list[tuple[bool, Missing]] = []
+        gaps: list[tuple[tuple[bool, bool], Missing]] = []
         whole: list[list[Reading]] = []
         for source in sources:
             found = [source.read(publication, measure, prompts) for measure in measures]
@@ -149,8 +152,9 @@ def _readings(
                 whole.append([one for one in found if isinstance(one, Reading)])
                 continue
             system = publication.systems[measures[0].system]
-            is_that_system = not source.difference(publication, system)
-            gaps.append((not is_that_system, missing[0]))
+            is_other_system = bool(source.difference(publication, system))
+            is_other_gpu = source.run.machine.accelerator.upper() != system.accelerator.upper()
+            gaps.append(((is_other_system, is_other_gpu), missing[0]))
         if not whole:
             return min(gaps, key=lambda gap: gap[0])[1]
         alike = [own for own in whole if not other_engine(own[0].run, publication)]
@@ -167,6 +171,7 @@ def _judged(blank: Verdict, publication: Publication, readings: Sequence[Reading
         other_run_id=next((r.run.run_id for r in below if r.run is not first.run), None),
         accept_length=accept.mean if accept else None,
         degraded=names(one for reading in readings for one in reading.point.degradations),
+        trusted_by=weakest(reading.point.trusted_by for reading in readings),
     )
     if claim.rule == "best-concurrency":
         verdict = _best_concurrency(blank, claim, first)

@@ -75,7 +75,7 @@ class Source:
         if machine.accelerator.upper() != system.accelerator.upper():
             return f"it ran on {machine.accelerator}, not on {system.accelerator}"
         counts = {
-            "GPUs": (machine.gpu_count or recipe.server.gpus, system.gpus),
+            "GPUs": (machine.gpu_count or recipe.stated_gpus, system.gpus),
             "nodes": (machine.node_count, system.nodes),
         }
         for what, (found, claimed) in counts.items():
@@ -93,9 +93,11 @@ class Source:
         arms = self._arms(measure.arm, role)
         if not arms:
             return self._missing("not_measured", f"it has no {measure.arm} arm")
-        alike = [arm for arm in arms if not [*_unequal(run, arm, system, role)]]
+        alike = [arm for arm in arms if not [*_unequal(run, arm, publication, measure)]]
         if not alike:
-            return self._missing("not_comparable", "; ".join(_unequal(run, arms[0], system, role)))
+            return self._missing(
+                "not_comparable", "; ".join(_unequal(run, arms[0], publication, measure))
+            )
         if not (fitting := self.workloads(measure)):
             lengths = f"{measure.input_tokens:,} tokens in and {measure.output_tokens:,} out"
             return self._missing("not_comparable", f"it has no plain workload of {lengths}")
@@ -162,11 +164,20 @@ class Source:
         return sorted(fitting, key=lambda arm: (arm != name, len(recipe.settings(arm).flags)))
 
 
-def _unequal(run: RunRecord, arm: str, system: System, role: Role) -> Iterator[str]:
-    topology = run.recipe.topology(arm)
-    for name, size in topology.sizes.items():
+def other_sizes(run: RunRecord, arm: str, system: System) -> Iterator[str]:
+    for name, size in run.recipe.topology(arm).sizes.items():
         if size != (claimed := system.parallelism.get(name, 1)):
             yield f"arm {arm} has {name} {size}, not {claimed}"
+
+
+def _unequal(run: RunRecord, arm: str, publication: Publication, measure: Measure) -> Iterator[str]:
+    """Another engine shares the model out in its own way, but over as many GPUs."""
+    system, role = publication.systems[measure.system], publication.arms[measure.arm]
+    topology = run.recipe.topology(arm)
+    if not other_engine(run, publication):
+        yield from other_sizes(run, arm, system)
+    elif (gpus := run.recipe.stated_gpus or topology.gpus) != system.gpus:
+        yield f"by its recipe, arm {arm} uses {gpus} GPUs, not {system.gpus}"
     algorithm = str(topology.speculation).upper()
     if role.algorithm and run.origin != "imported" and algorithm != role.algorithm.upper():
         yield f"arm {arm} speculates with {algorithm}, not with {role.algorithm}"

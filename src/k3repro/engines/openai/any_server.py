@@ -12,6 +12,7 @@ import msgspec
 from k3repro.core.abilities import Abilities
 from k3repro.core.cell_records import RATE_LIMITED
 from k3repro.core.errors import Refused, ServerError
+from k3repro.core.progress import log
 from k3repro.core.workloads import Sampling
 from k3repro.engines.client import GREEDY, Completion, Resolved, TextOrIds
 from k3repro.engines.openai.client import API_PATHS, FALLBACK_MODEL, OpenAiClient
@@ -25,16 +26,25 @@ USAGE, RUNNING_USAGE = "include_usage", "continuous_usage_stats"
 PROBE_TOKENS = 16
 """Some servers refuse to give fewer."""
 
+THINKING_TOKENS = 4096
+"""What a chat's answer gets on top, once one has been cut short."""
+BAD_REQUESTS = (400, 413, 422)
+"""It will refuse that request every time, and may well take others."""
+
 _TAG_WORDS = 4
-_RATE_LIMIT_WAITS_S = (1, 2, 4, 8, 16, 30, 60)
-_LONGEST_WAIT_S = 60
+_PASSING_FAULTS = (500, 502, 503, 504, 529)
+_FAULT_WAITS_S = (1, 2)
 _OF_AN_ANSWER = ("temperature", "repetition_penalty")
+# A check means the same without these.
+_NEUTRAL = ("min_p", "repetition_penalty", "cache_salt", "cache_prompt")
 _UNTRIED = Abilities(model=FALLBACK_MODEL, token_ids=True, text=True, chat=True)
 
 
 @dataclass(frozen=True)
 class AnyServer(OpenAiClient):
     able: Abilities = field(default=_UNTRIED)
+    limit_waits_s: tuple[int, ...] = (1, 2, 4, 8, 16, 30, 60)
+    """Between the tries of a request that is rate limited, unless the server names a time."""
 
     @classmethod
     def of(cls, url: str, timeout_s: float, key: str | None, able: Abilities) -> "AnyServer":
@@ -52,18 +62,28 @@ class AnyServer(OpenAiClient):
         timeout_s: float | None = None,
         **query: object,
     ) -> Any:
-        """These requests are not timed, so a rate limit is waited out."""
-        waits_s = iter(_RATE_LIMIT_WAITS_S if method == "POST" else ())
+        """These requests are not timed, so a rate limit or a passing fault is waited out."""
+        limit_waits_s, fault_waits_s = iter(self.limit_waits_s), iter(_FAULT_WAITS_S)
         while True:
             try:
                 return super().exchange(method, path, body, timeout_s, **query)
             except Refused as error:
-                if error.status != HTTPStatus.TOO_MANY_REQUESTS:
-                    raise
-                if (wait_s := next(waits_s, None)) is None:
-                    raise Refused(f"{RATE_LIMITED}: {error}", error.status, error.body) from None
-                asked = error.retry_after.strip()
-                time.sleep(min(int(asked), _LONGEST_WAIT_S) if asked.isdecimal() else wait_s)
+                is_limit = error.status == HTTPStatus.TOO_MANY_REQUESTS
+                wait_s = None
+                if method == "POST" and (is_limit or error.status in _PASSING_FAULTS):
+                    wait_s = next(limit_waits_s if is_limit else fault_waits_s, None)
+                if wait_s is None:
+                    words = f"{RATE_LIMITED}: {error}" if is_limit else str(error)
+                    raise Refused(words, error.status, error.body) from None
+                if (asked := error.retry_after.strip()[:9]).isdecimal():
+                    wait_s = min(int(asked), max(self.limit_waits_s))
+                log.info("  %s answered %s, and is asked again in %d s", path, error.status, wait_s)
+                time.sleep(wait_s)
+
+    def completion(self, body: dict[str, object]) -> dict[str, Any]:
+        neutral = {*_NEUTRAL, *(["top_k"] if body.get("top_k") == -1 else [])}
+        left_out = neutral.intersection(self.able.refused)
+        return super().completion({k: v for k, v in body.items() if k not in left_out})
 
     def server_info(self, timeout_s: float | None = None) -> dict[str, Any]:
         """A server that refuses to list its models is still there."""
@@ -132,19 +152,38 @@ class AnyServer(OpenAiClient):
 
     def complete(self, prompt: TextOrIds, most_tokens: int, stop: Sequence[str]) -> Completion:
         """As a chat, if there is no other way. A stop string would cut the thinking there."""
-        as_chat = isinstance(prompt, str) and not self.able.text
+        if not isinstance(prompt, str) or self.able.text:
+            return self._answer(prompt, most_tokens, {"stop": [*stop]} if stop else {})
+        if self.session.thinks:
+            return self._answer(messages(prompt), most_tokens + THINKING_TOKENS, {})
+        done = self._answer(messages(prompt), most_tokens, {})
+        if done.truncated:
+            try:
+                done = self._answer(messages(prompt), most_tokens + THINKING_TOKENS, {})
+                self.session.thinks = True
+            except Refused as error:
+                if error.status not in BAD_REQUESTS:
+                    raise
+        return done
+
+    def _answer(
+        self, prompt: TextOrIds | Chat, most_tokens: int, more: dict[str, object]
+    ) -> Completion:
         options = {k: v for k, v in self.options(GREEDY).items() if k in _OF_AN_ANSWER}
-        options |= {"stop": [*stop]} if stop and not as_chat else {}
-        path, body = self.body(messages(str(prompt)) if as_chat else prompt, most_tokens, options)
+        path, body = self.body(prompt, most_tokens, options | more)
         match answer := self.ask(path, body, self._whole_answer_s(most_tokens)):
-            case {"choices": [{"text": str(text), "finish_reason": end}, *_]} if not as_chat:
-                return Completion.of(path, text, end, answer.get("usage"))
             case {"choices": [{"message": dict(message), "finish_reason": end}, *_]}:
                 return Completion.of(path, message.get("content") or "", end, answer.get("usage"))
+            case {"choices": [{"text": str(text), "finish_reason": end}, *_]}:
+                return Completion.of(path, text, end, answer.get("usage"))
         raise ServerError(f"{path} did not answer with a text and why it ended")
 
     def _streamed(
         self, prompt: TextOrIds | Chat, input_tokens: int, output_tokens: int, sampling: Sampling
     ) -> Request:
-        path, body = self.body(prompt, output_tokens, self.options(sampling) | {"stream": True})
+        options = self.options(sampling) | {"stream": True}
+        # It also keeps the requests of one cell from sharing a prefix, so it is the last resort.
+        if self.able.cold_by != "cache_prompt" or not isinstance(prompt[0], int):
+            del options["cache_prompt"]
+        path, body = self.body(prompt, output_tokens, options)
         return Request(input_tokens, output_tokens, msgspec.json.encode(body), path=path)

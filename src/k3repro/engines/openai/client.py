@@ -38,6 +38,8 @@ class ListedModel:
     has_tokenizer: bool
     owner: str | None = None
     """SGLang and vLLM give their own names."""
+    others: int = 0
+    """How many more it lists."""
 
 
 @dataclass
@@ -45,6 +47,8 @@ class Session:
     salt: str = field(default_factory=secrets.token_hex)
     lists_ids: bool = True
     """Until an answer has shown that ids come only with logprobs."""
+    thinks: bool = False
+    """An answer to a chat has needed more room than it was given."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +69,9 @@ class OpenAiClient(Client):
         except ServerError:
             listed = {}
         match listed:
-            case {"data": [{"id": str(name)} as card, *_]}:
+            case {"data": [{"id": str(name)} as card, *others]}:
                 owner = str(card.get("owned_by"))
-                return ListedModel(name, owner in ("sglang", "vllm"), owner)
+                return ListedModel(name, owner in ("sglang", "vllm"), owner, len(others))
         return ListedModel(None, False)
 
     def server_info(self, timeout_s: float | None = None) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from http import HTTPStatus
 from typing import Any
 
 from k3repro.core.abilities import Abilities
+from k3repro.core.engine_flags import ENGINES
 from k3repro.core.errors import BadInput, Refused, ServerError, Unreachable, suggestion
 from k3repro.engines.client import GREEDY, Ask, TextOrIds, Unsupported, WrongAnswer
 from k3repro.engines.json_api import no_server
@@ -14,7 +15,7 @@ from k3repro.engines.openai.client import FALLBACK_MODEL
 from k3repro.engines.openai.stream import messages
 from k3repro.engines.tokenizer import Chat
 
-REFUSALS = (400, 404, 405, 415, 422, 500, 501)
+REFUSALS = (400, 403, 404, 405, 415, 422, 500, 501)
 """With these a server says that it cannot do a thing, and not that it cannot just now."""
 
 _TEXT = "Count from one to fifty."
@@ -22,12 +23,16 @@ _TEXT = "Count from one to fifty."
 _IDS = list(range(70, 94))
 _CONTEXT_KEYS = ("max_model_len", "context_length", "context_window")
 _SHOWN_CHARACTERS = 300
+_CACHED_IDS = _IDS * 12
+"""More than the largest block in which servers cache a prefix."""
+_LIMIT_WAITS_S = (1, 2, 4, 8)
 
 
 def discover(
     server: AnyServer, model: str | None, likely: Sequence[str] = (), api: str | None = None
 ) -> Abilities:
     """`likely` are names that the model may be listed under. `api` is `chat` or `completions`."""
+    server = replace(server, limit_waits_s=_LIMIT_WAITS_S)
     named = server.address.api_path
     api = api or next((one for one in ("chat", "completions") if one in named), None)
     try:
@@ -35,6 +40,7 @@ def discover(
         context = next((card[key] for key in _CONTEXT_KEYS if type(card.get(key)) is int), 0)
         able = Abilities(
             model=card["id"],
+            owner=str(card["owned_by"])[:64] if card.get("owned_by") else None,
             token_ids=False,
             text=False,
             chat=False,
@@ -100,6 +106,8 @@ def _routes(server: AnyServer, api: str | None) -> Abilities:
     if not any(found.values()):
         # Of the paths that it has, one says why.
         causes = sorted(refusals, key=lambda error: error.status == HTTPStatus.NOT_FOUND)
+        if causes and causes[0].status == HTTPStatus.FORBIDDEN:
+            raise causes[0]
         why = causes[0] if causes else "it miscounts a prompt"
         raise ServerError(
             f"{server.address} completes nothing of model {server.model} through OpenAI's API "
@@ -148,7 +156,24 @@ def _require_counted_stream(server: AnyServer) -> None:
         raise ServerError(f"{server.address} gives no stream that can be timed: {record.error}")
 
 
-def _of_tokens(server: AnyServer) -> dict[str, bool]:
+def _cold_by(server: AnyServer) -> str | None:
+    """A server may take an option and ignore it, so it must report a miss of a prompt just sent."""
+    options = [name for name in ("cache_salt", "cache_prompt") if name not in server.able.refused]
+    if server.able.owner in ENGINES and "cache_salt" in options:  # These need not report it.
+        return "cache_salt"
+
+    def cached_tokens(option: str) -> int | None:
+        server.forget()
+        trying = _with(server, server.able.model_copy(update={"cold_by": option}))
+        (record,) = trying.load([trying.request(_CACHED_IDS, PROBE_TOKENS, GREEDY)], 1).run()
+        return record.cached_tokens
+
+    if options:
+        cached_tokens("cache_salt")
+    return next((option for option in options if cached_tokens(option) == 0), None)
+
+
+def _of_tokens(server: AnyServer) -> dict[str, object]:
     try:
         server.send(Ask("", _IDS, new_tokens=1))
         names_tokens = True
@@ -162,4 +187,4 @@ def _of_tokens(server: AnyServer) -> dict[str, bool]:
         has_tokenizer = all(server.tokenizer.encode_chats([messages(_TEXT)]))
     except ServerError:
         has_tokenizer = False
-    return {"names_tokens": names_tokens, "tokenizer": has_tokenizer}
+    return {"names_tokens": names_tokens, "tokenizer": has_tokenizer, "cold_by": _cold_by(server)}

@@ -9,8 +9,8 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 
-from k3repro.core.errors import BadInput, ServerError
-from k3repro.engines.openai.any_server import AnyServer
+from k3repro.core.errors import BadInput, Refused, ServerError
+from k3repro.engines.openai.any_server import BAD_REQUESTS, AnyServer
 from k3repro.engines.openai.stream import messages
 from k3repro.engines.openai.words import WORDS
 from k3repro.engines.tokenizer import Chat, Encoded, Tokenizer
@@ -19,7 +19,7 @@ _ROLES = ("user", "assistant")
 _FRAMING = len(_ROLES)
 """It stands for one token that the server puts around a message. The ids below it are roles."""
 _SAMPLE_CHARACTERS, _SAMPLE_PARTS = 16_000, 32
-_LIKELY_CONTEXT_TOKENS = 4000
+_LEAST_SAMPLE_CHARACTERS = 1000
 
 
 class Spelling(Tokenizer):
@@ -42,9 +42,11 @@ class Spelling(Tokenizer):
             )
 
     def words(self, token_ids: Sequence[int]) -> Chat:
-        """For random ids. Two prompts that begin alike still do."""
-        count = max(1, round((len(token_ids) - self.framing_tokens) / self._tokens_a_word))
-        return messages("".join(WORDS[token % len(WORDS)] for token in token_ids[:count]))
+        """For random ids, of which the framing replaces the first. What they share stays shared."""
+        start = min(self.framing_tokens, len(token_ids) - 1)
+        count = math.ceil((len(token_ids) - start) / self._tokens_a_word)
+        chosen = (token_ids[start + int(n * self._tokens_a_word)] for n in range(count))
+        return messages("".join(WORDS[token % len(WORDS)] for token in chosen))
 
     def chat(self, token_ids: Sequence[int]) -> Chat:
         """For ids that came from here."""
@@ -77,13 +79,17 @@ class Spelling(Tokenizer):
             self._pieces.append(piece)
         return self._ids[piece]
 
-    def _measured(self, text: str) -> float:
-        """From parts of the whole. A token is seldom shorter than a character, so they fit."""
-        context = self._server.able.context_tokens or _LIKELY_CONTEXT_TOKENS
-        length = max(1, min(_SAMPLE_CHARACTERS, context) // _SAMPLE_PARTS)
+    def _measured(self, text: str, characters: int = _SAMPLE_CHARACTERS) -> float:
+        """From parts of the whole, and from shorter ones if the server cannot hold those."""
+        length = characters // _SAMPLE_PARTS
         step = max(length, math.ceil(len(text) / _SAMPLE_PARTS))
         sample = "".join(text[start : start + length] for start in range(0, len(text), step))
-        return len(sample) / max(1, self._count(sample) - self.framing_tokens)
+        try:
+            return len(sample) / max(1, self._count(sample) - self.framing_tokens)
+        except Refused as error:
+            if error.status not in BAD_REQUESTS or characters <= _LEAST_SAMPLE_CHARACTERS:
+                raise
+        return self._measured(text, characters // 4)
 
     @cached_property
     def _tokens_a_word(self) -> float:

@@ -61,12 +61,14 @@ class _Choice(msgspec.Struct, gc=False):
 
 class _Details(msgspec.Struct, gc=False):
     cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
 
 
 class _Usage(msgspec.Struct, gc=False):
     completion_tokens: int | None = None
     prompt_tokens: int | None = None
     prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -91,6 +93,7 @@ class OpenAiTally(Tally):
         self._tokens = 0
         self._untimed: tuple[int, float] = (0, 0.0)
         """The newest count that came apart from any output, and when."""
+        self._shows_reasoning = False
 
     def add_event(self, data: bytes, time_s: float) -> None:
         try:
@@ -120,6 +123,7 @@ class OpenAiTally(Tally):
                 or delta.refusal
             ):
                 if not count:
+                    self._shows_reasoning |= bool(delta.reasoning_content or delta.reasoning)
                     self.chunk_times_s.append(time_s)
                 elif count > self._tokens:
                     self.chunk_times_s.append(time_s)
@@ -148,12 +152,22 @@ class OpenAiTally(Tally):
         edges = (new * event // events for event in range(events + 1))
         self._chunk_tokens += (after - before for before, after in itertools.pairwise(edges))
 
+    def _hidden_tokens(self, count: int) -> int:
+        """Reasoning that was never streamed came before the first event, and is not of its pace."""
+        details = self._usage and self._usage.completion_tokens_details
+        if not details or self._tokens or self._shows_reasoning:
+            return 0
+        return max(0, min(details.reasoning_tokens or 0, count - len(self.chunk_times_s)))
+
     def _settle(self, request: Request) -> None:
         count, time_s = self._untimed
         if count > self._tokens and self.chunk_times_s:
             if not self._uncounted_events():
                 self.chunk_times_s.append(time_s)
-            self._count_up_to(count)
+            hidden = self._hidden_tokens(count)
+            self._count_up_to(count - hidden)
+            self._chunk_tokens[0] += hidden
+            self._tokens += hidden
         self._input_tokens = self._usage.prompt_tokens if self._usage else None
         if self._finish_reason in ("abort", "error"):
             self.fail(f"aborted: the finish reason is {self._finish_reason}")
