@@ -9,6 +9,7 @@ import pytest
 from k3repro.environments.loading.loader import load_recipe
 from k3repro.tasks.benchmark.sweep import Sweep
 from k3repro.tasks.provision.engine import provision_engine
+from k3repro.warehouse.check_file import read_answers
 from k3repro.warehouse.folder import find_run
 from k3repro.warehouse.query import query
 from tests.doubles import podman_image, slurm_cluster
@@ -114,7 +115,7 @@ def test_in_a_container(run_flow, user_cache, tmp_path, monkeypatch):
 
 
 @pytest.mark.long
-def test_on_the_host_with_text_questions_and_a_long_probe(run_flow, user_cache):
+def test_on_the_host_with_text_questions_and_a_long_probe(run_flow, user_cache, home):
     venv = provision_engine(load_recipe("cpu-vllm").environment).runtime.folder
     record = run_flow(
         "cpu-vllm",
@@ -131,7 +132,10 @@ def test_on_the_host_with_text_questions_and_a_long_probe(run_flow, user_cache):
     assert (record.status, record.engine.pinned) == ("valid", False), record.error
     checks = {check.name: check for check in record.checks}
     assert checks["logits-long"].outcome == "passed" and checks["logits-long"].observed < 1e-3
-    assert (checks["accuracy"].positions, checks["retrieval"].observed) == (4, 1)
+    assert checks["accuracy"].positions == 4
+    # So small a model gives the code, but not always with the name of its vault.
+    (recall,) = read_answers(find_run(home, record.run_id).check_path(checks["retrieval"]))
+    assert recall.expected in recall.text
 
 
 @pytest.mark.long
