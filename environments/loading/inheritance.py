@@ -32,7 +32,7 @@ def without_launch(lower: YamlNode, upper: YamlNode) -> YamlNode:
 
     def bare(part: YamlNode) -> YamlNode:
         """Only what a `--set` gave stays."""
-        kept = {k: v for k, v in part.children.items() if k != "fixes"}
+        kept = {k: v for k, v in part.children.items() if k not in ("fixes", "expect_failure")}
         for key in kept.keys() & _OF_A_LAUNCH:
             own = {name: one for name, one in kept[key].children.items() if one.layer > 0}
             kept[key] = kept[key].with_children(own)

@@ -29,7 +29,7 @@ from k3repro.tasks.traffic.material import Material
 from k3repro.tasks.traffic.prompt import Prompt
 from k3repro.tasks.traffic.requests import requests_for, sent_sha256
 
-_NOT_SERVED = ("empty", *(f"HTTP {status}" for status in BAD_REQUESTS))
+_NOT_SERVED = tuple(f"HTTP {status}" for status in BAD_REQUESTS)
 
 
 class _OutOfTime(Exception):
@@ -125,7 +125,10 @@ class Sweep:
             raise type(error)(f"on {what}, {error}") from error
         if not record.error or record.is_rate_limited:  # The cell will tell of that.
             return None
-        if self._run.recipe.server.abilities and record.error.startswith(_NOT_SERVED):
+        has_leeway = self._run.recipe.server.abilities is not None
+        if has_leeway and record.error.startswith("empty"):  # It may end any one answer at once.
+            return None
+        if has_leeway and record.error.startswith(_NOT_SERVED):
             return f"the server does not serve {what} ({record.error})"
         raise ServerError(f"{what} failed: {record.error}")
 

@@ -239,12 +239,13 @@ def test_its_row_is_imported_unless_it_was_unfit_to_quote(bench, fake_server, tm
     assert not cell["trusted"]
 
 
-def test_reasoning_that_is_never_streamed_is_not_of_the_pace(bench):
+@pytest.mark.parametrize(("first", "later_tokens"), [("a", 1), ("<think>", 6)])
+def test_reasoning_that_is_never_streamed_is_not_of_the_pace(bench, first, later_tokens):
     def script(body):
-        yield from (HEAD, events(delta(content="a")), 0.02, events(delta("length", content="b")))
+        yield from (HEAD, events(delta(content=first)), 0.02, events(delta("length", content="b")))
         yield events(usage(12, completion_tokens_details={"reasoning_tokens": 10}), "[DONE]")
 
     with serving(script, {"data": [{"id": "first"}, {"id": "second"}]}) as server:
         _, row, said = bench(server.url, "--api chat --requests 1")
-    assert row["tpot_p50_ms"] == pytest.approx(row["gap_p50_ms"])
+    assert row["tpot_p50_ms"] == pytest.approx(row["gap_p50_ms"] / later_tokens)
     assert row["output_tokens_total"] == 12 and '"first" is asked for' in said

@@ -41,6 +41,8 @@ class Api:
     """Before a whole answer, which is empty if they use up its limit."""
     context_tokens: int = 10**9
     takes_ids: bool = False
+    honours_salt: bool = False
+    cache_block: int = 1
     faults: list = field(default_factory=list)
     """The statuses of its next answers."""
     gap_s: float = 0.003
@@ -91,13 +93,16 @@ class Handler(BaseHTTPRequestHandler):
         prompt = ["template"] * TEMPLATE_TOKENS + re.findall(r"\w+|\S", text)
         if isinstance(body.get("prompt"), list):
             prompt = list(map(str, body["prompt"]))
-        if len(prompt) > api.context_tokens:
+        asked = body.get("max_tokens") or body["max_completion_tokens"]
+        if len(prompt) + asked > api.context_tokens:
             return self.reply({"error": {"message": "too long"}}, 400)
         prompt = prompt[: api.cuts_prompts_to]
+        if api.honours_salt:
+            prompt[0] += body.get("cache_salt", "")
         shared = (common_start(np.array(prompt), np.array(other)) for other in api.prompts[-200:])
         cached = len(prompt) if api.caches_whole_prompts else max(shared, default=0)
+        cached -= cached % api.cache_block
         api.prompts.append(prompt)
-        asked = body.get("max_tokens") or body["max_completion_tokens"]
         count = asked if body.get("ignore_eos") else min(asked, api.ends_after)
         api.tokens[0] += len(prompt)
         api.tokens[1] += count

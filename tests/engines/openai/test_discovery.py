@@ -111,3 +111,20 @@ def test_a_shared_prefix_leaves_each_prompt_its_own_end():
             spelling.words([*range(190), *[n] * 10])[0]["content"].split() for n in (1, 2)
         )
     assert one[:-10] == other[:-10] and all(map(str.__ne__, one[-10:], other[-10:]))
+
+
+@pytest.mark.parametrize(
+    ("traits", "cold_by"), [({"honours_salt": True}, "cache_salt"), ({"cache_block": 512}, None)]
+)
+def test_a_salt_counts_only_if_it_turns_a_hit_into_a_miss(traits, cold_by):
+    with serving(paths=TEXT, takes_ids=True, refuses=(), **traits) as api:
+        assert found(api.url).cold_by == cold_by
+
+
+def test_a_chat_gets_room_to_think_where_the_server_has_it():
+    question = "Al has 2 maps and buys 3 more."
+    with serving(thinking_tokens=20) as api:
+        server = connected(api)
+        assert server.complete(question, 9, []).text == "#### 5"
+        api.context_tokens = 100
+        assert server.complete(question, 30, []).text == "#### 5"

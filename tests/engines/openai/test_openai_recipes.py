@@ -120,5 +120,5 @@ def test_a_named_run_gets_a_verdict_that_says_what_it_rests_on():
 
     verdict = peak(served_by("atom"))
     assert verdict.measured and "on MI355X, it ran on openai" in verdict.reason
-    assert "tp-size 1, not 8" in verdict.reason and "inexact in: text" in verdict.reason
+    assert "arm tuned is not stated" in verdict.reason and "inexact in: text" in verdict.reason
     assert peak(served_by("atom", "server.gpus=null")).verdict == "not_comparable"

@@ -79,7 +79,7 @@ def caveats(publication: Publication, claim: Claim, readings: Sequence[Reading])
         elif run.recipe.server.endpoint:
             yield "its hardware and weights were not verified"
         if run.recipe.server.abilities:
-            yield "its parallelism and its draft are the recipe's word"
+            yield "nothing of how it was served could be verified"
         if reading.point.trusted_by == "accuracy":
             yield "it is trusted by accuracy alone"
         if reading.point.inexact:

@@ -10,6 +10,7 @@ from k3repro.core.claims import Measure, Publication, Role, System
 from k3repro.core.estimates import Point, points
 from k3repro.core.reasons import IMPORTED
 from k3repro.core.records import RunRecord
+from k3repro.core.serving import UNKNOWN, parallelism
 from k3repro.core.workloads import PEAK, Workload
 
 
@@ -165,6 +166,9 @@ class Source:
 
 
 def other_sizes(run: RunRecord, arm: str, system: System) -> Iterator[str]:
+    if parallelism(run, arm) == UNKNOWN and run.origin != "imported":
+        yield f"the parallelism of arm {arm} is not stated"
+        return
     for name, size in run.recipe.topology(arm).sizes.items():
         if size != (claimed := system.parallelism.get(name, 1)):
             yield f"arm {arm} has {name} {size}, not {claimed}"
@@ -177,7 +181,12 @@ def _unequal(run: RunRecord, arm: str, publication: Publication, measure: Measur
     if not other_engine(run, publication):
         yield from other_sizes(run, arm, system)
     elif (gpus := run.recipe.stated_gpus or topology.gpus) != system.gpus:
-        yield f"by its recipe, arm {arm} uses {gpus} GPUs, not {system.gpus}"
+        is_known = run.recipe.stated_gpus or parallelism(run, arm) != UNKNOWN
+        yield (
+            f"arm {arm} uses {gpus} GPUs, not {system.gpus}"
+            if is_known
+            else "its recipe does not state its GPUs in server.gpus"
+        )
     algorithm = str(topology.speculation).upper()
     if role.algorithm and run.origin != "imported" and algorithm != role.algorithm.upper():
         yield f"arm {arm} speculates with {algorithm}, not with {role.algorithm}"

@@ -154,17 +154,17 @@ class AnyServer(OpenAiClient):
         """As a chat, if there is no other way. A stop string would cut the thinking there."""
         if not isinstance(prompt, str) or self.able.text:
             return self._answer(prompt, most_tokens, {"stop": [*stop]} if stop else {})
-        if self.session.thinks:
-            return self._answer(messages(prompt), most_tokens + THINKING_TOKENS, {})
-        done = self._answer(messages(prompt), most_tokens, {})
-        if done.truncated:
-            try:
-                done = self._answer(messages(prompt), most_tokens + THINKING_TOKENS, {})
-                self.session.thinks = True
-            except Refused as error:
-                if error.status not in BAD_REQUESTS:
-                    raise
-        return done
+        plain = None if self.session.thinks else self._answer(messages(prompt), most_tokens, {})
+        if plain and not plain.truncated:
+            return plain
+        try:
+            roomy = self._answer(messages(prompt), most_tokens + THINKING_TOKENS, {})
+        except Refused as error:
+            if error.status not in BAD_REQUESTS:
+                raise
+            return plain or self._answer(messages(prompt), most_tokens, {})
+        self.session.thinks = True
+        return roomy
 
     def _answer(
         self, prompt: TextOrIds | Chat, most_tokens: int, more: dict[str, object]

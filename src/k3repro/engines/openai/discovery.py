@@ -24,7 +24,7 @@ _IDS = list(range(70, 94))
 _CONTEXT_KEYS = ("max_model_len", "context_length", "context_window")
 _SHOWN_CHARACTERS = 300
 _CACHED_IDS = _IDS * 12
-"""More than the largest block in which servers cache a prefix."""
+"""More than the block in which most servers cache a prefix."""
 _LIMIT_WAITS_S = (1, 2, 4, 8)
 
 
@@ -157,20 +157,25 @@ def _require_counted_stream(server: AnyServer) -> None:
 
 
 def _cold_by(server: AnyServer) -> str | None:
-    """A server may take an option and ignore it, so it must report a miss of a prompt just sent."""
+    """A server may take an option and ignore it, so the option must turn a hit into a miss."""
     options = [name for name in ("cache_salt", "cache_prompt") if name not in server.able.refused]
-    if server.able.owner in ENGINES and "cache_salt" in options:  # These need not report it.
+    if server.able.owner in ENGINES and "cache_salt" in options:  # These need not report either.
         return "cache_salt"
 
-    def cached_tokens(option: str) -> int | None:
-        server.forget()
-        trying = _with(server, server.able.model_copy(update={"cold_by": option}))
-        (record,) = trying.load([trying.request(_CACHED_IDS, PROBE_TOKENS, GREEDY)], 1).run()
-        return record.cached_tokens
+    def cached_tokens(**given: object) -> object:
+        try:
+            answer = server.ask(*server.body(_CACHED_IDS, PROBE_TOKENS, given))
+        except Refused as error:
+            if error.status not in REFUSALS:
+                raise
+            return None
+        return ((answer.get("usage") or {}).get("prompt_tokens_details") or {}).get("cached_tokens")
 
-    if options:
-        cached_tokens("cache_salt")
-    return next((option for option in options if cached_tokens(option) == 0), None)
+    if not options or not [cached_tokens(), cached_tokens()][1]:
+        return None
+    server.forget()
+    values = server.options(GREEDY)
+    return next((name for name in options if cached_tokens(**{name: values[name]}) == 0), None)
 
 
 def _of_tokens(server: AnyServer) -> dict[str, object]:

@@ -18,7 +18,7 @@ from k3repro.engines.tokenizer import Chat, Encoded, Tokenizer
 _ROLES = ("user", "assistant")
 _FRAMING = len(_ROLES)
 """It stands for one token that the server puts around a message. The ids below it are roles."""
-_SAMPLE_CHARACTERS, _SAMPLE_PARTS = 16_000, 32
+_SAMPLE_CHARACTERS, _SAMPLE_PARTS = 4000, 32
 _LEAST_SAMPLE_CHARACTERS = 1000
 
 
@@ -81,7 +81,8 @@ class Spelling(Tokenizer):
 
     def _measured(self, text: str, characters: int = _SAMPLE_CHARACTERS) -> float:
         """From parts of the whole, and from shorter ones if the server cannot hold those."""
-        length = characters // _SAMPLE_PARTS
+        characters = min(characters, self._server.able.context_tokens or characters)
+        length = max(1, characters // _SAMPLE_PARTS)
         step = max(length, math.ceil(len(text) / _SAMPLE_PARTS))
         sample = "".join(text[start : start + length] for start in range(0, len(text), step))
         try:

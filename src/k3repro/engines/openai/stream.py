@@ -83,6 +83,12 @@ _decode = msgspec.json.Decoder(_Event).decode
 _NO_DELTA = _Delta()
 
 
+def _may_be_reasoning(delta: _Delta) -> bool:
+    """A completion's text hides nothing, and a chat's may hold the thinking between its tags."""
+    content = delta.content
+    return not isinstance(content, str) or not content or ("<" in content and "think" in content)
+
+
 class OpenAiTally(Tally):
     """Events with output but no count wait for the next count, and share it evenly."""
 
@@ -123,7 +129,7 @@ class OpenAiTally(Tally):
                 or delta.refusal
             ):
                 if not count:
-                    self._shows_reasoning |= bool(delta.reasoning_content or delta.reasoning)
+                    self._shows_reasoning = self._shows_reasoning or _may_be_reasoning(delta)
                     self.chunk_times_s.append(time_s)
                 elif count > self._tokens:
                     self.chunk_times_s.append(time_s)
