@@ -21,6 +21,7 @@ def speak(server, dialect, cap=20):
             top_k, echo = request.get("logprobs", 0), request.get("echo")
             if (dialect == "vllm" and top_k > cap) or (dialect == "llama" and echo):
                 return self.reply({"error": "that is not allowed"}, 400)
+            echo = echo and not request.get("return_token_ids")
             native = {
                 "input_ids": request["prompt"],
                 "sampling_params": request | {"max_new_tokens": request["max_tokens"]},

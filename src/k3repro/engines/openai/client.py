@@ -167,7 +167,7 @@ class OpenAiClient(Client):
             "min_p": 0,
             "repetition_penalty": 1,
             "ignore_eos": True,
-            "return_token_ids": True,
+            "return_token_ids": not ask.first,  # With it, vLLM 0.36 scores no prompt.
             "cache_salt": self.session.salt,
             "cache_prompt": False,
         }
