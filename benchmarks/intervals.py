@@ -11,7 +11,7 @@ from tests.doubles.coverage import CURVES, FIXED, ROUNDED, coverage, until_known
 from tests.doubles.k3_runs import FIVE_REPEATS, k3_run, minutes_and_claims
 
 LEAST_COVERAGE = 0.93
-MOST_MINUTES = 100
+MOST_SHARE_OF_TIME = 0.73
 _SHOWN = ("c=1", "c=24", "c=64", "peak", "within the pools", "best", "lower bound", "beaten")
 
 
@@ -44,9 +44,9 @@ def time_misses(runs: int) -> Iterator[str]:
             ]
             minutes, decided = map(fmean, zip(*found, strict=True))
             print(f"| {name} | {label} | {minutes:.1f} | {decided:.2f} |", flush=True)
-            sides.append(decided)
+            sides.append((minutes, decided))
         # The target is for Wafer's peaks. A plateau has more levels that may be the peak.
-        if (decline and minutes > MOST_MINUTES) or sides[1] < sides[0]:
+        if (decline and minutes > MOST_SHARE_OF_TIME * sides[0][0]) or decided < sides[0][1]:
             yield f"wafer-mi355x, {name}"
 
 

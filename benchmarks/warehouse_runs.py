@@ -26,7 +26,7 @@ _SWEEP = (
     "workloads.sweep.concurrency=[1, 64]",
     "workloads.sweep.headline=[1, 64]",
     "workloads.sweep.repeats=3",
-    *(f"workloads.{name}=null" for name in ("sweep-text", "sampled", "prefill")),
+    *(f"workloads.{name}=null" for name in ("sweep-text", "sampled", "prefill", "prefill-32k")),
 )
 _GATES_A_CELL = 8
 _PACKAGES = {f"package-{n}": "1.0.0" for n in range(100)}

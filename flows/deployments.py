@@ -15,6 +15,7 @@ from k3repro.flows.reproduce import reproduce
 from k3repro.flows.support import prefect_api
 from k3repro.flows.support.deployment import module_deployment
 from k3repro.flows.support.schedule import check_matrix, scheduled
+from k3repro.flows.tune import tune
 
 
 def deployments() -> list[RunnerDeployment]:
@@ -62,7 +63,7 @@ def serve_deployments(
             "  prefect deployment run reproduce/default -p recipe=cpu-smoke --watch\n",
             url,
         )
-        offered = [on_demand] if pool else [night, on_demand]
+        offered = [*([] if pool else [night]), module_deployment(tune, "default"), on_demand]
         # With a limit of one, a second run waits its turn instead of finding the machine taken.
         serve(*offered, limit=1, print_starting_message=False, pause_on_shutdown=False)
 

@@ -13,6 +13,7 @@ from k3repro.tasks.check.steps import check, check_under_load, prepare_probes, p
 from k3repro.tasks.doctor.steps import doctor, resolve_flags
 from k3repro.tasks.fixes.steps import probe_fixes, verify_fixes
 from k3repro.tasks.gate.steps import gate
+from k3repro.tasks.profile.steps import profile
 from k3repro.tasks.provision.steps import fetch_models, lock, provision
 from k3repro.tasks.run.opening import open_run
 from k3repro.tasks.run.order import read_order
@@ -68,6 +69,8 @@ def reproduce(
                     check_accuracy(run, server, questions)
                     benchmark(run, server, weights, material, sampler)  # What may crash it.
                     check_under_load(run, server, reference, probes, material)  # If heavier.
+                    if spec.profile:
+                        profile(run, server, material)
         record = gate(run)
         store(run, record)
         report(run, record)

@@ -67,6 +67,7 @@ views:
       draft_revision: The draft model's Hugging Face commit.
       k3repro_version: The release of k3repro that stored the run.
       prompts_sha256: A hash of every timed prompt. It is equal for two runs that timed the same cells with the same tokens.
+      search: The id of the `tune` search that it was a trial of. A trial has no row in `loads` or `verdicts`.
       rules_version: The version of the gates and rules of trust that judged the run. `verify` applies the same ones.
 
   estimates:
@@ -202,6 +203,16 @@ views:
       latency_ms (ms): From the same start as `ttft_ms` to `finished_s`.
       scheduled_s (s): When it was due, if it arrived at a rate or at a trace's time.
       shared_tokens (tokens): The longest start that its prompt has in common with another of its cell.
+
+  profiles:
+    row: class of kernels on one rank, in a profile
+    columns:
+      stage: What was profiled, `prefill` or `decode`.
+      on_cpu: Whether it had no GPU kernels, so that the times are those of torch's outermost operators.
+      rank: The rank of the engine's worker, in the order of its traces' names.
+      kernel_class: The class, such as `experts`, `communication` or `other`.
+      kernel_us (µs): The time of those kernels together.
+      calls: How often they ran.
 
   telemetry:
     row: sample of a GPU or a node during a cell

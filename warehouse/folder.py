@@ -26,6 +26,7 @@ from k3repro.warehouse.heading import read_heading
 from k3repro.warehouse.packed_files import pack
 
 _PACKED = "packed"
+_ONLY_TRIALS = "`latest` is never a trial of `tune`, and there is no other run; give a run's id"
 NO_RUNS_FAULT = (InfrastructureError, OSError, MemoryError)
 """Bad input is not among them: a stored recipe's flags can be that."""
 
@@ -99,6 +100,9 @@ class RunFolder:
 
     def cell_paths(self) -> list[Path]:
         return sorted(self.path.glob("cells/*/*.parquet"))
+
+    def profile_folder(self, launch: LaunchRecord, stage: str) -> Path:
+        return self.path / "profiles" / f"{launch.number}-{launch.arm}-{stage}"
 
     def server_log(self, launch: LaunchRecord, rank: int = 0) -> Path:
         return self.path / "logs" / f"server-{launch.number}-{launch.arm}-rank{rank}.log"
@@ -305,22 +309,35 @@ def find_run(home: Path, name: str, *, own: bool = False) -> RunFolder:
 
 
 def _latest(folders: list[RunFolder]) -> RunFolder:
-    *newer, oldest = newest_first(folders)
-    for folder in newer:
+    damaged = None
+    for folder in newest_first(folders):
+        if damaged:
+            log.warning("Passed over for `latest`: %s", damaged[1])
         try:
-            folder.read(quickly=True)
+            if not folder.read(quickly=True).recipe.trial:
+                return folder
+            damaged = None
         except DamagedRun as error:
-            log.warning("Passed over for `latest`: %s", error)
-        else:
-            return folder
-    return oldest
+            damaged = (folder, error)
+    if damaged:
+        return damaged[0]
+    raise BadInput(_ONLY_TRIALS)
+
+
+def _is_trial(folder: RunFolder) -> bool:
+    try:
+        return folder.read(quickly=True).recipe.trial is not None
+    except DamagedRun:
+        return False
 
 
 def _own_latest(home: Path, folders: list[RunFolder]) -> RunFolder:
     """Even if it is damaged: an older run must not be resumed or published in its place."""
-    for folder in newest_first(folders):
-        if not read_heading(folder.record_path).shared:
-            return folder
+    own = [one for one in newest_first(folders) if not read_heading(one.record_path).shared]
+    if found := next((folder for folder in own if not _is_trial(folder)), None):
+        return found
+    if own:
+        raise BadInput(_ONLY_TRIALS)
     raise BadInput(
         f"here `latest` means your own newest run, and every run in {home} came in a bundle; "
         "give the run's id, which `k3repro list` shows"

@@ -16,6 +16,7 @@ Row = dict[str, object]
 def table_rows(run: RunRecord) -> dict[str, list[Row]]:
     trusted = points(run)
     counted = counted_points(run) if run.origin == "imported" else trusted
+    counted = [] if run.recipe.trial else counted
     tables: dict[str, list[Row]] = {
         "runs": [_run_row(run)],
         "cells": list(cell_rows(run)),
@@ -27,6 +28,7 @@ def table_rows(run: RunRecord) -> dict[str, list[Row]]:
         "gates": [vars(gate) | (vars(gate.cell) if gate.cell else {}) for gate in run.gates],
         "fixes": [fix.model_dump() for fix in run.fixes],
         "fallbacks": [one.model_dump() for one in fallbacks_of(run)],
+        "profiles": [vars(one) | vars(time) for one in run.profiles for time in one.times],
         "crashes": [
             (vars(crash.cell) if crash.cell else {})
             | vars(crash)
@@ -82,6 +84,7 @@ def _run_row(run: RunRecord) -> Row:
         "engine": run.engine_name,
         "engine_version": run.engine_name and installed.get(run.engine_name),
         "stated_gpus": run.recipe.stated_gpus,
+        "search": run.recipe.trial and run.recipe.trial.search,
         "served_by": run.recipe.served_by,
     }
 

@@ -36,7 +36,8 @@ CREATE TABLE store.runs (
     engine VARCHAR,
     engine_version VARCHAR,
     stated_gpus INTEGER,
-    served_by VARCHAR
+    served_by VARCHAR,
+    search VARCHAR
 );
 
 CREATE TABLE store.cells (
@@ -194,6 +195,18 @@ CREATE TABLE store.gains (
     repeats INTEGER,
     degraded VARCHAR,
     bound VARCHAR
+);
+
+CREATE TABLE store.profiles (
+    run_id VARCHAR NOT NULL,
+    arm VARCHAR NOT NULL,
+    launch INTEGER,
+    stage VARCHAR,
+    on_cpu BOOLEAN,
+    rank INTEGER,
+    kernel_class VARCHAR,
+    kernel_us DOUBLE,
+    calls BIGINT
 );
 
 CREATE TABLE store.telemetry (

@@ -11,6 +11,7 @@ CREATE VIEW gates AS SELECT * FROM store.gates;
 CREATE VIEW fixes AS SELECT * FROM store.fixes;
 CREATE VIEW fallbacks AS SELECT * FROM store.fallbacks;
 CREATE VIEW crashes AS SELECT * FROM store.crashes;
+CREATE VIEW profiles AS SELECT * FROM store.profiles;
 CREATE VIEW host_settings AS SELECT * FROM store.host_settings;
 CREATE VIEW claims AS SELECT * FROM home.claims;
 CREATE VIEW prices AS SELECT * FROM home.prices;
@@ -44,6 +45,7 @@ JOIN store.runs USING (run_id);
 CREATE VIEW newest_runs AS
 SELECT run_id, origin
 FROM store.runs
+WHERE search IS NULL
 QUALIFY row_number() OVER (
     PARTITION BY model, accelerator, gpu_count, node_count, recipe, team, origin, engine,
         stated_gpus, served_by

@@ -10,7 +10,15 @@ from functools import cache
 
 from k3repro.core import withheld
 from k3repro.core.progress import log
-from k3repro.core.recipe_secrets import URL_KEYS, KeyPath, Taken, credentials_in, layers, without
+from k3repro.core.recipe_secrets import (
+    URL_KEYS,
+    KeyPath,
+    Taken,
+    credentials_in,
+    layers,
+    shown_setting,
+    without,
+)
 from k3repro.core.secrets import REDACTED, is_credential, redact_forms, remember, shell_secrets
 from k3repro.core.specs import Recipe
 
@@ -39,6 +47,12 @@ def credential_problems(recipe: Recipe) -> Iterator[tuple[str, KeyPath]]:
         is_unique = all(seen.setdefault(shown, real) == real for shown, real in _texts(one))
         if _is_refused(one) or not is_unique:
             yield f"{_NO_SECRETS}; {_remedy(one.path)}", one.path
+    searched = {("tune", "flags", name): values for name, values in recipe.tune.flags.items()}
+    changes = recipe.trial.changes if recipe.trial else {}
+    searched |= {("trial", "changes", name): [value] for name, value in changes.items()}
+    for path_of_flag, values in searched.items():
+        if any(shown_setting(path_of_flag[-1], value, _redact) != value for value in values):
+            yield f"{_NO_SECRETS}; remove it", path_of_flag
     for path, settings in layers(recipe).items():
         for name, value in settings.env.items():
             is_other = _OTHER_VARIABLE.fullmatch(value) and not withheld.is_by_name(name, value)

@@ -11,6 +11,7 @@ from k3repro.environments.loading.tree import YamlNode
 
 _SPEEDS = ("plain", "speculative")
 _OF_A_LAUNCH = ("flags", "env")
+_OF_ONE_ENGINE = ("draft", "arms", "tune", "profile")
 _ONLY_ARM = "endpoint"
 
 
@@ -38,7 +39,7 @@ def without_launch(lower: YamlNode, upper: YamlNode) -> YamlNode:
             kept[key] = kept[key].with_children(own)
         return part.with_children(kept)
 
-    children = {key: part for key, part in lower.children.items() if key not in ("draft", "arms")}
+    children = {key: part for key, part in lower.children.items() if key not in _OF_ONE_ENGINE}
     own = ("server",) if is_any_server(lower) else ("server", "environment")
     children |= {key: bare(children[key]) for key in own if key in children}
     removed = upper.children["arms"].children if "arms" in upper.children else {}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from k3repro.core.check_specs import COMPUTED_REFERENCES, NAMED_DATASETS, SELF_REFERENCE, is_url
 from k3repro.core.errors import BadInput, suggestion
-from k3repro.core.specs import Hardware, Recipe
+from k3repro.core.specs import Hardware, Model, Recipe
 from k3repro.core.withheld import revealed
 from k3repro.environments.loading import catalog
 from k3repro.environments.loading.catalog import Kind
@@ -65,6 +65,12 @@ def load_hardware(reference: str) -> Hardware:
     return Hardware.model_validate(
         _load("hardware", catalog.find("hardware", reference, Path())).plain()
     )
+
+
+def load_model(name: str) -> Model | None:
+    """A shipped one."""
+    path = catalog.shipped("model").get(name)
+    return Model.model_validate(_load("model", path).plain()) if path else None
 
 
 def with_overrides(recipe: Recipe, overrides: Sequence[str]) -> Recipe:

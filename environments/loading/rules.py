@@ -7,6 +7,7 @@ from pathlib import Path
 
 from k3repro.core.check_specs import SELF_REFERENCE, is_url
 from k3repro.core.engine_flags import FlagRules
+from k3repro.core.errors import suggestion
 from k3repro.core.recipe_secrets import layers
 from k3repro.core.specs import Environment, Hardware, Recipe, Settings
 from k3repro.core.workloads import MOST_PROMPT_TOKENS_IN_A_CELL, Workload
@@ -118,6 +119,9 @@ def _deployment_conflicts(recipe: Recipe) -> Iterator[Conflict]:
     if recipe.environment.is_launchable and (recipe.server.model or recipe.server.abilities):
         message = "this is only for `engine: openai`"
         yield _conflict(message, ("server", "model"), ("server", "abilities"))
+    if (profile := recipe.profile) and profile.workload not in (None, *recipe.workloads):
+        hint = suggestion(str(profile.workload), recipe.workloads)
+        yield _conflict(f"there is no such workload; {hint}", ("profile", "workload"))
     for arm in recipe.arms:
         if recipe.arms[arm].fixes and not rules.takes_fixes:
             message = f"these patch another engine than {engine}; remove them"

@@ -6,7 +6,7 @@ from k3repro.core.workloads import Corpus, Trace
 from k3repro.environments.loading import catalog
 from k3repro.environments.loading.tree import YamlNode
 
-_LISTS = ("rate", "headline")
+_LISTS = ("rate", "headline", "also_repeat")
 
 
 def written_out(document: YamlNode) -> YamlNode:

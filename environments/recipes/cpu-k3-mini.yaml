@@ -4,6 +4,7 @@ description: >-
 model: k3-mini
 environment: cpu-sglang-0.5.23
 hardware: cpu
+same_prompts: true
 
 server:
   startup_timeout_s: 600

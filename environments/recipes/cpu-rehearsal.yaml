@@ -44,6 +44,7 @@ workloads:
   sweep-text: *fewer
   sampled: {concurrency: [2], requests_per_stream: 1}
   prefill: {repeats: 1}
+  prefill-32k: {repeats: 1}
 
 checks:
   # Random weights know no answers.

@@ -2,6 +2,7 @@ description: The whole pipeline on a small chat model and a CPU. Its speed says 
 model: smollm2-135m-instruct
 environment: cpu-sglang-0.5.23
 hardware: cpu
+same_prompts: true
 
 server:
   startup_timeout_s: 600

@@ -4,6 +4,7 @@ description: >-
 model: smollm2-135m-instruct
 environment: cpu-vllm-0.35.0
 hardware: cpu
+same_prompts: true
 
 server:
   startup_timeout_s: 600

@@ -31,21 +31,24 @@ arms:
 
 workloads:
   sweep: &levels
-    concurrency: [1, 24, 64]
+    concurrency: [1, 2, 4, 8, 16, 24, 64]
     headline: [1, 24, 64]
     repeats:
       settle:
         - {arm: renorm-only, at: 1, metric: stream_tok_s, value: 118}
         - {arm: renorm-only, at: 1, metric: stream_tok_s, value: 2.2, over_baseline: true}
-        - {arm: renorm-only, at: 24, metric: stream_tok_s, value: 1.7, over_baseline: true}
-    sources: {concurrency: wafer, headline: wafer, repeats: assumed}
+    sources: {concurrency: assumed, headline: wafer, repeats: assumed}
   sweep-text: *levels
   prefill:
     repeats:
       settle:
         - {arm: baseline, at: 1, metric: ttft_p50_ms, value: 51000}
         - {arm: baseline, at: 1, metric: prefill_tok_s, value: 4000, up_to: 7000}
-        - {arm: pad-only, at: 1, metric: prefill_tok_s, value: 13000}
         - {arm: pad-only, at: 1, metric: prefill_tok_s, value: 2, up_to: 3, over_baseline: true}
+    sources: {repeats: assumed}
+  prefill-32k:
+    repeats:
+      settle:
+        - {arm: pad-only, at: 1, metric: prefill_tok_s, value: 13000}
     sources: {repeats: assumed}
   sampled: null

@@ -63,22 +63,27 @@ workloads:
   sweep: &levels
     # Wafer's peaks are at 24 without speculation and at 64 with it.
     concurrency: [1, 2, 4, 8, 16, 24, 32, 48, 64, 80]
+    # Its gain at "moderate load" must lie at one of the lower ones.
+    also_repeat: [2, 4, 8, 16]
     repeats:
       settle:
         - {arm: tuned, at: 1, metric: stream_tok_s, value: 118}
         - {arm: tuned, at: peak, value: 952}
         - {arm: tuned, at: 1, metric: stream_tok_s, value: 2.2, over_baseline: true}
-        - {arm: tuned, at: 24, metric: stream_tok_s, value: 1.7, over_baseline: true}
         - {arm: tuned, at: peak, value: 1.18, over_baseline: true}
-    sources: {concurrency: assumed, repeats: assumed}
+    sources: {concurrency: assumed, also_repeat: assumed, repeats: assumed}
   sweep-text: *levels
   prefill:
     repeats:
       settle:
         - {arm: baseline, at: 1, metric: ttft_p50_ms, value: 51000}
         - {arm: baseline, at: 1, metric: prefill_tok_s, value: 4000, up_to: 7000}
-        - {arm: tuned, at: 1, metric: prefill_tok_s, value: 13000}
         - {arm: tuned, at: 1, metric: prefill_tok_s, value: 2, up_to: 3, over_baseline: true}
+    sources: {repeats: assumed}
+  prefill-32k:
+    repeats:
+      settle:
+        - {arm: tuned, at: 1, metric: prefill_tok_s, value: 13000}
     sources: {repeats: assumed}
 
 # Wafer's figures. Those without speculation are its tuned ones, less the gains that it states.

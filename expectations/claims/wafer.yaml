@@ -110,9 +110,9 @@ claims:
     value: 1.7
     unit: times
     unstated: [concurrency]
-    assumes: moderate load is concurrency 24
-    of: {<<: *mi355x-stream, concurrency: 24}
-    over: {<<: *mi355x-stream, concurrency: 24, arm: baseline}
+    # It cannot be 24, where 1.7 times the plain peak would exceed the peak with DSpark.
+    of: &moderate {<<: *mi355x-stream, concurrency: 2, up_to_concurrency: 16}
+    over: {<<: *moderate, arm: baseline}
   speculation-peak:
     says: DSpark raises the peak by 18%
     value: 1.18
@@ -163,8 +163,9 @@ claims:
     value: 13000
     unit: tok/s
     unstated: [prompt length, kernel]
-    assumes: this steady-state rate holds over a whole prompt of 172k tokens, and on the kernel that ran here
-    of: &padded-rate {<<: *fallback-rate, arm: padded}
+    # A steady rate needs several chunks, and falls as the prompt grows. At this length others have
+    # measured 10.5k on the fallback, so only a faster kernel reaches the claim.
+    of: {<<: *fallback-rate, arm: padded, input_tokens: 32768}
   padded-prefill-gain:
     says: The padded kernel is 2 to 3 times as fast as the fallback
     value: 2
@@ -172,7 +173,7 @@ claims:
     unit: times
     unstated: [prompt length, kernel]
     assumes: it holds over a whole prompt of 172k tokens, and on the kernel that ran here
-    of: *padded-rate
+    of: {<<: *fallback-rate, arm: padded}
     over: *fallback-rate
 
   b300-over-mi355x-single-stream:

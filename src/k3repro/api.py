@@ -182,7 +182,10 @@ def cost(
 
 
 def compare(a: str, b: str) -> Comparison:
-    """Say what differs between two runs, and how the results of `b` changed from those of `a`."""
+    """Say what differs between two runs, and how the results of `b` changed from those of `a`.
+
+    Each is a run, or `RUN:ARM`.
+    """
     return compare_runs(home_dir(), a, b)
 
 

@@ -188,7 +188,9 @@ class Sweep:
         return self._run.recipe.workloads[key.workload]
 
     def _seed(self, key: CellKey, purpose: str) -> tuple[object, ...]:
-        return (self._run.recipe.seed, key.arm, key.workload, key.level, key.repeat, purpose)
+        recipe = self._run.recipe
+        arm = recipe.prompts_arm(key.arm)
+        return (recipe.seed, arm, key.workload, key.level, key.repeat, purpose)
 
     def _load(self, key: CellKey, prompts: Sequence[Prompt], concurrency: int | None) -> Load:
         run, api = self._run, self._server.api

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from k3repro.analysis.forecast import Forecast
+from k3repro.core.errors import BadInput
 from k3repro.core.spec_base import Sourced
 from k3repro.core.specs import Arm, Recipe, Settings
 from k3repro.core.workloads import PEAK
@@ -18,11 +19,13 @@ from k3repro.machines.ports import LOOPBACK, local_url
 from k3repro.tasks.plan.answer import Answer, make_answer
 from k3repro.tasks.plan.commands import VARIABLES, Addition, launch_additions, node_commands
 from k3repro.tasks.plan.timing import Timing, plan_timing
+from k3repro.tasks.tune.order import SearchOrder
 
 _WHO = {
     "wafer": "stated by Wafer",
     "upstream": "from upstream",
     "assumed": "assumed",
+    "tuned": "chosen by tune",
     None: "the recipe's own",
 }
 
@@ -45,6 +48,15 @@ class ArmPlan:
 
 
 @dataclass(frozen=True)
+class SearchPlan:
+    arm: str
+    launches: int
+    """At most, with the start and the confirmation."""
+    hours: float | None
+    cost: float | None
+
+
+@dataclass(frozen=True)
 class Plan:
     """What a recipe would do. `answer` says whether it can run, and `arms` has its commands."""
 
@@ -59,6 +71,8 @@ class Plan:
     """None if the recipe expects no speeds, or cannot run."""
     answer: Answer | None = None
     additions: list[Addition] = field(default_factory=list)
+    search: SearchPlan | None = None
+    """What `tune` would take, if the recipe has a search space."""
 
 
 def make_plan(recipe: Recipe, prices: Sequence[str] = ()) -> Plan:
@@ -89,7 +103,22 @@ def make_plan(recipe: Recipe, prices: Sequence[str] = ()) -> Plan:
         timing=None if answer.can_run is False else timing,
         answer=answer,
         additions=launch_additions(recipe) if recipe.is_launched else [],
+        search=None if answer.can_run is False else _search(recipe, answer),
     )
+
+
+def _search(recipe: Recipe, answer: Answer) -> SearchPlan | None:
+    arm = recipe.tune.arm or recipe.arm_order[0]
+    if not (recipe.tune.flags and recipe.is_launched and arm in recipe.arms):
+        return None
+    order = SearchOrder(recipe, arm, recipe.tune.flags)
+    try:
+        seconds = order.expected_s(launches := order.most_launches)
+    except BadInput:  # It has no workload to search a peak on.
+        return None
+    hours = seconds and seconds / 3600
+    rate = answer.price.per_gpu_hour * answer.gpus if answer.price else None
+    return SearchPlan(arm, launches, hours, hours and rate and hours * rate)
 
 
 def _settings(recipe: Recipe) -> Iterator[Setting]:

@@ -18,6 +18,7 @@ from k3repro.core.crashes import Crash
 from k3repro.core.errors import BadInput, ServerError, StorageError
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.files import write_atomically
+from k3repro.core.profiles import ProfileRecord
 from k3repro.core.progress import log
 from k3repro.core.reasons import UNGATED, UNSCORED, CellSkip, CheckSkip, Exclusion
 from k3repro.core.records import (
@@ -179,6 +180,9 @@ class Run:
 
         self._store(write)
         self._change(cells=(*self.record.cells, cell))
+
+    def add_profile(self, profile: ProfileRecord) -> None:
+        self._change(profiles=(*self.record.profiles, profile))
 
     def skip_cell(self, key: CellKey, reason: str, kind: CellSkip = CellSkip.OTHER) -> None:
         log.warning("Skipping %s: %s", key, reason)

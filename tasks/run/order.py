@@ -83,7 +83,8 @@ def _restored(stored: Recipe, asked: Recipe) -> dict[str, Workload]:
     """The workloads that were asked for, with what they only leave out put back."""
     workloads = stored.workloads | asked.workloads
     for name, whole in stored.workloads.items():
-        lists = {key: getattr(whole, key) for key in ("concurrency", "rate", "headline")}
+        keys = ("concurrency", "rate", "headline", "also_repeat")
+        lists = {key: getattr(whole, key) for key in keys}
         if all(set(getattr(workloads[name], key)) <= set(old) for key, old in lists.items()):
             workloads[name] = workloads[name].model_copy(update=lists | {"sources": whole.sources})
     return workloads

@@ -14,7 +14,14 @@ from k3repro.core.errors import ServerError
 from k3repro.core.progress import format_duration, log, step
 from k3repro.core.records import LaunchRecord, RunRecord
 from k3repro.core.specs import Recipe
-from k3repro.engines.base import EngineKind, Placement, PluginReports, Rank, report_folder
+from k3repro.engines.base import (
+    EngineKind,
+    Placement,
+    PluginReports,
+    Rank,
+    report_folder,
+    trace_folder,
+)
 from k3repro.engines.client import Client
 from k3repro.engines.fallbacks import Recogniser
 from k3repro.engines.registry import engine_kind
@@ -84,7 +91,8 @@ def launched_server(
                 _explained(api, ranks, served, arm),
             ):
                 info = _Starting(kind, launch, api, ranks, reports).wait(run, placement.served_name)
-                yield Server(launch, api, info, reports, server_log, recipe.environment.engine)
+                name, traces = recipe.environment.engine, trace_folder(scratch)
+                yield Server(launch, api, info, reports, server_log, name, traces)
         finally:
             run.set_fallbacks(launch, server_log.fallbacks())
             if reports:
@@ -113,6 +121,7 @@ def _place(
         port = (number == 0 and recipe.server.port) or free[number][0]
         ranks.append(Rank(number, port, host.interface, host.address))
         open_folder(report_folder(scratch, number))
+    open_folder(trace_folder(scratch))
     placement = Placement(
         model_path=Path(models.target.path),
         draft_path=Path(models.draft.path) if models.draft else None,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from k3repro.core.engine_flags import DEFAULT_ENGINE, flag_rules
@@ -26,6 +27,8 @@ class Server:
     log: ServerLog | None = None
     """An endpoint has neither."""
     engine: str = DEFAULT_ENGINE
+    traces: Path | None = None
+    """Where its profiler may write. An endpoint's disk is out of reach."""
 
     @cached_property
     def resolved(self) -> Resolved:

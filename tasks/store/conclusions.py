@@ -12,7 +12,8 @@ from k3repro.analysis.verdicts.publications import load_publications
 from k3repro.core.errors import BadInput
 from k3repro.core.prices import Price
 from k3repro.core.progress import log
-from k3repro.tasks.store.selection import select_runs
+from k3repro.core.records import RunRecord
+from k3repro.tasks.store.selection import run_and_arm, select_runs
 
 
 def judge_claims(
@@ -57,11 +58,17 @@ def price_runs(
 
 
 def compare_runs(home: Path, a: str, b: str) -> Comparison:
-    runs = select_runs(home, (a, b), imported=True)
-    if len(runs) < 2:
-        raise BadInput(f"both name run {runs[0].run_id}; `k3repro list` shows the others")
-    # With one of them alone, this compares it with itself, which shows whose fault a failure is.
-    (comparison,) = from_usable(
-        lambda some: [compare(some[0], some[-1])] if some else [], runs, named=True
-    )
+    """Each is a run, or `RUN:ARM`."""
+    (first, arm_a), (second, arm_b) = run_and_arm(home, a), run_and_arm(home, b)
+    if (first.run_id, arm_a) == (second.run_id, arm_b):
+        raise BadInput(
+            f"both name run {first.run_id}; `k3repro list` shows the others, and RUN:ARM an arm"
+        )
+    arms = {id(first): arm_a, id(second): arm_b}
+
+    def compared(some: list[RunRecord]) -> list[Comparison]:
+        """With one of them alone, it meets itself, which shows whose fault a failure is."""
+        return [compare(some[0], some[-1], arms[id(some[0])], arms[id(some[-1])])] if some else []
+
+    (comparison,) = from_usable(compared, [first, second], named=True)
     return comparison

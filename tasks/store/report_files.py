@@ -45,6 +45,8 @@ def _newest(home: Path, publications: list[Publication]) -> RunRecord | None:
     for folder in newest_first(run_folders(home)):
         try:
             if folder.is_sealed and (run := folder.read()).origin == "measured":
+                if run.recipe.trial:
+                    continue
                 with folder.blamed():
                     compose(Subject([run], publications, prices))
                 return run

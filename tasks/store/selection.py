@@ -5,7 +5,7 @@ from pathlib import Path
 
 from k3repro.analysis.conclusions import candidate_runs
 from k3repro.core.claims import Publication
-from k3repro.core.errors import BadInput
+from k3repro.core.errors import BadInput, suggestion
 from k3repro.core.records import RunRecord
 from k3repro.tasks.run.closing import close_abandoned
 from k3repro.tasks.store.refresh import current_warehouse
@@ -40,3 +40,12 @@ def select_runs(
             return candidate_runs(home, db, claims, imported)
         newest = db.execute(_NEWEST, [imported]).fetchall()
     return list(readable_runs(RunFolder(home / "runs" / run_id) for (run_id,) in newest))
+
+
+def run_and_arm(home: Path, name: str) -> tuple[RunRecord, str | None]:
+    """From `RUN` or `RUN:ARM`."""
+    run_name, _, arm = name.partition(":")
+    (run,) = select_runs(home, [run_name], imported=True)
+    if arm and arm not in run.recipe.arms:
+        raise BadInput(f'run {run.run_id} has no arm "{arm}"; {suggestion(arm, run.recipe.arms)}')
+    return run, arm or None

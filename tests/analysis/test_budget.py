@@ -53,7 +53,7 @@ def test_the_default_recipe_plans_a_range_of_hours_with_a_warm_second_load():
     timing = make_plan(wafer()).timing
     assert [phase.seconds for phase in timing.phases if phase.what == "load"] == [1800, 240]
     least, most = timing.hours_range
-    assert 2 < least < timing.hours < 2.6 < most < 5
+    assert 2.5 < least < timing.hours < 3.3 < most < 6.5
     assert timing.cost_range == pytest.approx((least * 20, most * 20))
     assert [60 < phase.seconds < 600 for phase in timing.phases if phase.what == "checks"] == [
         True
@@ -71,11 +71,11 @@ def test_the_cost_counts_every_node_at_the_user_s_price():
 
 def test_a_tight_budget_leaves_out_all_but_the_headline_first():
     whole = make_plan(wafer()).timing.hours
-    timing = make_plan(wafer(f"{whole - 0.4:.2f}h")).timing
-    assert timing.hours <= whole - 0.395
+    timing = make_plan(wafer(f"{whole - 1.1:.2f}h")).timing
+    assert timing.hours <= whole - 1.095
     assert {key.repeat for key in timing.left_out} >= {0, 4}
     for key in (key for key in timing.left_out if key.repeat <= 3):
-        assert key.workload == "sampled" or (key.is_scout and key.concurrency not in (1, 24, 64))
+        assert key.workload == "sampled" or key.concurrency not in (1, 24, 64)
 
 
 def test_a_budget_that_cannot_hold_the_headline_is_refused_with_what_would():
@@ -83,7 +83,8 @@ def test_a_budget_that_cannot_hold_the_headline_is_refused_with_what_would():
         wafer("1h")
     enough = str(refusal.value).partition("Raise it to ")[2].partition(",")[0]
     left_out = make_plan(wafer(enough)).timing.left_out
-    assert [key for key in left_out if 1 <= key.repeat <= 3 and key.workload != "sampled"] == []
+    repeats = {k.concurrency for k in left_out if 1 <= k.repeat <= 3 and k.workload != "sampled"}
+    assert repeats == {2, 4, 8, 16}
 
 
 def test_a_node_that_is_slower_than_expected_still_gives_every_arm_its_headline():

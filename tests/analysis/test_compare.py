@@ -1,16 +1,20 @@
 import json
+import random
+from itertools import pairwise
 
 import pytest
 from click.testing import CliRunner
 
 from k3repro.analysis.compare import change_table, compare
+from k3repro.analysis.summary import summarise
 from k3repro.cli.main import cli
 from k3repro.core.errors import BadInput
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.identity import identify
 from k3repro.environments.loading.loader import load_recipe
+from k3repro.tasks.store.conclusions import compare_runs
 from tests.doubles import records
-from tests.doubles.k3_runs import store
+from tests.doubles.k3_runs import k3_run, store
 from tests.doubles.short_runs import short_run, with_cells
 
 
@@ -90,3 +94,56 @@ def test_two_engines_differ_in_precision_and_draft():
     assert draft.startswith("draft of tuned: dspark with kimi-k3-dspark -> dspark with ")
     assert not any(line.startswith("arms.") for line in found.differences)
     assert compare(a, a).serving_differences == []
+
+
+def test_two_arms_of_one_run(home):
+    run = store(home, short_run()).read()
+
+    found = json.loads(command("latest:baseline", f"{run.run_id}:tuned", "--json"))
+
+    (answer,) = found["answers"]
+    assert (
+        answer.startswith("Against baseline, tuned is faster at ") and "beyond the noise" in answer
+    )
+    (peak,) = (c for c in found["changes"] if (c["metric"], c["load"]) == ("output_tok_s", "c=64"))
+    assert 1 < peak["low"] < peak["ratio"] < peak["high"]
+    assert any("speculative-algorithm" in line for line in found["differences"])
+    assert answer in summarise(run, home / "runs" / run.run_id).notes
+
+
+def test_equal_arms_are_not_told_apart():
+    found = compare(short_run(), short_run(seed=2, day=1), "baseline", "baseline")
+
+    assert found.answers[0].startswith("Neither A's baseline nor B's baseline")
+
+
+def test_loads_are_matched_by_their_shape_and_not_their_names():
+    a = short_run()
+    cells = tuple(
+        cell.model_copy(update={"key": cell.key.model_copy(update={"workload": "other"})})
+        for cell in a.cells
+    )
+    recipe = a.recipe.model_copy(update={"workloads": {"other": a.recipe.workloads["sweep"]}})
+
+    found = compare(a, a.model_copy(update={"run_id": "b", "recipe": recipe, "cells": cells}))
+
+    assert {(one.ratio, one.alike) for one in found.changes} == {(1, True)}
+    assert found.only_in_a == found.only_in_b == []
+
+
+def test_an_arm_that_the_run_lacks_is_refused(home):
+    store(home, short_run())
+
+    with pytest.raises(BadInput, match="tuned"):
+        compare_runs(home, "latest:tunde", "latest:baseline")
+
+
+def test_equal_arms_are_seldom_called_different_however_many_loads():
+    def launched(seed):
+        luck = random.Random(seed).gauss(1, 0.005)
+        only = (f"workloads.{name}=null" for name in ("sampled", "prefill", "prefill-32k"))
+        return k3_run("mi355x", "arms.tuned=null", *only, speed=lambda key: luck, seed=seed)
+
+    runs = [launched(seed) for seed in range(21)]
+
+    assert sum("beyond the noise" in compare(a, b).answers[0] for a, b in pairwise(runs)) <= 1

@@ -17,7 +17,9 @@ from tests.doubles.k3_runs import k3_run, store
 from tests.doubles.simulated import simulated_run, workload_recipe
 from tests.support import k3repro
 
-ONE_SWEEP = [f"workloads.{name}=null" for name in ("sweep-text", "sampled", "prefill")]
+ONE_SWEEP = [
+    f"workloads.{name}=null" for name in ("sweep-text", "sampled", "prefill", "prefill-32k")
+]
 
 
 @functools.cache

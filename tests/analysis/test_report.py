@@ -58,7 +58,7 @@ def test_verdicts_come_first_and_series_say_what_they_are(amd):
     assert {(m.hollow, m.y.low is None) for m in first.series[0].marks} == {(True, True), (False, False)}  # fmt: skip
     prefill = next(chart for chart in charts(found) if "seconds" in chart.y.title)
     measured, published = (next(s for s in prefill.series if n in s.name) for n in ("baseline", "unfixed"))  # fmt: skip
-    assert measured.marks[0].y.mean == pytest.approx(51, rel=0.02)
+    assert measured.marks[-1].y.mean == pytest.approx(51, rel=0.02)
     assert (published.published, published.marks[0].y) == (True, 51)
 
 

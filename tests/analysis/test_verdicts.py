@@ -5,6 +5,7 @@ import random
 import pytest
 
 from k3repro.analysis.summary import summarise
+from k3repro.analysis.tuning.trials import with_changes
 from k3repro.analysis.verdicts.judging import own_verdicts, verdicts
 from k3repro.analysis.verdicts.publications import load_publications, shipped_publications
 from k3repro.analysis.verdicts.tables import published, verdict_notes
@@ -12,6 +13,7 @@ from k3repro.core.errors import BadInput
 from k3repro.core.reasons import IMPORTED
 from k3repro.core.statistics import ratio_interval
 from k3repro.core.trust import with_trust
+from k3repro.core.tuning import Trial
 from k3repro.tasks.store.refresh import refresh_warehouse
 from k3repro.warehouse.query import query
 from tests.doubles import records
@@ -39,7 +41,6 @@ def test_runs_at_the_published_speeds_reproduce_all_that_states_its_conditions()
         claim: one.verdict for (claim, _), one in found.items() if one.verdict != "reproduced"
     }
     assert others == {
-        "speculation-moderate-load": "inconclusive",
         "fallback-prefill-rate": "inconclusive",
         "padded-prefill-gain": "inconclusive",
         "b200-interconnect": "not_measured",
@@ -78,8 +79,8 @@ def test_each_prompt_family_has_its_verdict_and_the_summary_says_that_they_disag
         ("lower", pytest.approx(2.6)),
     ]
     summary = summarise(run, home / "runs" / run.run_id)
-    assert summary.tables[-1].title == "Verdicts"
-    assert not [row for row in summary.tables[-1].rows if "b300" in row[0]]
+    assert [table.title for table in summary.tables[-2:]] == ["Verdicts", "Arm against arm"]
+    assert not [row for row in summary.tables[-2].rows if "b300" in row[0]]
     assert (
         "mi355x-peak depends on the prompts: reproduced on random, lower on text." in summary.notes
     )
@@ -170,7 +171,7 @@ def test_a_sweep_that_still_rises_at_the_published_figure_does_not_reproduce_it(
 
 def test_an_ablation_says_what_it_compared_and_hides_no_full_sweep():
     ablation = k3_run("mi355x-ablation", day=1)
-    assert "arm renorm-only; only concurrency 1, 24, 64" in peak(ablation).reason
+    assert "arm renorm-only; only concurrency 1, 2, 4, 8, 16, 24, 64" in peak(ablation).reason
     found = judged(as_published(), ablation)
     assert found["mi355x-single-stream", "random"].run_id == ablation.run_id
     for claim in ("mi355x-peak", "speculation-peak", "peak-concurrency-speculative"):
@@ -224,7 +225,9 @@ def test_the_peak_s_concurrency_holds_if_it_cannot_be_told_from_the_best(at_80, 
     def speed(key):
         return (2 if key.is_scout else at_80) if key.concurrency == 80 else 1
 
-    found = judged(k3_run(speed=speed, noise=noise))["peak-concurrency-speculative", "random"]
+    few = (f"workloads.{name}.also_repeat=[]" for name in ("sweep", "sweep-text"))
+    run = k3_run("mi355x", *few, speed=speed, noise=noise)
+    found = judged(run)["peak-concurrency-speculative", "random"]
     assert (found.verdict, found.measured) == (verdict, 80)
 
 
@@ -280,3 +283,41 @@ def test_a_bad_claims_file_is_named_and_stops_no_run(home, progress, old, new, m
         load_publications(home)
     assert load_publications(home, strict=False) == list(WAFER)
     assert "left out" in progress[0]
+
+
+def test_a_miss_under_assumed_flags_names_the_command_that_tunes_them():
+    slow = k3_run(speed=lambda key: 0.7)
+    found = judged(slow)
+
+    assert "k3repro tune wafer-mi355x --arm tuned -o" in peak(slow).reason
+    assert "--goal stream" in found["mi355x-single-stream", "text"].reason
+    assert "k3repro tune" not in peak(as_published()).reason
+
+    recipe = with_changes(slow.recipe, "tuned", {"speculative-dspark-block-size": 3})
+    reason = peak(slow.model_copy(update={"recipe": recipe})).reason
+    assert "`tune` chose speculative-dspark-block-size" in reason and "untuned" not in reason
+
+
+def test_a_trial_gets_no_verdict():
+    run = changed(as_published(), "recipe", trial=Trial(search="any", purpose="try"))
+
+    assert peak(run).verdict == "not_measured" and own_verdicts(run, WAFER) == []
+
+
+@pytest.mark.parametrize(
+    ("factor", "verdict", "said"), [(1, "reproduced", "it holds at "), (0.5, "lower", "at conc")]
+)
+def test_moderate_load_is_any_of_the_lower_levels(factor, verdict, said):
+    run = k3_run(speed=lambda key: factor if key.arm == "tuned" else 1)
+
+    found = judged(run)["speculation-moderate-load", "text"]
+
+    assert found.verdict == verdict and said in found.reason
+    assert all(f"at concurrency {level}" in found.reason for level in (2, 4, 8, 16))
+
+
+def test_the_steady_prefill_rate_can_be_refuted():
+    def speed(key):
+        return 0.8 if key.workload == "prefill-32k" else 1
+
+    assert judged(k3_run(speed=speed))["padded-prefill-rate", "random"].verdict == "lower"

@@ -53,7 +53,7 @@ def test_the_text_and_the_json_give_one_answer(plan):
     said = labelled(plan("wafer-mi355x --price MI355X=3EUR")[2])
     whole = json.loads(plan("wafer-mi355x --price MI355X=3EUR --json")[1])
     answer, tuned = whole["answer"], whole["arms"][0]["memory"]
-    assert whole.keys() == KEYS | {"answer", "additions"}
+    assert whole.keys() == KEYS | {"answer", "additions", "search"}
     assert (answer["can_run"], answer["concerns"]) == (True, [])
     assert answer["download_bytes"] == 1_560_936_091_448 + 4_498_585_858 < answer["disk_bytes"]
     assert answer["cost"] == pytest.approx(3 * 8 * whole["timing"]["hours"])

@@ -50,7 +50,7 @@ def test_the_headline_comes_before_the_top_level_and_the_long_prompt():
     run, early = measured(wafer(), agenda.next_headline_cell)
     assert {name for name, _ in early} == {"sweep", "sweep-text"}
     repeated = {cell.key.concurrency for cell in run.cells if cell.key.repeat == 3}
-    assert (repeated, max(streams for _, streams in early)) == ({1, 24, 64}, 64)
+    assert (repeated, max(streams for _, streams in early)) == ({1, 2, 4, 8, 16, 24, 64}, 64)
     assert agenda.checks_at_once(run, "tuned", 80) == 72
 
     run, late = measured(run, agenda.next_cell)

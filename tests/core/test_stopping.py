@@ -73,7 +73,7 @@ def test_a_wafer_recipe_settles_each_published_claim_about_its_system(system):
     for claim in wafer.claims.values():
         if {m.system for m in claim.measures} != {system} or claim.rule != "equivalence":
             continue
-        if not claim.of.per:  # Those follow from the peak.
+        if not (claim.of.per or claim.of.up_to_concurrency):  # Those have no one level.
             question = Question(
                 arm={"padded": "tuned", "unfixed": "baseline"}.get(claim.of.arm, claim.of.arm),
                 at=claim.of.concurrency,
@@ -82,7 +82,11 @@ def test_a_wafer_recipe_settles_each_published_claim_about_its_system(system):
                 up_to=claim.up_to,
                 over_baseline=bool(claim.over),
             )
-            names = ["prefill"] if claim.of.output_tokens == 1 else ["sweep", "sweep-text"]
+            names = [
+                name
+                for name, one in recipe.workloads.items()
+                if one.stopping and one.input_tokens == claim.of.input_tokens
+            ]
             expected |= {(name, question) for name in names}
     rules = {name: one.stopping for name, one in recipe.workloads.items() if one.stopping}
     assert {(name, one) for name, rule in rules.items() for one in rule.settle} == expected
@@ -90,13 +94,13 @@ def test_a_wafer_recipe_settles_each_published_claim_about_its_system(system):
 
 
 @pytest.mark.slow
-def test_the_default_recipe_decides_as_much_in_under_100_minutes():
+def test_the_default_recipe_decides_as_much_in_under_three_quarters_of_the_time():
     def totals(*overrides):
         runs = (k3_run("mi355x", *overrides, noise=0.01, seed=n, by_agenda=True) for n in range(5))
         return [sum(column) / 5 for column in zip(*map(minutes_and_claims, runs), strict=True)]
 
     (minutes, decided), (before, decided_before) = totals(), totals(*FIVE_REPEATS)
-    assert minutes <= 100 < 130 < before
+    assert minutes <= 0.73 * before
     assert decided >= decided_before > 0
 
 

@@ -16,7 +16,7 @@ from tests.doubles import records
 from tests.doubles.simulated import simulated_run
 
 FIVE_REPEATS = (
-    *(f"workloads.{name}.repeats=5" for name in ("sweep", "sweep-text", "prefill")),
+    *(f"workloads.{name}.repeats=5" for name in ("sweep", "sweep-text", "prefill", "prefill-32k")),
     *(f"workloads.{name}.scout_share=1" for name in ("sweep", "sweep-text")),
 )
 

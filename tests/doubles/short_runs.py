@@ -9,8 +9,9 @@ from tests.doubles.k3_runs import k3_run
 _SWEEP = (
     "workloads.sweep.concurrency=[1, 8, 64]",
     "workloads.sweep.headline=[64, peak]",
+    "workloads.sweep.also_repeat=[]",
     "workloads.sweep.repeats=3",
-    *(f"workloads.{name}=null" for name in ("sweep-text", "sampled", "prefill")),
+    *(f"workloads.{name}=null" for name in ("sweep-text", "sampled", "prefill", "prefill-32k")),
 )
 
 

@@ -38,7 +38,7 @@ def test_every_setting_has_a_source(name):
 
 @each_recipe
 def test_the_workloads_are_wafers(name):
-    sweep, text, sampled, prefill = load_recipe(name).workloads.values()
+    sweep, text, sampled, prefill, *_ = load_recipe(name).workloads.values()
     assert text == sweep.model_copy(update={"prompts": "text"})
     assert (sweep.prompts, sweep.sampling.temperature, sweep.sources["sampling"]) == (
         "random",

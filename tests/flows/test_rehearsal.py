@@ -22,7 +22,7 @@ FEWER_REQUESTS = (
     "checks.accuracy.questions=1",
 )
 SHORT = (
-    "workloads={sweep-text: null, sampled: null, prefill: null}",
+    "workloads={sweep-text: null, sampled: null, prefill: null, prefill-32k: null}",
     "workloads.sweep={concurrency: [1], headline: [], repeats: 1, output_tokens: 16}",
     "checks={accuracy: null, retrieval: null}",
     # This also holds the baseline, and so the windowed backend, to code that is not SGLang's.
@@ -34,6 +34,7 @@ SHORT = (
 def test_it_keeps_wafers_sizes():
     rehearsal, wafer = load_recipe("cpu-rehearsal"), load_recipe("wafer-mi355x")
     cut = {"concurrency", "headline", "repeats", "requests_per_stream", "min_requests", "sources"}
+    cut.add("also_repeat")
 
     def sizes(recipe):
         return {
@@ -57,7 +58,7 @@ def test_it_ends_valid_with_both_arms_trusted(run_flow, user_cache, home):
 
     assert record.status == "valid"
     cells = {(cell.key.arm, cell.key.workload): cell for cell in record.cells}
-    assert len(cells) == 8 and all(cell.trusted for cell in cells.values())
+    assert len(cells) == 10 and all(cell.trusted for cell in cells.values())
     assert cells["baseline", "sweep"].server.running_max == 80
     # With DSpark, SGLang admits no request while fewer than four slots are free.
     assert 77 <= cells["tuned", "sweep"].server.running_max <= 80

@@ -223,7 +223,7 @@ def test_what_was_rented_and_fetched_is_recorded(rental, home):
     assert record.weights.revision == record.recipe.model.revision
     assert record.draft_weights.revision == record.recipe.draft.revision
     for cell in record.cells:
-        if cell.key.workload != "prefill":
+        if not cell.key.workload.startswith("prefill"):
             assert bool(cell.metrics.accept_length) == (cell.key.arm == "tuned")
             assert 1 <= cell.server.running_max <= cell.key.concurrency
 

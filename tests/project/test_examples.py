@@ -29,8 +29,8 @@ from tests.support import ROOT, command, duckdb_client
 from tests.tasks.test_importing import SGLANG
 
 NOT_RUN = {
-    r"k3repro (run|doctor|prepare|reference capture) wafer-": "needs GPUs, or Kimi K3's weights",
-    r"k3repro (run|reference capture) (cpu-|\S+\.yaml)": "needs real SGLang, as `engine` tests have",
+    r"k3repro (run|doctor|prepare|reference capture|tune) wafer-": "needs GPUs, or Kimi K3's weights",
+    r"k3repro (run|reference capture|tune) (cpu-|\S+\.yaml)": "needs real SGLang, as `engine` tests have",
     r"k3repro (run openai-k3|doctor .*=openai)": "needs the hub and an API; see test_any_server.py",
     r"K3REPRO_HOME=\S+ k3repro ": "it needs a second home's run on real SGLang",
     r"k3repro run --resume ": "needs a stopped run, as in tests/flows/test_crashes.py",
@@ -57,7 +57,8 @@ def desk(tmp_path_factory):
     # The last is where the recipe in that bundle looks for the local weights that it was run on.
     for name in ("Kimi-K3", "Kimi-K3-DSpark", "theirs/[path]/model"):
         fake_engine.write_model(folder / name)
-    (folder / "steady.yaml").write_text(example("yaml", "extends: cpu-smoke\nworkloads"))
+    for name in ("steady.yaml", "tuned.yaml"):
+        (folder / name).write_text(example("yaml", "extends: cpu-smoke\nworkloads"))
     (folder / "bench.jsonl").write_text(json.dumps(SGLANG))
     return folder
 

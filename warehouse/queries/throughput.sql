@@ -22,6 +22,6 @@ SELECT
     inexact
 FROM estimates
 JOIN runs USING (run_id)
-WHERE metric IN ('output_tok_s', 'ttft_p50_ms', 'tpot_p50_ms', 'accept_length')
+WHERE metric IN ('output_tok_s', 'ttft_p50_ms', 'tpot_p50_ms', 'accept_length') AND search IS NULL
 GROUP BY ALL
 ORDER BY run_id, arm, workload, concurrency, rate;

@@ -10,6 +10,7 @@ workloads:
   sweep-text: null
   sampled: null
   prefill: null
+  prefill-32k: null
   agent:
     prompts: text
     input_tokens: 5120

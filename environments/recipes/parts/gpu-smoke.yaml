@@ -1,6 +1,7 @@
 # What rocm-smoke and cuda-smoke share. They try the image, the container tool, the driver and the
 # compilers on one GPU. None of Kimi K3's own kernels runs.
 model: smollm2-135m-instruct
+same_prompts: true
 
 server:
   # A first launch compiles kernels, and so may a first request.

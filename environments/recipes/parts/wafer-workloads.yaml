@@ -3,6 +3,7 @@
 # recipes for K3 (upstream), or k3repro (assumed).
 model: kimi-k3
 corpus: spec-bench
+same_prompts: true
 sources: {model: wafer, corpus: assumed}
 
 server:
@@ -58,7 +59,7 @@ workloads:
       requests_per_stream: assumed
       warmup_tokens: assumed
       sampling: upstream
-  prefill:
+  prefill: &prefill
     prompts: random
     input_tokens: 172000
     output_tokens: 1
@@ -69,7 +70,7 @@ workloads:
     # The one full-length request that goes first has compiled the kernels for long prompts.
     warmup_tokens: 0
     sampling: {temperature: 0}
-    sources:
+    sources: &prefill-sources
       prompts: assumed
       input_tokens: wafer
       output_tokens: assumed
@@ -79,6 +80,11 @@ workloads:
       repeats: assumed
       warmup_tokens: assumed
       sampling: assumed
+  # For the steady rate, of which Wafer states no length.
+  prefill-32k:
+    <<: *prefill
+    input_tokens: 32768
+    sources: {<<: *prefill-sources, input_tokens: assumed}
 
 checks:
   logits:

@@ -31,3 +31,11 @@ arms:
       speculative-algorithm: wafer
       speculative-dspark-block-size: upstream
   baseline: {}
+
+# On MI355X, others measured 12% to 68% more with a block of 3 than of 7, and 7% less with a prefill
+# chunk of 8,192. Larger chunks and graphs changed nothing.
+tune:
+  arm: tuned
+  flags:
+    speculative-dspark-block-size: [2, 3, 5]
+    chunked-prefill-size: [32768]

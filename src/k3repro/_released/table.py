@@ -4,7 +4,7 @@ MODULES: dict[str, str | None] = {
     "analysis.accuracy_work": "core.check_work",
     "analysis.bundles.repeating": "analysis.bundles.pinned_recipe",
     "analysis.check_work": "core.check_work",
-    "analysis.footprint": "engines.sglang.memory.footprint",
+    "analysis.footprint": "engines.footprint",
     "analysis.importers.showing": "analysis.importers.summary",
     "analysis.memory": "engines.sglang.memory.plan",
     "analysis.memory_flags": "engines.sglang.memory.demand",
@@ -126,7 +126,7 @@ MODULES: dict[str, str | None] = {
 NAMES: dict[str, dict[str, str]] = {
     "analysis.cost.offers": {"Target": "analysis.cost.offers:CostTarget"},
     "analysis.cost.tables": {"with_bounds": "analysis.table"},
-    "analysis.footprint": {"Shape": "engines.sglang.memory.footprint:ModelShape"},
+    "analysis.footprint": {"Shape": "engines.footprint:ModelShape"},
     "analysis.forecast": {"Job": "analysis.forecast:ExpectedCell"},
     "analysis.importers.results": {
         "Result": "analysis.importers.results:ForeignResult",

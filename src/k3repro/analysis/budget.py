@@ -39,7 +39,7 @@ def allot(
     jobs = [job for arm in _arms_from(forecast, serving) for job in forecast.jobs(arm, due)]
     overhead_s = _overhead_s(forecast, serving)
     room_s, kept = seconds - overhead_s, set()
-    for job in sorted(jobs, key=lambda job: _rank(forecast.recipe, job.key)):
+    for job in sorted(jobs, key=lambda job: _rank(forecast, job.key)):
         if job.seconds + GATING_A_CELL_S <= room_s:
             room_s -= job.seconds + GATING_A_CELL_S
             kept.add(job.key)
@@ -56,7 +56,7 @@ def require_enough(recipe: Recipe, resumed: RunRecord | None = None) -> None:
     if recipe.budget_s is None or not forecast.is_informed:
         return
     jobs = allot(forecast).kept
-    reserved = [job for job in jobs if _rank(recipe, job.key)[0] == _HEADLINE]
+    reserved = [job for job in jobs if _rank(forecast, job.key)[0] == _HEADLINE]
     reserved = reserved or sorted(jobs, key=lambda job: job.seconds)[:1]
     cells_s = sum(job.seconds for job in reserved)
     overhead_s = _overhead_s(forecast, None) + GATING_A_CELL_S * len(reserved)
@@ -123,12 +123,23 @@ def _overhead_s(forecast: Forecast, serving: str | None) -> float:
     return own_s + sum(loads_s) + sum(map(forecast.checks_s, later))
 
 
-def _rank(recipe: Recipe, key: CellKey) -> tuple[int, int]:
+def _fastest_scout(run: RunRecord | None, key: CellKey) -> int | None:
+    own = (key.arm, key.workload)
+    cells = [one for one in run.cells if (one.key.arm, one.key.workload) == own] if run else []
+    scouts = [one for one in cells if one.key.is_scout]
+    best = max(scouts, key=lambda one: one.metrics.output_tok_s or 0, default=None)
+    return best.key.concurrency if best else None
+
+
+def _rank(forecast: Forecast, key: CellKey) -> tuple[int, int]:
     """Lower is kept first. All arms and workloads lose their last repeats alike."""
-    workload = recipe.workloads[key.workload]
+    workload = forecast.recipe.workloads[key.workload]
     headline = workload.headline
     if workload.stopping and key.repeat > workload.least_repeats:
         return _OTHER, key.repeat  # It only narrows an interval that is there already.
+    is_extra = key.concurrency in {*workload.also_repeat} - {*headline} and not key.is_scout
+    if is_extra and key.concurrency != _fastest_scout(forecast.run, key):
+        return _OTHER, key.repeat
     if headline and (not key.is_scout or key.concurrency in headline):
         return _HEADLINE, key.repeat
     if PEAK in headline:

@@ -18,6 +18,7 @@ from k3repro.core.records import ProbeRecord, RunRecord
 from k3repro.core.specs import Recipe
 from k3repro.core.trust import OWED_SINCE_RULES, failures, outstanding
 from k3repro.core.workloads import CellKey
+from k3repro.engines.registry import engine_kind
 
 # With DSpark, SGLang leaves up to three of its slots free.
 _NEARLY_ALL = 0.9
@@ -44,6 +45,15 @@ def run_notes(run: RunRecord) -> list[str]:
         _caveats,
     )
     return list(dict.fromkeys(note for part in parts for note in part(run)))
+
+
+def engine_title(run: RunRecord) -> str:
+    """With its version, if that is known."""
+    environment = run.recipe.environment
+    if run.engine and environment.is_launchable:
+        return engine_kind(environment).named(run.engine)
+    owner = run.recipe.served_by
+    return run.recipe.flag_rules.title + (f" of {owner}" if owner else "")
 
 
 def crash_notes(run: RunRecord) -> list[str]:
@@ -93,7 +103,7 @@ def _engine(run: RunRecord) -> Iterator[str]:
             yield f"As is routine, on arm {one.arm} {one.says}."
     if preempted := [cell.key for cell in run.cells if cell.server.preemptions]:
         yield f"The server's KV cache filled, and it preempted requests, in: {listing(preempted)}"
-    if queued := [cell.key for cell in run.cells if _was_queued(cell, run)]:
+    if queued := [cell.key for cell in run.cells if was_queued(cell, run)]:
         yield (
             "The server never ran all of the streams at once, and queued the rest, so it had a "
             f"lighter load than the label says, in: {listing(queued)}"
@@ -106,7 +116,7 @@ def _engine(run: RunRecord) -> Iterator[str]:
         yield "An endpoint's log cannot be read, so a fallback that slowed it would not show."
 
 
-def _was_queued(cell: CellRecord, run: RunRecord) -> bool:
+def was_queued(cell: CellRecord, run: RunRecord) -> bool:
     """A cache can hold fewer requests than its size in tokens suggests, and preempt none."""
     most, streams = cell.server.running_max, cell.key.concurrency
     decodes = run.recipe.workloads[cell.key.workload].output_tokens > 1

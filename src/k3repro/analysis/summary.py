@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import get_args
 
 from k3repro.analysis.check_tables import checks_table
+from k3repro.analysis.compare import between_arms, headline_table
 from k3repro.analysis.importers.summary import imported_heading, imported_system, imported_table
-from k3repro.analysis.notes import crash_count, run_notes
+from k3repro.analysis.notes import crash_count, engine_title, run_notes
 from k3repro.analysis.speed_tables import speed_tables
 from k3repro.analysis.table import Table
 from k3repro.analysis.verdicts.judging import own_verdicts
@@ -17,7 +18,6 @@ from k3repro.analysis.verdicts.tables import verdict_notes, verdict_table
 from k3repro.core.inert import inert
 from k3repro.core.record_base import Outcome
 from k3repro.core.records import RunRecord
-from k3repro.engines.registry import engine_kind
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,18 @@ def summarise(run: RunRecord, folder: Path) -> Summary:
         return Summary(imported_heading(run, run.provenance), [table], [*run_notes(run), *files])
     found = own_verdicts(run, load_publications(folder.parent.parent, strict=False))
     tables = [*speed_tables(run), fixes_table(run), checks_table(run.checks), gates_table(run)]
-    tables.append(verdict_table(found))
+    arms = between_arms(run)
+    tables += [verdict_table(found), headline_table(arms)]
     untrusted = "" if any(cell.trusted for cell in run.cells) else ", with no trusted cell"
     return Summary(
         heading=[f"Run {run.run_id}: {run.status}{untrusted}{crash_count(run)}", setting(run)],
         tables=[table for table in tables if table.rows],
-        notes=[*verdict_notes(found), *run_notes(run), *files],
+        notes=[
+            *verdict_notes(found),
+            *run_notes(run),
+            *(s for one in arms for s in one.answers),
+            *files,
+        ],
     )
 
 
@@ -64,15 +70,6 @@ def setting(run: RunRecord) -> str:
         hardware += f", on {len(machine.nodes)} nodes"
     engine = f", {engine_title(run)}" if run.engine else ""
     return f"{run.recipe.name}: {run.recipe.model.name} on {hardware}{engine}"
-
-
-def engine_title(run: RunRecord) -> str:
-    """With its version, if that is known."""
-    environment = run.recipe.environment
-    if run.engine and environment.is_launchable:
-        return engine_kind(environment).named(run.engine)
-    owner = run.recipe.served_by
-    return run.recipe.flag_rules.title + (f" of {owner}" if owner else "")
 
 
 def fixes_table(run: RunRecord) -> Table:

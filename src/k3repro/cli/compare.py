@@ -12,7 +12,10 @@ from k3repro.cli import options
 @click.argument("b")
 @options.as_json
 def compare(a: str, b: str, as_json: bool) -> None:
-    """Compare two runs. It shows what differs, and how B's results changed from A's."""
+    """Compare two runs, or two arms. It says which is faster, and what differs.
+
+    A and B are each a run, or RUN:ARM. Loads are matched by what their requests ask for.
+    """
     from k3repro.analysis import compare as comparing
     from k3repro.cli.output import print_json, print_table, print_text
     from k3repro.core.paths import home_dir

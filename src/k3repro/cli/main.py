@@ -22,6 +22,7 @@ from k3repro.cli import (
     check,
     compare,
     cost,
+    explain,
     nightly,
     preparing,
     prune,
@@ -30,6 +31,7 @@ from k3repro.cli import (
     results,
     running,
     sharing,
+    tune,
     verdict,
 )
 from k3repro.cli.sections import SectionedGroup
@@ -62,6 +64,7 @@ def cli() -> None:
 for _module in (
     preparing,
     running,
+    tune,
     nightly,
     bench,
     check,
@@ -71,6 +74,7 @@ for _module in (
     verdict,
     cost,
     compare,
+    explain,
     accept,
     sharing,
     prune,

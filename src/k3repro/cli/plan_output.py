@@ -26,6 +26,14 @@ def print_plan(plan: Plan, as_json: bool, settings: bool = False) -> None:
     _print_other_gpus(plan.one_node_of)
     if plan.timing:
         _print_timing(plan.timing)
+    if search := plan.search:
+        time = f", about {format_duration(search.hours * 3600)}" if search.hours else ""
+        price = plan.answer.price if plan.answer else None
+        cost = f" and {search.cost:,.0f} {price.currency}" if search.cost and price else ""
+        print_text(
+            f"To search the flags of arm {search.arm} first, `k3repro tune` takes some "
+            f"{search.launches} launches{time}{cost}.\n"
+        )
     for arm in plan.arms:
         for rank, command in enumerate(arm.commands):
             node = f", node {rank}" if len(arm.commands) > 1 else ""

@@ -123,7 +123,7 @@ def shakedown(recipe: str | None, overrides: tuple[str, ...], as_json: bool) -> 
 @click.option("--nightly", metavar="MATRIX", help="Run this matrix on its schedule, such as cpu.")
 @exchange
 def serve(host: str, port: int, nightly: str | None, exchange: str | None) -> None:
-    """Offer the Prefect deployments. They are reproduce/default and nightly/default.
+    """Offer the Prefect deployments. They are reproduce/default, tune/default and nightly/default.
 
     It uses the server in PREFECT_API_URL or your Prefect profile, or else starts a local one.
     """

@@ -4,8 +4,8 @@ import click
 
 SECTIONS = {
     "Before a run": ("list", "plan", "doctor", "lock", "prepare", "shakedown"),
-    "Run": ("run", "serve"),
-    "Read the results": ("show", "verdict", "cost", "compare", "query", "report"),
+    "Run": ("run", "tune", "serve"),
+    "Read the results": ("show", "verdict", "cost", "compare", "explain", "query", "report"),
     "Share": ("export", "verify", "import"),
     "Watch for regressions": ("nightly", "accept"),
     "Test a server that you started": ("bench", "check", "reference"),

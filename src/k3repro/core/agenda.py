@@ -24,7 +24,7 @@ def next_headline_cell(run: RunRecord, arm: str) -> CellKey | None:
 
 def next_cell(run: RunRecord, arm: str) -> CellKey | None:
     if safe := without_put_off(run, arm).pending_cells(arm):
-        return min(safe, key=lambda key: _is_long(run, key))
+        return min(safe, key=lambda key: _long_tokens(run, key))
     # The lightest that crashed it, since how that ends can decide what becomes of the others.
     suspects = _suspects(run, arm)
     return min(
@@ -77,13 +77,15 @@ def checks_at_once(run: RunRecord, arm: str, cap: int | None) -> int | None:
     return min(filter(None, (cap, *limits)), default=None)
 
 
-def _is_long(run: RunRecord, key: CellKey) -> bool:
-    return run.recipe.workloads[key.workload].longest_input_tokens > LONG_PROMPT_TOKENS
+def _long_tokens(run: RunRecord, key: CellKey) -> int:
+    """0 if its prompts are not long."""
+    tokens = run.recipe.workloads[key.workload].longest_input_tokens
+    return tokens if tokens > LONG_PROMPT_TOKENS else 0
 
 
 def _is_headline(run: RunRecord, key: CellKey) -> bool:
     workload = run.recipe.workloads[key.workload]
-    if _is_long(run, key):
+    if _long_tokens(run, key):
         return False
     if not workload.headline:
         return not any(other.headline for other in run.recipe.workloads.values())

@@ -66,12 +66,19 @@ class Measure(Spec):
     """The length of its answers."""
     concurrency: int | Literal["peak"]
     """A concurrency, or `peak`."""
+    up_to_concurrency: int | None = Field(None, ge=1)
+    """For a ratio, makes it a range of levels, at any of which the claim may hold."""
     sweep_to: int = Field(1, ge=1)
     """A peak can be called lower than claimed only by a sweep that reached this concurrency."""
     per: Literal["gpu", "price"] | None = None
     """Divides the figure by the system's GPUs, or by the hourly price of them all."""
     scale: float = Field(1, gt=0)
     """The factor from the metric's unit to the claim's."""
+
+    def has_level(self, concurrency: int | None) -> bool:
+        if isinstance(self.concurrency, str) or concurrency is None:
+            return False
+        return self.concurrency <= concurrency <= (self.up_to_concurrency or self.concurrency)
 
 
 class Claim(Spec):
@@ -133,5 +140,6 @@ class Publication(Spec):
         return " over ".join(
             f"{self.systems[m.system]}, arm {m.arm}, {m.input_tokens:,} in and "
             f"{m.output_tokens:,} out, concurrency {m.concurrency}"
+            + (f" to {m.up_to_concurrency}" if m.up_to_concurrency else "")
             for m in claim.measures
         )

@@ -44,6 +44,8 @@ class Topology:
     graph_requests: int | None
     """The largest decode batch that is captured as a graph."""
     trusts_remote_code: bool
+    most_accepted: int | None = None
+    """The most tokens that one step of speculation can give."""
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ def recipe_parts(recipe: Recipe, machine: MachineRecord) -> dict[str, JsonValue]
     }
     if recipe.environment.engine != DEFAULT_ENGINE:
         parts["engine_kind"] = recipe.environment.engine
+    if any(recipe.prompts_arm(arm) != arm for arm in recipe.arms):
+        parts["same_prompts"] = True
     if recipe.uses_text and recipe.corpus:
         parts["corpus"] = recipe.corpus.sha256
     return parts

@@ -56,6 +56,13 @@ def mean_of(point: Point, metric: str) -> float | None:
     return fmean(values) if values else None
 
 
+def tokens_a_step(run: RunRecord, point: Point) -> float | None:
+    """None if it may speculate, and does not say how much it accepts."""
+    recipe = run.recipe
+    is_plain = recipe.environment.is_launchable and not recipe.speculates(point.key.arm)
+    return mean_of(point, "accept_length") or (1 if is_plain else None)
+
+
 def input_per_output(point: Point) -> float | None:
     """Prompt tokens for each output token, as the server counted them."""
     inputs, outputs = (sum(point.values(f"{side}_tokens_total")) for side in ("input", "output"))

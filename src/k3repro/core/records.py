@@ -15,6 +15,7 @@ from k3repro.core.crashes import Crash
 from k3repro.core.fallbacks import FallbackRecord
 from k3repro.core.files import json_sha256
 from k3repro.core.owed_checks import owed_by_arm
+from k3repro.core.profiles import ProfileRecord
 from k3repro.core.reasons import CheckSkip
 from k3repro.core.recipe_secrets import without
 from k3repro.core.record_base import Outcome, Record
@@ -240,6 +241,7 @@ class RunRecord(Record):
     fallbacks: tuple[FallbackRecord, ...] = ()
     crashes: tuple[Crash, ...] = ()
     dropped: tuple[Dropped, ...] = ()
+    profiles: tuple[ProfileRecord, ...] = ()
 
     @model_validator(mode="after")
     def _without_credentials(self, info: ValidationInfo) -> "RunRecord":

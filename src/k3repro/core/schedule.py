@@ -166,7 +166,8 @@ class Schedule:
         )
 
     def _scouted(self) -> Iterator[CellKey]:
-        named = {level for level in self.workload.concurrency if level in self.workload.headline}
+        asked = {*self.workload.headline, *self.workload.also_repeat}
+        named = {level for level in self.workload.concurrency if level in asked}
         wants_peak = PEAK in self.workload.headline
         if not named and not wants_peak:  # An override of the levels has left the headline behind.
             named = set(self.workload.concurrency)

@@ -9,7 +9,7 @@ Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,6
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Tokens = Annotated[int, Field(ge=1, le=2**24)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
-Source = Literal["wafer", "upstream", "assumed"]
+Source = Literal["wafer", "upstream", "assumed", "tuned"]
 
 _PART = re.compile(r"(\d{1,7}(?:\.\d+)?)\s*(h(?:ours?|rs?)?|m(?:ins?|inutes?)?|s)\s*", re.I)
 _UNIT_S = {"h": 3600, "m": 60, "s": 1}
@@ -21,8 +21,8 @@ class Spec(BaseModel):
 
 class Sourced(Spec):
     sources: dict[str, Source] = {}
-    """Who chose each of the other keys, flags and variables here: Wafer, the upstream project, or
-    an assumption. `plan --settings` shows it. Changing a value drops its entry.
+    """Who chose each of the other keys, flags and variables here: Wafer, the upstream project, an
+    assumption, or `tune`. `plan --settings` shows it. Changing a value drops its entry.
     """
 
 

@@ -17,8 +17,10 @@ from k3repro.core.engine_flags import (
     Topology,
     flag_rules,
 )
+from k3repro.core.profiles import Profile
 from k3repro.core.schedule import BASELINE_ARM, planned_cells
-from k3repro.core.spec_base import Name, Seconds, Sourced, Spec, Tokens, duration_s
+from k3repro.core.spec_base import Name, Seconds, Source, Sourced, Spec, Tokens, duration_s
+from k3repro.core.tuning import Trial, Tuning
 from k3repro.core.workloads import CellKey, Corpus, Workload
 
 COMMIT_PATTERN = r"[0-9a-f]{40}"
@@ -253,6 +255,10 @@ class Recipe(Sourced):
     """How many machines serve the model. More than one needs Slurm or an endpoint."""
     seed: int = Field(0, ge=0, lt=2**63)
     """The seed that decides every prompt."""
+    same_prompts: bool = False
+    """Whether every arm gets the same prompts, so that none has luckier ones. Otherwise each arm
+    has its own.
+    """
     server: ServerSpec = ServerSpec()
     """The settings that all arms share."""
     arms: dict[Name, Arm] = Field(min_length=1, max_length=32)
@@ -271,6 +277,16 @@ class Recipe(Sourced):
     """The speeds and load times that `plan` and the budget go by. They are never a result."""
     budget: Annotated[str | None, BeforeValidator(_number_as_text)] = None
     """The most time that the run may take, such as `5h`, `90m` or `1h30m`. `--budget` sets it."""
+    profile: Profile | None = None
+    """Asks for a short profile of each arm's prefill and decoding, after its last cell."""
+    tune: Tuning = Tuning()
+    """What `k3repro tune` searches. A run ignores it."""
+    trial: Trial | None = None
+    """`k3repro tune` sets it. Such a run feeds no verdict, cost or `latest`."""
+
+    def prompts_arm(self, arm: str) -> str:
+        """The name that seeds an arm's prompts."""
+        return BASELINE_ARM if self.same_prompts else arm
 
     @property
     def budget_s(self) -> float | None:
@@ -293,6 +309,11 @@ class Recipe(Sourced):
             flags={name: value for name, value in flags.items() if value is not False},
             env={name: value for layer in layers for name, value in layer.env.items()},
         )
+
+    def flag_sources(self, arm: str) -> dict[str, Source | None]:
+        """Who chose each flag that an arm's layers name."""
+        layers = (self.environment, self.server, *self.arms[arm].fixes.values(), self.arms[arm])
+        return {name: layer.sources.get(name) for layer in layers for name in layer.flags}
 
     @property
     def flag_rules(self) -> FlagRules:

@@ -12,6 +12,9 @@ CONFIDENCE = 0.95
 Bound = Literal["lower", "upper", "unknown"]
 """What a figure is of the truth, if it rests on a peak that was not reached."""
 
+BETWEEN_LAUNCHES = 0.02
+"""Repeats on one server cannot show how launches differ. That is taken to reach this far."""
+
 
 @dataclass(frozen=True)
 class Interval:
@@ -62,7 +65,10 @@ def mean_interval(values: Sequence[float], least_reach: float = 0) -> Interval:
 
 
 def ratio_interval(
-    above: Sequence[float], below: Sequence[float], least_reaches: Sequence[float] = (0, 0)
+    above: Sequence[float],
+    below: Sequence[float],
+    least_reaches: Sequence[float] = (0, 0),
+    among: int = 1,
 ) -> Interval:
     """Of two positive means, with the doubt of both: Welch's interval, on their logarithms."""
     ratio, n = fmean(above) / fmean(below), min(len(above), len(below))
@@ -76,7 +82,7 @@ def ratio_interval(
     if not total:
         return Interval(ratio, ratio, ratio, n)
     degrees = total**2 / sum(part**2 / (count - 1) for part, count in sides)
-    factor = math.exp(min(50, t_quantile(round(degrees, 1)) * math.sqrt(total)))
+    factor = math.exp(min(50, t_quantile(round(degrees, 1), among) * math.sqrt(total)))
     return Interval(ratio, ratio / factor, ratio * factor, n)
 
 

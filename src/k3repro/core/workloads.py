@@ -191,6 +191,8 @@ class Workload(Sourced):
     """The levels of `concurrency` to repeat; `peak` stands for the fastest. With it, every level is
     scouted once, and only these are repeated.
     """
+    also_repeat: list[Streams] = Field([], max_length=64)
+    """More levels to repeat beside a `headline`. A tight budget leaves their repeats out."""
     scout_share: float = Field(1, gt=0, le=1)
     """A scout's requests, as a share of a repeat's. Every stream still sends one."""
     climb_to: Streams | None = None

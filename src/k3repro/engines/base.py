@@ -72,6 +72,10 @@ def report_folder(scratch: Path, rank: int) -> Path:
     return scratch / f"rank-{rank}"
 
 
+def trace_folder(scratch: Path) -> Path:
+    return scratch / "traces"
+
+
 class LogFigures(Protocol):
     """The server's own figures, from the lines that it has been given."""
 

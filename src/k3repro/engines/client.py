@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 from k3repro.core.check_records import Transcript
@@ -131,6 +132,14 @@ class Client(JsonApi, ABC):
     @abstractmethod
     def text(self, token_ids: Sequence[int]) -> str | None:
         """None if the server cannot say."""
+
+    def start_profile(self, folder: Path, steps: int) -> None:
+        """Each worker is to write a Chrome trace of at most its next `steps` into that folder."""
+        raise Unsupported("the server has no profiler")
+
+    def stop_profile(self) -> None:
+        """The traces are whole once this returns. It may have stopped by itself."""
+        raise Unsupported("the server has no profiler")
 
     def most_logprobs(self, prompt: list[int], wanted: int) -> int | None:
         """How many it lists for a position, up to `wanted`. None if it gives none."""

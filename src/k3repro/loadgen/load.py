@@ -86,6 +86,12 @@ class Load:
     def found_no_server(self) -> bool:
         return 0 < len(self.records) <= self._pool.unreached
 
+    @property
+    def is_decoding(self) -> bool:
+        """Whether every stream has had its first token. From any thread."""
+        answering = [bool(one.answer.chunk_times_s) for one in list(self._watch.open)]
+        return len(answering) >= (self._concurrency or 1) and all(answering)
+
     def stop(self) -> None:
         """From any thread. Requests in flight are dropped, and get no record."""
         self._stop.set()

@@ -3,8 +3,8 @@ import yaml
 
 from k3repro.core.errors import BadInput
 from k3repro.core.specs import Arm, Hardware, Model, ServerSpec
+from k3repro.engines.footprint import Layout, read_shape
 from k3repro.engines.sglang.memory.demand import Demand
-from k3repro.engines.sglang.memory.footprint import Layout, read_shape
 from k3repro.engines.sglang.memory.plan import (
     GIB,
     ONE_NODE,

@@ -114,6 +114,9 @@ def measured_offers(
     run: RunRecord, target: CostTarget, by_token: bool = False
 ) -> Iterator[Offer | str]:
     """For each arm and workload an offer, or the reason why there is none."""
+    if run.recipe.trial:
+        yield f"Run {run.run_id} is a trial of `tune`, and has no cost."
+        return
     gpus = run.machine.gpu_count or run.recipe.stated_gpus or 0
     if not gpus and not by_token:
         yield _why_no_gpus(run)

@@ -83,20 +83,22 @@ def _main_metrics(recipe: Recipe) -> list[str]:
     # An arm that speculates may give no logprobs, and the last arm does.
     names = [f"{recipe.scoring_arm or arm}/logit_error"] if recipe.checks.logits else []
     names += [f"{arm}/accuracy"] if recipe.checks.accuracy else []
-    each = []
+    each: list[list[str]] = []
+    prefills: list[str] = []
     for name, workload in recipe.workloads.items():
         keys = sorted((key for key in recipe.cells(arm) if key.workload == name), key=_level)
         # Which levels a peak or a search repeats differs from night to night. Its scouts do not.
         keys = [key for key in keys if not key.is_scout] or keys
         if keys and workload.output_tokens == 1:
-            each.append([_name(keys[0], "ttft_p50_ms")])
+            each += [] if prefills else [[_name(keys[0], "ttft_p50_ms")]]
+            prefills.append(_name(keys[0], "ttft_p50_ms"))
         elif keys:
             wanted = [(keys[-1], "output_tok_s"), (keys[0], "tpot_p50_ms")]
             wanted += [(keys[-1], "accept_length")] if recipe.speculates(arm) else []
             each.append([_name(*pair) for pair in (*wanted, (keys[0], "ttft_p50_ms"))])
-    # Every workload gets its first before any gets its second.
+    # Every workload gets its first before any gets its second. Further prefills come last.
     names += (own[rank] for rank in range(len(_OF_CELLS)) for own in each if rank < len(own))
-    return names[:MOST_WATCHED]
+    return [*names, *prefills[1:]][:MOST_WATCHED]
 
 
 def _level(key: CellKey) -> float:

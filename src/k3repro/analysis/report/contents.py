@@ -19,6 +19,7 @@ SECTIONS: dict[str, Callable[[Subject], Iterable[Block]]] = {
     "Throughput and stream speed": speed_sections.frontier_blocks,
     "Concurrency": speed_sections.concurrency_blocks,
     "Prefill": speed_sections.prefill_blocks,
+    "Causes": run_sections.cause_blocks,
     "Cost": run_sections.cost_blocks,
     "Memory": memory_blocks,
     "Checks": run_sections.check_blocks,

@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from k3repro.analysis.bundles.command import repeat_command
 from k3repro.analysis.bundles.pinned_recipe import RECIPE, repeatable_recipe
 from k3repro.analysis.check_tables import checks_table
 from k3repro.analysis.cost.pricing import costs
 from k3repro.analysis.cost.tables import cost_notes, cost_tables
-from k3repro.analysis.notes import run_notes
+from k3repro.analysis.explain.explanation import explain, load_table, profile_tables, sentences
+from k3repro.analysis.notes import engine_title, run_notes
 from k3repro.analysis.report.blocks import Block, Code, Detail, Notes, Prices
 from k3repro.analysis.report.subject import Subject
-from k3repro.analysis.summary import engine_title, fixes_table, gates_table
+from k3repro.analysis.summary import fixes_table, gates_table
 from k3repro.analysis.table import NOTHING, Table
 from k3repro.core.records import RunRecord
 from k3repro.core.serving import draft, precision
@@ -56,6 +58,19 @@ def cost_blocks(subject: Subject) -> Iterator[Block]:
         yield "The cheapest comes first. Brackets hold 95% intervals, and tokens are output tokens."
         yield Prices(found)
         yield Notes("Listed prices", [n for n in cost_notes(found) if n not in found.left_out])
+
+
+def cause_blocks(subject: Subject) -> Iterator[Block]:
+    for run in (source.run for source in subject.sources):
+        found = explain(run, subject.publications)
+        has_clocks = any(cell.power.gpu_clock_mhz for cell in run.cells)
+        apart = [
+            "`k3repro explain` also looks for one GPU that is slower than the rest."
+        ] * has_clocks
+        yield Notes(subject.name(run), [*sentences(found), *found.notes, *apart])
+        if (table := load_table(found)).rows:
+            yield Detail(replace(table, title=f"Against the limit: {subject.name(run)}"))
+        yield from (subject.titled(one, run) for one in profile_tables(run))
 
 
 def check_blocks(subject: Subject) -> Iterator[Block]:

@@ -49,6 +49,8 @@ def _why_none(subject: Subject, run: RunRecord) -> str | None:
     models = dict.fromkeys(publication.model for publication in subject.publications)
     if run.origin == "imported":
         return "another tool measured it, and nothing checked its output"
+    if run.recipe.trial:
+        return "it is a trial of `tune`"
     if run.recipe.hardware.vendor == "cpu":
         return "it ran on a CPU, so its speed says nothing about the published figures"
     if run.recipe.model.name not in models:

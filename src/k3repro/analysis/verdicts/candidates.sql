@@ -2,6 +2,7 @@
 SELECT run_id
 FROM runs
 WHERE list_contains($1, model) AND accelerator <> 'CPU' AND (origin = 'measured' OR $2)
+    AND search IS NULL
 QUALIFY row_number() OVER (
     PARTITION BY model, accelerator, gpu_count, node_count, recipe, team, origin, engine,
         stated_gpus, served_by

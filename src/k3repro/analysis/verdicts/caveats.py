@@ -6,8 +6,10 @@ from itertools import compress
 from k3repro.analysis.verdicts.readings import Reading, other_engine, other_sizes
 from k3repro.core.claims import Claim, Measure, Publication
 from k3repro.core.degradation import names, work_timed
+from k3repro.core.specs import Recipe
 from k3repro.core.statistics import Bound, ratio_bound
 from k3repro.core.workloads import PEAK
+from k3repro.environments.loading import catalog
 
 _DECIDED_BY_A_BOUND = (("lower", "higher"), ("upper", "lower"))
 _THROUGHPUTS = ("output_tok_s", "total_tok_s")
@@ -65,6 +67,32 @@ def slowed_by(claim: Claim, readings: Sequence[Reading], finding: str) -> str | 
             timed = work_timed(measure.metric, point.workload, point.key.concurrency)
             causes += [one for one in point.degradations if timed.intersection(one.slows)]
     return names(causes)
+
+
+def on_flags(claim: Claim, readings: Sequence[Reading], finding: str) -> Iterator[str]:
+    """Who chose the flags. A miss under flags that were only guessed may refute only the guess."""
+    for below, (measure, reading) in enumerate(zip(claim.measures, readings, strict=True)):
+        recipe, arm = reading.run.recipe, reading.point.key.arm
+        sources = recipe.flag_sources(arm)
+        is_slow = finding == (
+            "higher" if (measure.metric in _RISE_WHEN_SLOWED) != below else "lower"
+        )
+        is_guess = is_slow and claim.rule == "equivalence" and "assumed" in sources.values()
+        if tuned := [flag for flag, source in sources.items() if source == "tuned"]:
+            rest = ", and others are still assumed" if is_guess else ""
+            yield f"`tune` chose {', '.join(tuned)} of arm {arm}{rest}"
+        elif is_guess:
+            # No goal of a search is the speed of prefill.
+            how = f": {_tune_command(recipe, arm, measure)}" if measure.output_tokens > 1 else ""
+            guessed = f"the flags of arm {arm} are assumed and untuned"
+            yield f"{guessed}, so this may refute only them{how}"
+
+
+def _tune_command(recipe: Recipe, arm: str, measure: Measure) -> str:
+    name = recipe.name if recipe.name in catalog.shipped("recipe") else "RECIPE"
+    tries = "" if recipe.tune.flags and recipe.tune.arm in (None, arm) else " --try 'FLAG=[A,B]'"
+    goal = " --goal stream" if measure.concurrency == 1 else ""
+    return f"k3repro tune {name} --arm {arm}{tries}{goal} -o tuned.yaml"
 
 
 def caveats(publication: Publication, claim: Claim, readings: Sequence[Reading]) -> Iterator[str]:

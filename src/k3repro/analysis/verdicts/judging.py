@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from k3repro.analysis.table import figure
-from k3repro.analysis.verdicts.caveats import bound, caveats, excuse, slowed_by, weakness
+from k3repro.analysis.verdicts.caveats import bound, caveats, excuse, on_flags, slowed_by, weakness
 from k3repro.analysis.verdicts.readings import Missing, Reading, Source, best, other_engine
 from k3repro.core.claims import Claim, Measure, Publication
 from k3repro.core.degradation import names
@@ -61,6 +61,7 @@ def verdicts(
     `any_engine`, a run on another engine than the claim's speaks where none on that one does.
     """
     chosen = [run for run in runs if imported or run.origin != "imported"]
+    chosen = [run for run in chosen if not run.recipe.trial]
     chosen.sort(key=lambda run: run.started_at, reverse=True)
     sources = [Source(run, any_engine) for run in chosen]
     return [
@@ -91,8 +92,8 @@ def _accelerators(publication: Publication, claim: Claim) -> set[str]:
 
 def own_verdicts(run: RunRecord, publications: Sequence[Publication]) -> list[Verdict]:
     """On the claims about its model and accelerator alone. A CPU run has none."""
-    found = []
-    for publication in publications:
+    found: list[Verdict] = []
+    for publication in () if run.recipe.trial else publications:
         if run.recipe.model.name != publication.model or run.origin == "imported":
             continue
         source = Source(run, any_engine=True)
@@ -175,6 +176,8 @@ def _judged(blank: Verdict, publication: Publication, readings: Sequence[Reading
     )
     if claim.rule == "best-concurrency":
         verdict = _best_concurrency(blank, claim, first)
+    elif below and claim.measures[0].up_to_concurrency:
+        verdict = _at_some_level(blank, claim, first, below[0])
     else:
         found, side = _interval(readings), bound(claim, readings)
         finding, reason = _equivalence(claim, found, blank.tolerance)
@@ -187,7 +190,9 @@ def _judged(blank: Verdict, publication: Publication, readings: Sequence[Reading
     if causes := slowed_by(claim, readings, verdict.verdict):
         reason = f"{verdict.reason}, but {causes} could have caused that"
         verdict = replace(verdict, verdict="inconclusive", reason=reason)
-    notes = dict.fromkeys(caveats(publication, claim, readings))
+    notes = dict.fromkeys(
+        [*caveats(publication, claim, readings), *on_flags(claim, readings, verdict.verdict)]
+    )
     return replace(verdict, reason="; ".join([verdict.reason, *notes]))
 
 
@@ -246,3 +251,37 @@ def _best_concurrency(blank: Verdict, claim: Claim, reading: Reading) -> Verdict
     else:
         finding, reason = "reproduced", f"{compared}, and cannot be told from it"
     return replace(blank, verdict=finding, reason=reason, measured=at, bound=side)
+
+
+def _at_some_level(blank: Verdict, claim: Claim, above: Reading, below: Reading) -> Verdict:
+    """Its figure is that of a level at which the claim holds, or else of the nearest."""
+    (of, over), value = claim.measures, claim.value or 1
+    others = {point.key.concurrency: point for point in below.sweep}
+    ratios = {
+        level: ratio_interval(
+            [one * of.scale for one in point.values(of.metric)],
+            [one * over.scale for one in others[level].values(over.metric)],
+            (point.least_reach(of.metric), others[level].least_reach(over.metric)),
+        )
+        for point in above.sweep
+        if (level := point.key.concurrency) and of.has_level(level) and level in others
+    }
+    if not ratios:
+        return replace(blank, reason="its two arms have no such level in common")
+    findings = {n: _equivalence(claim, ratio, blank.tolerance)[0] for n, ratio in ratios.items()}
+    holding = [level for level, finding in findings.items() if finding == "reproduced"]
+    nearest = min(holding or ratios, key=lambda level: abs(ratios[level].mean - value))
+    reason = ", ".join(
+        f"{one.mean:.2f} at concurrency {level}" + (" (not repeated)" if one.low is None else "")
+        for level, one in ratios.items()
+    )
+    finding = findings[nearest] if len({*findings.values()}) == 1 else "inconclusive"
+    if holding:
+        finding, reason = "reproduced", f"it holds at {', '.join(map(str, holding))}: {reason}"
+    elif {"higher", "lower"} <= {*findings.values()}:
+        reason = f"it would hold between two levels: {reason}"
+    elif finding != "inconclusive" and not {of.concurrency, of.up_to_concurrency} <= ratios.keys():
+        finding, reason = "inconclusive", f"not all of its levels were measured: {reason}"
+    found = ratios[nearest]
+    figures = replace(blank, measured=found.mean, low=found.low, high=found.high)
+    return replace(figures, verdict=finding, reason=reason)

@@ -207,7 +207,7 @@ def _fits(workload: Workload, measure: Measure) -> bool:
 
 def _point(sweep: Sequence[Point], measure: Measure) -> Point | None:
     if measure.concurrency != PEAK:
-        return next((p for p in sweep if p.key.concurrency == measure.concurrency), None)
+        return next((p for p in sweep if measure.has_level(p.key.concurrency)), None)
     if any(PEAK in point.workload.headline for point in sweep):
         return next((point for point in sweep if point.is_peak), None)
     # One level is no sweep. Among several, the best of the very repeats flatters a little.

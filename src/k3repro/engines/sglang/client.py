@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 from k3repro.core.check_records import Transcript
@@ -46,6 +47,21 @@ class SglangClient(Client):
             if error.status != 400:
                 raise
             raise Refused(f"{error}; it must have no other client", 400, error.body) from None
+
+    def start_profile(self, folder: Path, steps: int) -> None:
+        # With Python's stacks, a trace is many times larger, and takes many seconds to write.
+        self.exchange(
+            "POST",
+            "/start_profile",
+            {"output_dir": str(folder), "num_steps": steps, "with_stack": False},
+        )
+
+    def stop_profile(self) -> None:
+        try:
+            self.exchange("POST", "/stop_profile")
+        except Refused as error:
+            if error.status != 500:  # That is how it says that no profile is in progress.
+                raise
 
     def request(self, token_ids: list[int], output_tokens: int, sampling: Sampling) -> Request:
         return encode_request(token_ids, output_tokens, sampling)

@@ -66,6 +66,7 @@ def topology(flags: Flags) -> Topology:
     # Data-parallel attention shares out the GPUs of tensor parallelism, and takes no more.
     copies = [] if flags.get("enable-dp-attention") else ["dp-size"]
     factors = map(number, ("tp-size", "pp-size", *copies))
+    block = number("speculative-dspark-block-size")
     return Topology(
         gpus=math.prod(factor for factor in factors if factor is not None),
         sizes={name: flags.get(name, 1) for name in get_args(Parallelism)},
@@ -76,6 +77,7 @@ def topology(flags: Flags) -> Topology:
         cache_tokens=number("max-total-tokens"),
         graph_requests=number("cuda-graph-max-bs-decode", "cuda-graph-max-bs"),
         trusts_remote_code=bool(flags.get("trust-remote-code")),
+        most_accepted=block + 1 if block else number("speculative-num-draft-tokens"),
     )
 
 

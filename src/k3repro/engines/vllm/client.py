@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any, ClassVar
 
 from k3repro.core.errors import Refused, ServerError
@@ -58,6 +59,13 @@ class VllmClient(OpenAiClient):
                     "vLLM does not empty its prefix cache; it must have no other client"
                 )
             time.sleep(0.1)
+
+    def start_profile(self, folder: Path, steps: int) -> None:
+        """Its launch has named the folder."""
+        self.exchange("POST", "/start_profile", {"max_iterations": steps})
+
+    def stop_profile(self) -> None:
+        self.exchange("POST", "/stop_profile")
 
     def request(self, token_ids: list[int], output_tokens: int, sampling: Sampling) -> Request:
         return encode_request(token_ids, output_tokens, sampling, self.model)

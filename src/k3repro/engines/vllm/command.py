@@ -4,7 +4,7 @@ import json
 
 from k3repro.core.engine_flags import Flags
 from k3repro.core.specs import Recipe
-from k3repro.engines.base import Placement, Rank
+from k3repro.engines.base import Placement, Rank, trace_folder
 from k3repro.engines.launching import COMMON_REASONS, as_arguments, engine_command, network_env
 from k3repro.engines.vllm.flags import SPECULATION, json_flag
 from k3repro.machines.ports import LOOPBACK
@@ -22,6 +22,7 @@ REASONS = {
     "--enable-prompt-tokens-details": "each answer says how much of its prompt was cached",
     "--per-request-spec-decode-metrics": "each answer says how many draft tokens were accepted",
     "--max-logprobs": "the checks list more logprobs than vLLM allows by default",
+    "--profiler-config": "the recipe asks for a profile, which is started only after the cells",
     **dict.fromkeys(("--nnodes", "--node-rank", "--master-addr", "--master-port"), _RANKS),
     "VLLM_SERVER_DEV_MODE": "opens the routes that show its settings and empty its prefix cache",
     "VLLM_HOST_IP": "where the other ranks reach this one, which vLLM would otherwise guess",
@@ -53,6 +54,10 @@ def server_flags(recipe: Recipe, arm: str, placement: Placement, rank: Rank) -> 
         flags["per-request-spec-decode-metrics"] = "summary"
     if (logits := recipe.checks.logits) and logits.top_k > _DEFAULT_MOST_LOGPROBS:
         flags["max-logprobs"] = logits.top_k
+    if recipe.profile and placement.scratch:
+        profiler = {"profiler": "torch", "torch_profiler_dir": str(trace_folder(placement.scratch))}
+        quick = {"torch_profiler_with_stack": False, "ignore_frontend": True}
+        flags["profiler-config"] = json.dumps(profiler | quick)
     flags |= recipe.settings(arm).flags
     if recipe.draft_for(arm) and placement.draft_path:
         draft = {"model": str(view_of(placement.draft_path))}

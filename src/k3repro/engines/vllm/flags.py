@@ -59,6 +59,7 @@ def topology(flags: Flags) -> Topology:
     replica = sizes["tp-size"] * (number("prefill-context-parallel-size") or 1)
     sizes["ep-size"] = replica * sizes["dp-size"] if flags.get("enable-expert-parallel") else 1
     cap = number(_NAMES.request_cap)
+    drafted = json_flag(flags, SPECULATION).get("num_speculative_tokens")
     return Topology(
         gpus=replica * sizes["pp-size"] * sizes["dp-size"],
         sizes=sizes,
@@ -69,6 +70,7 @@ def topology(flags: Flags) -> Topology:
         cache_tokens=None,
         graph_requests=None,
         trusts_remote_code=bool(flags.get("trust-remote-code")),
+        most_accepted=drafted + 1 if isinstance(drafted, int) else None,
     )
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from statistics import median_low
 
 from k3repro.core.specs import Recipe
+from k3repro.engines.footprint import read_shape
 from k3repro.engines.memory import Concern, MemoryPlan, longest_request_tokens, needed_tokens
 from k3repro.engines.sglang.memory.demand import read_demand, read_layout
 from k3repro.engines.sglang.memory.fitted import ACTIVATIONS_AT_TOKENS, ACTIVATIONS_GIB
-from k3repro.engines.sglang.memory.footprint import read_shape
 from k3repro.engines.sglang.memory.plan import plan_memory
 
 _FRACTIONS = [step / 200 for step in range(100, 200)]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from k3repro.core.engine_flags import Flags
 from k3repro.core.errors import BadInput
 from k3repro.core.specs import Model, Recipe
+from k3repro.engines.footprint import BF16_BYTES, FP32_BYTES, Layout
 from k3repro.engines.sglang.memory.fitted import STARTUP_GIB
-from k3repro.engines.sglang.memory.footprint import BF16_BYTES, FP32_BYTES, Layout
 from k3repro.engines.sglang.memory.state_pool import StatePoolFlags
 
 _KV_BYTES = {

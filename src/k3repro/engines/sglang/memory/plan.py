@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from k3repro.core.specs import Hardware, Recipe
+from k3repro.engines import footprint
+from k3repro.engines.footprint import FP32_BYTES, Layout, ModelShape, read_shape
 from k3repro.engines.memory import MemoryPlan
-from k3repro.engines.sglang.memory import footprint
 from k3repro.engines.sglang.memory.demand import Demand, read_demand, read_layout
 from k3repro.engines.sglang.memory.fitted import CAPTURE_GIB, LOADING_GIB, STARTUP_GIB
-from k3repro.engines.sglang.memory.footprint import FP32_BYTES, Layout, ModelShape, read_shape
 from k3repro.engines.sglang.memory.state_pool import StatePool
 
 GIB = 2**30

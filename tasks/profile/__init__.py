@@ -1,0 +1,1 @@
+"""Profiling a server, outside its timed cells."""

@@ -1,0 +1,1 @@
+"""Searching an arm's flags, where each candidate costs a launch."""
