@@ -39,8 +39,7 @@ def read_order(
     """A resumed run keeps the recipe that it was started with, unless another is named."""
     saved = read_pins(home_dir())
     if budget is not None:
-        if not duration_s(budget):
-            raise BadInput(f'the budget "{budget[:40]}" is no time; write 5h, 90m or 1h30m')
+        read_budget(budget)
         overrides = [*overrides, f"budget={json.dumps(budget)}"]
     if resume is None:
         spec = load_recipe(recipe or DEFAULT_RECIPE, overrides)
@@ -61,6 +60,13 @@ def read_order(
         )
     require_enough(spec, _without(stored, dropped))
     return Order(with_pins(spec, saved), folder, dropped)
+
+
+def read_budget(budget: str) -> float:
+    """In seconds."""
+    if not (seconds := duration_s(budget)):
+        raise BadInput(f'the budget "{budget[:40]}" is no time; write 5h, 90m or 1h30m')
+    return seconds
 
 
 def _changed_checks(stored: Checks, asked: Checks) -> list[str]:

@@ -12,12 +12,11 @@ from k3repro.analysis.tuning.trials import goal_workload, trial_recipe, with_cha
 from k3repro.core.errors import BadInput, suggestion
 from k3repro.core.files import json_sha256
 from k3repro.core.progress import format_duration
-from k3repro.core.spec_base import duration_s
 from k3repro.core.specs import Recipe
 from k3repro.core.tuning import Goal, Space
 from k3repro.engines.registry import memory_of
 from k3repro.environments.loading.loader import with_overrides
-from k3repro.tasks.run.order import read_order
+from k3repro.tasks.run.order import read_budget, read_order
 
 
 @dataclass(frozen=True)
@@ -78,8 +77,7 @@ def read_search(
     """`tries` are `FLAG=[A,B]`, and replace the recipe's own space."""
     if goal not in get_args(Goal):
         raise BadInput(f'there is no goal "{goal}"; {suggestion(goal, get_args(Goal))}')
-    if budget is not None and not duration_s(budget):
-        raise BadInput(f'the budget "{budget[:40]}" is no time; write 5h, 90m or 1h30m')
+    budget_s = None if budget is None else read_budget(budget)
     spec = read_order(recipe, overrides).recipe
     if not spec.is_launched:
         raise BadInput("`tune` launches its own servers, and cannot change an endpoint's flags")
@@ -89,7 +87,7 @@ def read_search(
     space = (
         _space(spec, tries) if tries else spec.tune.flags if spec.tune.arm in (None, arm) else {}
     )
-    order = SearchOrder(spec, arm, space, goal, duration_s(budget or ""))  # type: ignore[arg-type]
+    order = SearchOrder(spec, arm, space, goal, budget_s)  # type: ignore[arg-type]
     goal_workload(spec, order.goal)
     if not order.search().untried:
         raise BadInput(f"there is nothing new to try on arm {arm}; give --try 'FLAG=[A,B]'")

@@ -151,7 +151,7 @@ class Session:
                 self._is_spent = True
                 return
             result = Result(lost="it took far longer than the others", run_id=run.run_id)
-        if candidate.purpose == "start":
+        if is_start:
             if result.lost:
                 raise UntrustedResult(
                     f"the recipe as it is gives nothing to beat, in run {run.run_id}: {result.lost}"

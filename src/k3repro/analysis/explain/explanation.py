@@ -1,13 +1,14 @@
 """A run's causes, the largest first, with the figures that they rest on."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 
 from k3repro.analysis.explain.causes import Cause, Clocks, cause_at, causes_at, prefill_share
 from k3repro.analysis.explain.causes import server_figure as of_server
 from k3repro.analysis.explain.limits import Limit, limit_of
 from k3repro.analysis.explain.shortfalls import (
+    Target,
     claimed_targets,
     of_one_stream,
     of_other_load,
@@ -88,9 +89,7 @@ def explain(
             alone = next((p for p in sweep if p.key.concurrency == 1), None)
             shared = [one for one in causes if (one.arm, one.workload) == (key.arm, key.workload)]
             own += list(of_other_load(point, target, alone, [*own, *shared]))
-        figures = _figures(run, point, share, limit)
-        if figures and target and figures.step_ms and figures.accept_length:
-            figures = replace(figures, needed_accept_length=target.tok_s * figures.step_ms / 1000)
+        figures = _figures(run, point, share, limit, target)
         if figures and figures.limit and figures.value > figures.limit:
             says = (
                 f"{figure(figures.value)} {figures.metric} is above the hardware's limit of "
@@ -169,7 +168,7 @@ def _is_telling(point: Point, sweep: Sequence[Point]) -> bool:
 
 
 def _figures(
-    run: RunRecord, point: Point, prefill: float | None, limit: Limit | None
+    run: RunRecord, point: Point, prefill: float | None, limit: Limit | None, target: Target | None
 ) -> LoadFigures | None:
     key, accept = point.key, mean_of(point, "accept_length")
     decodes = point.workload.output_tokens > 1 or not has_lengths(run, point)
@@ -178,6 +177,7 @@ def _figures(
     if (value := mean_of(point, metric)) is None:
         return None
     accepted = tokens_a_step(run, point)
+    step = step_ms(point) if accepted and key.concurrency == 1 else None
     most = None
     if limit and decodes:
         streams = key.concurrency or max(point.values("max_concurrency"), default=0)
@@ -192,8 +192,8 @@ def _figures(
         value=value,
         limit=most,
         accept_length=accept,
-        step_ms=step_ms(point) if accepted and key.concurrency == 1 else None,
-        needed_accept_length=None,
+        step_ms=step,
+        needed_accept_length=target.tok_s * step / 1000 if target and step and accept else None,
         prefill_share=prefill if decodes else None,
         running=of_server(point, "running_mean", fmean),
         queued=of_server(point, "queued_mean", fmean),

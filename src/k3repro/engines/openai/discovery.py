@@ -1,6 +1,7 @@
 """Finding out what a server can do, with a few requests of a few tokens each."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from http import HTTPStatus
 from typing import Any
@@ -53,6 +54,16 @@ def discover(
         return server.able.model_copy(update=_of_tokens(server) if server.able.token_ids else {})
     except Unreachable as error:
         raise no_server(server.address, error.cause) from None
+
+
+@contextmanager
+def _unless_refused() -> Iterator[None]:
+    """A refusal ends the block. Any other error is raised."""
+    try:
+        yield
+    except Refused as error:
+        if error.status not in REFUSALS:
+            raise
 
 
 def _with(server: AnyServer, able: Abilities) -> AnyServer:
@@ -129,13 +140,10 @@ def _refused(server: AnyServer) -> list[str]:
 
     def takes(prompt: TextOrIds | Chat, *names: str) -> bool:
         chosen = {name: options[name] for name in names if name not in refused}
-        try:
+        with _unless_refused():
             server.exchange("POST", *server.body(prompt, PROBE_TOKENS, chosen | {"stream": True}))
-        except Refused as error:
-            if error.status not in REFUSALS:
-                raise
-            return False
-        return True
+            return True
+        return False
 
     for prompt in _prompts(server):
         # If it refuses to stream at all, no option is to blame.
@@ -163,12 +171,9 @@ def _cold_by(server: AnyServer) -> str | None:
         return "cache_salt"
 
     def cached_tokens(**given: object) -> object:
-        try:
+        answer = {}
+        with _unless_refused():
             answer = server.ask(*server.body(_CACHED_IDS, PROBE_TOKENS, given))
-        except Refused as error:
-            if error.status not in REFUSALS:
-                raise
-            return None
         return ((answer.get("usage") or {}).get("prompt_tokens_details") or {}).get("cached_tokens")
 
     if not options or not [cached_tokens(), cached_tokens()][1]:
@@ -179,15 +184,10 @@ def _cold_by(server: AnyServer) -> str | None:
 
 
 def _of_tokens(server: AnyServer) -> dict[str, object]:
-    try:
+    names_tokens = False
+    with _unless_refused(), suppress(Unsupported, WrongAnswer):
         server.send(Ask("", _IDS, new_tokens=1))
         names_tokens = True
-    except (Unsupported, WrongAnswer):
-        names_tokens = False
-    except Refused as error:
-        if error.status not in REFUSALS:
-            raise
-        names_tokens = False
     try:
         has_tokenizer = all(server.tokenizer.encode_chats([messages(_TEXT)]))
     except ServerError:
